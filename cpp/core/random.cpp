@@ -1,0 +1,136 @@
+#include "core/random.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/functions.hpp"
+
+namespace driftwell {
+namespace {
+
+std::array<std::uint64_t, 2> keyed_bits(StreamKey key, std::uint64_t index, std::uint64_t position, bool for_normals) {
+  const std::uint64_t tagged = position | std::uint64_t(key.purpose) << 57 | std::uint64_t(for_normals) << 56;
+  const auto word = philox(
+      {std::uint32_t(index), std::uint32_t(index >> 32), std::uint32_t(tagged), std::uint32_t(tagged >> 32)}, key.seed);
+  return {word[0] | std::uint64_t(word[1]) << 32, word[2] | std::uint64_t(word[3]) << 32};
+}
+
+struct Xoshiro {
+  Bits a, b, c, d;
+
+  template <int Count>
+  static DRIFTWELL_INLINE Bits rotate(Bits x) {
+    return (x << Count) | (x >> (64 - Count));
+  }
+
+  DRIFTWELL_INLINE Bits next() {
+    const Bits result = rotate<23>(a + d) + a, shifted = b << 17;
+    c ^= a, d ^= b, b ^= c, a ^= d, c ^= shifted;
+    d = rotate<45>(d);
+    return result;
+  }
+};
+
+DRIFTWELL_INLINE Batch between_one_and_two(Bits bits) { return from_bits((bits >> 12) | to_bits(1.0)); }
+
+}  // namespace
+
+std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter, std::uint64_t key) {
+  auto [a, b, c, d] = counter;
+  auto low = std::uint32_t(key), high = std::uint32_t(key >> 32);
+  for (int round = 0; round < 10; ++round, low += 0x9e3779b9, high += 0xbb67ae85) {
+    const std::uint64_t first = std::uint64_t(0xd2511f53) * a, second = std::uint64_t(0xcd9e8d57) * c;
+    a = std::uint32_t(second >> 32) ^ b ^ low, b = std::uint32_t(second);
+    c = std::uint32_t(first >> 32) ^ d ^ high, d = std::uint32_t(first);
+  }
+  return {a, b, c, d};
+}
+
+double uniform(StreamKey key, std::uint64_t index, std::uint64_t position) {
+  return (double(keyed_bits(key, index, position, false)[0] >> 12) + 0.5) * 0x1p-52;
+}
+
+Normals::Normals(Index width)
+    : width_(width),
+      lanes_(std::max(width, kLanes)),
+      indices_(width),
+      state_(4 * lanes_),
+      spare_(width == 1 ? kChunk * kLanes : 2 * width) {}
+
+void Normals::restart(StreamKey key, std::span<const std::uint64_t> indices, std::uint64_t chunk) {
+  if (indices.data() != indices_.data()) std::copy_n(indices.begin(), width_, indices_.begin());
+  key_ = key;
+  chunk_ = chunk;
+  position_ = width_ == 1 ? kChunk * kLanes : kChunk;
+}
+
+void Normals::restart(StreamKey key, std::uint64_t first_index, std::uint64_t chunk) {
+  std::iota(indices_.begin(), indices_.end(), first_index);
+  restart(key, indices_, chunk);
+}
+
+void Normals::seed_next_chunk() {
+  for (Index lane = 0; lane < lanes_; ++lane) {
+    const std::uint64_t index = indices_[width_ == 1 ? 0 : lane], chunk = chunk_ + (width_ == 1 ? lane : 0);
+    for (Index half = 0; half < 2; ++half) {
+      const auto bits = keyed_bits(key_, index, 2 * chunk + half, true);
+      state_[2 * half * lanes_ + lane] = bits[0];
+      state_[(2 * half + 1) * lanes_ + lane] = bits[1];
+    }
+  }
+  chunk_ += width_ == 1 ? kLanes : 1;
+  position_ = 0;
+}
+
+// Three short loops, not one long one: the processor can then overlap several batches' chains of dependent operations.
+void Normals::draw_pairs(double* rows, Index pairs) {
+  const Index n = lanes_;
+  for (Index i = 0; i < n; i += kLanes) {
+    std::uint64_t* s = state_.data() + i;
+    Xoshiro generator{Bits::load_aligned(s), Bits::load_aligned(s + n), Bits::load_aligned(s + 2 * n),
+                      Bits::load_aligned(s + 3 * n)};
+    for (double* row = rows + i; row < rows + 2 * pairs * n; row += 2 * n) {
+      store(row, 2.0 - between_one_and_two(generator.next()));
+      store(row + n, from_bits(generator.next()));
+    }
+    generator.a.store_aligned(s), generator.b.store_aligned(s + n);
+    generator.c.store_aligned(s + 2 * n), generator.d.store_aligned(s + 3 * n);
+  }
+  double* const end = rows + 2 * pairs * n;
+  for (double* row = rows; row < end; row += 2 * n) {
+    for (Index i = 0; i < n; i += kLanes) store(row + i, -normal_log(load(row + i)));
+  }
+  // The angle covers one quadrant, centred on the diagonal; two spare bits pick the quadrant.
+  for (double* row = rows; row < end; row += 2 * n) {
+    for (Index i = 0; i < n; i += kLanes) {
+      const Batch radius = xsimd::sqrt(load(row + i));
+      const Bits bits = to_bits(load(row + n + i));
+      const auto [s, c] =
+          small_sincos(mul_add(between_one_and_two(bits), std::numbers::pi / 2, -0.75 * std::numbers::pi));
+      store(row + i, (radius * (c + s)) ^ from_bits(bits << 63));
+      store(row + n + i, (radius * (c - s)) ^ from_bits((bits >> 1) << 63));
+    }
+  }
+}
+
+void Normals::refill_single() {
+  seed_next_chunk();
+  draw_pairs(spare_.data(), kChunk / 2);
+}
+
+void Normals::fill_block(double* rows, Index count) {
+  while (count > 0) {
+    if (position_ == kChunk) seed_next_chunk();
+    Index taken = std::min({count, kChunk - Index(position_), std::max<Index>(2, 1024 / width_)}) & ~Index(1);
+    if (position_ % 2 == 0 && taken > 0) {
+      draw_pairs(rows, taken / 2);
+    } else {
+      if (position_ % 2 == 0) draw_pairs(spare_.data(), 1);
+      std::copy_n(spare_.data() + position_ % 2 * width_, width_, rows);
+      taken = 1;
+    }
+    position_ += taken, count -= taken, rows += taken * width_;
+  }
+}
+
+}  // namespace driftwell

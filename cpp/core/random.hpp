@@ -1,0 +1,77 @@
+/// Random streams, each a pure function of (seed, purpose, index).
+///
+/// A stream is cut into chunks. Philox turns (seed, purpose, index, chunk) into the state of a xoshiro256++ generator,
+/// which fills the chunk far faster than Philox could. Chunks give random access, so one long stream is vectorised
+/// across its chunks and yields the very numbers that it would as one lane among many.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "core/simd.hpp"
+
+namespace driftwell {
+
+enum class Purpose : std::uint8_t {
+  start,
+  process,
+  observation,
+  crossing,
+  coloured,
+  pilot,
+  filter_start,
+  filter_process,
+  filter_update,
+};
+
+struct StreamKey {
+  std::uint64_t seed;
+  Purpose purpose;
+};
+
+/// Philox4x32-10 (Salmon et al., 2011).
+std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter, std::uint64_t key);
+
+/// Draw number `position` of a stream of uniforms in (0, 1).
+double uniform(StreamKey key, std::uint64_t index, std::uint64_t position = 0);
+
+/// Standard normal streams, one a lane, by Box-Muller from 52-bit uniforms (so tails reach 8.5 sigma).
+class Normals {
+ public:
+  static constexpr Index kChunk = 512;
+
+  /// `width` is 1 or a whole number of batches.
+  explicit Normals(Index width);
+
+  /// Lane i follows stream `indices[i]`, from the start of chunk `chunk`.
+  void restart(StreamKey key, std::span<const std::uint64_t> indices, std::uint64_t chunk = 0);
+  /// The same for consecutive streams.
+  void restart(StreamKey key, std::uint64_t first_index, std::uint64_t chunk = 0);
+
+  /// Writes each stream's next `count` draws, as `count` rows of the width.
+  void fill(double* rows, Index count) {
+    if (width_ > 1) return fill_block(rows, count);
+    for (Index i = 0; i < count; ++i) {
+      if (position_ == kChunk * kLanes) [[unlikely]]
+        refill_single();
+      rows[i] = spare_[position_ % kChunk * kLanes + position_ / kChunk];
+      ++position_;
+    }
+  }
+
+ private:
+  void fill_block(double* rows, Index count);
+  void refill_single();
+  void seed_next_chunk();
+  void draw_pairs(double* rows, Index pairs);
+
+  Index width_, lanes_;
+  StreamKey key_{};
+  std::vector<std::uint64_t> indices_;
+  Aligned<std::uint64_t> state_;
+  Buffer spare_;
+  std::uint64_t chunk_ = 0;
+  std::size_t position_ = 0;
+};
+
+}  // namespace driftwell

@@ -1,0 +1,101 @@
+#include "core/threads.hpp"
+
+#include <algorithm>
+
+namespace driftwell {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr std::chrono::milliseconds kReportInterval{50};
+
+/// Waits briefly without sleeping, since waking a thread costs more than a sweep over a small grid.
+template <class Condition>
+bool spin_until(Condition done) {
+  for (int i = 0; i < 4000; ++i) {
+    if (done()) return true;
+    if (i >= 3000) std::this_thread::yield();
+  }
+  return false;
+}
+
+}  // namespace
+
+Monitor::Monitor(std::function<void(double)> report)
+    : report_(std::move(report)), next_report_(Clock::now() + kReportInterval) {}
+
+void Monitor::poll(double newly_done) {
+  for (double seen = done_; newly_done != 0 && !done_.compare_exchange_weak(seen, seen + newly_done);) {
+  }
+  if (cancelled_) throw Cancelled{};
+  if (!report_ || std::this_thread::get_id() != owner_ || Clock::now() < next_report_) return;
+  report_(done_);
+  next_report_ = Clock::now() + kReportInterval;
+}
+
+Team::Team(Index size, Monitor& monitor) : size_(std::max<Index>(size, 1)), monitor_(monitor) {}
+
+Team::~Team() {
+  job_ = nullptr;
+  ++generation_;
+  generation_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Team::attempt(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (...) {
+    const std::lock_guard lock(error_lock_);
+    if (!error_) error_ = std::current_exception();
+    monitor_.cancel();
+  }
+}
+
+void Team::serve(Index worker) {
+  for (std::uint32_t seen = 0;; ++seen) {
+    if (!spin_until([&] { return generation_ != seen; })) generation_.wait(seen);
+    if (!job_) return;
+    attempt([&] { (*job_)(worker); });
+    --busy_;
+  }
+}
+
+void Team::run(const std::function<void(Index)>& job) {
+  for (Index worker = std::ssize(threads_) + 1; worker < size_; ++worker)
+    threads_.emplace_back(&Team::serve, this, worker);
+  job_ = &job;
+  busy_ = size_ - 1;
+  ++generation_;
+  generation_.notify_all();
+  attempt([&] { job(0); });
+  if (!spin_until([&] { return busy_ == 0; })) {
+    while (busy_ != 0) {
+      attempt([&] { monitor_.poll(); });
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+  if (!error_) return;
+  monitor_.resume();
+  std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void Team::for_each(Index count, const Task& task) {
+  if (size_ == 1 || count == 1) {
+    for (Index i = 0; i < count; ++i) task(i, 0);
+    return;
+  }
+  std::atomic<Index> next = 0;
+  run([&](Index worker) {
+    for (Index i; (i = next++) < count;) {
+      task(i, worker);
+      monitor_.poll();
+    }
+  });
+}
+
+void Team::for_ranges(Index count, const std::function<void(Index, Index, Index)>& task) {
+  if (size_ == 1 || count == 1) return task(0, count, 0);
+  run([&](Index worker) { task(count * worker / size_, count * (worker + 1) / size_, worker); });
+}
+
+}  // namespace driftwell

@@ -1,0 +1,201 @@
+#include "tape/calculus.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace driftwell {
+namespace {
+
+/// slope * change, but zero where nothing changes, even if the slope is infinite, as for sqrt(max(x, 0)) below zero.
+Expr steep(Expr slope, Expr change) { return where(change, slope * change, change.graph->zero()); }
+
+Expr slope_of_unary(Op op, Expr x, Expr y) {
+  const auto bell = [&] { return 2 * std::numbers::inv_sqrtpi * apply(Op::exp, -(x * x)); };
+  // clang-format off
+  switch (op) {
+    case Op::exp: return y;
+    case Op::expm1: return apply(Op::exp, x);
+    case Op::sin: return apply(Op::cos, x);
+    case Op::cos: return -apply(Op::sin, x);
+    case Op::tan: return y * y + 1.0;
+    case Op::arcsin: return 1.0 / sqrt((1.0 - x) * (x + 1.0));
+    case Op::arccos: return -1.0 / sqrt((1.0 - x) * (x + 1.0));
+    case Op::arctan: return 1.0 / (x * x + 1.0);
+    case Op::sinh: return apply(Op::cosh, x);
+    case Op::cosh: return apply(Op::sinh, x);
+    case Op::tanh: return 1.0 - y * y;
+    case Op::arcsinh: return 1.0 / sqrt(x * x + 1.0);
+    case Op::arccosh: return 1.0 / sqrt((x - 1.0) * (x + 1.0));
+    case Op::arctanh: return 1.0 / ((1.0 - x) * (x + 1.0));
+    case Op::erf: return bell();
+    case Op::erfc: return -bell();
+    case Op::gammaln: return apply(Op::polygamma, x.graph->zero(), x);
+    default: throw std::logic_error("An operation has no derivative rule.");
+  }
+  // clang-format on
+}
+
+/// Carries one `Value` a node from the variables to `values`. `operation` and `call` make a node's from its operands'.
+template <class Value, class Seed, class Operation, class Called>
+std::vector<Value> sweep(const Exprs& values, const Exprs& variables, Value nothing, Seed seed, Operation operation,
+                         Called call) {
+  if (values.empty()) return {};
+  Graph& graph = *values[0].graph;
+  const std::vector<NodeId> order = graph.needed_by(values);
+  std::unordered_map<NodeId, Value> known;
+  std::unordered_map<NodeId, std::vector<Value>> called;
+  for (Index k = 0; k < std::ssize(variables); ++k) known[variables[k].id] = seed(k);
+  const auto of = [&](NodeId id) -> const Value& {
+    const auto place = known.find(id);
+    return place == known.end() ? nothing : place->second;
+  };
+  for (const NodeId id : order) {
+    const Node node = graph.nodes[id];
+    bool reached = false;
+    graph.for_operands(id, [&](NodeId operand) { reached = reached || known.contains(operand); });
+    if (node.op == Op::result) {
+      if (called.contains(node.in[0])) known[id] = called[node.in[0]][node.in[1]];
+    } else if (reached && node.op == Op::call) {
+      std::vector<Value> operands;
+      graph.for_operands(id, [&](NodeId operand) { operands.push_back(of(operand)); });
+      const auto routine = graph.calls[node.in[0]].routine;
+      called[id] = call(*routine, graph.arguments_of(id), operands);
+    } else if (reached) {
+      known[id] = operation(graph.at(id), of(node.in[0]), of(node.in[1]), of(node.in[2]));
+    }
+  }
+  std::vector<Value> results;
+  for (const Expr value : values) results.push_back(of(value.id));
+  return results;
+}
+
+/// Walks several gradients together, giving each column in which any of them has an entry.
+template <class Visit>
+void for_columns(const std::vector<const Gradient*>& gradients, Expr zero, Visit visit) {
+  constexpr Index kNone = std::numeric_limits<Index>::max();
+  std::vector<std::size_t> next(gradients.size());
+  Exprs entries(gradients.size());
+  const auto upcoming = [&](std::size_t k) {
+    return next[k] < gradients[k]->size() ? (*gradients[k])[next[k]].column : kNone;
+  };
+  for (;;) {
+    Index column = kNone;
+    for (std::size_t k = 0; k < gradients.size(); ++k) column = std::min(column, upcoming(k));
+    if (column == kNone) return;
+    for (std::size_t k = 0; k < gradients.size(); ++k) {
+      entries[k] = upcoming(k) == column ? (*gradients[k])[next[k]++].value : zero;
+    }
+    visit(column, entries);
+  }
+}
+
+}  // namespace
+
+bool is_piecewise_linear(Op op) {
+  return op == Op::add || op == Op::subtract || (op >= Op::negative && op <= Op::where);
+}
+
+Expr chain_rule(Expr y, Expr da, Expr db, Expr dc) {
+  Graph& graph = *y.graph;
+  if (da.is_zero() && db.is_zero() && dc.is_zero()) return graph.zero();
+  const Node node = graph.nodes[y.id];
+  const Expr a = graph.at(node.in[0]), b = graph.at(node.in[1]);
+  // clang-format off
+  switch (node.op) {
+    case Op::add: return da + db;
+    case Op::subtract: return da - db;
+    case Op::negative: return -da;
+    case Op::multiply: return a.id == b.id ? 2.0 * (a * da) : da * b + a * db;
+    case Op::divide: return (da - y * db) / b;
+    case Op::absolute: return apply(Op::sign, a) * da;
+    case Op::sign: case Op::floor: case Op::ceil: case Op::rint:
+    case Op::less: case Op::less_equal: case Op::equal: case Op::not_equal: return graph.zero();
+    case Op::remainder: return da - apply(Op::rint, (a - y) / b) * db;
+    case Op::minimum: return where(a < b, da, db);
+    case Op::maximum: return where(b < a, da, db);
+    case Op::where: return where(a, db, dc);
+    case Op::sqrt: return steep(0.5 / y, da);
+    case Op::cbrt: return steep((1.0 / 3) / (y * y), da);
+    case Op::power:
+      return steep(b * apply(Op::power, a, b - 1.0), da) + (db.is_zero() ? db : steep(apply(Op::log, a), y * db));
+    case Op::hypot: return steep(1.0 / y, a * da + b * db);
+    case Op::log: return da / a;
+    case Op::log1p: return da / (a + 1.0);
+    case Op::arctan2: return (b * da - a * db) / (a * a + b * b);
+    case Op::polygamma: return apply(Op::polygamma, a + 1.0, b) * db;
+    default: return slope_of_unary(node.op, a, y) * da;
+  }
+  // clang-format on
+}
+
+Exprs directional_derivative(const Exprs& values, const Exprs& variables, const Exprs& direction) {
+  if (values.empty()) return {};
+  Exprs moving, speeds;
+  for (std::size_t k = 0; k < variables.size(); ++k) {
+    if (!direction[k].is_zero()) moving.push_back(variables[k]), speeds.push_back(direction[k]);
+  }
+  return sweep(
+      values, moving, values[0].graph->zero(), [&](Index k) { return speeds[k]; }, chain_rule,
+      [](const Routine& routine, const Exprs& arguments, const Exprs& along) {
+        return routine.tangent(arguments, along);
+      });
+}
+
+std::vector<Gradient> sparse_jacobian(const Exprs& values, const Exprs& variables) {
+  if (values.empty()) return {};
+  Graph& graph = *values[0].graph;
+  const auto append = [](Gradient& gradient, Index column, Expr value) {
+    if (!value.is_zero()) gradient.push_back({column, value});
+  };
+  return sweep(
+      values, variables, Gradient{}, [&](Index k) { return Gradient{{k, graph.constant(1)}}; },
+      [&](Expr node, const Gradient& a, const Gradient& b, const Gradient& c) {
+        Gradient gradient;
+        for_columns({&a, &b, &c}, graph.zero(), [&](Index column, const Exprs& d) {
+          append(gradient, column, chain_rule(node, d[0], d[1], d[2]));
+        });
+        return gradient;
+      },
+      [&](const Routine& routine, const Exprs& arguments, const std::vector<Gradient>& operands) {
+        std::vector<const Gradient*> inputs;
+        for (const Gradient& operand : operands) inputs.push_back(&operand);
+        std::vector<Gradient> gradients(routine.results());
+        for_columns(inputs, graph.zero(), [&](Index column, const Exprs& along) {
+          const Exprs slopes = routine.tangent(arguments, along);
+          for (std::size_t i = 0; i < slopes.size(); ++i) append(gradients[i], column, slopes[i]);
+        });
+        return gradients;
+      });
+}
+
+Exprs jacobian(const Exprs& values, const Exprs& variables) {
+  Exprs entries;
+  for (const Gradient& row : sparse_jacobian(values, variables)) {
+    const std::size_t start = entries.size();
+    entries.resize(start + variables.size(), values[0].graph->zero());
+    for (const auto& [column, value] : row) entries[start + column] = value;
+  }
+  return entries;
+}
+
+std::vector<Dependence> dependence_of_each(const Exprs& values, const Exprs& variables) {
+  using enum Dependence;
+  return sweep(
+      values, variables, none, [](Index) { return affine; },
+      [](Expr node, Dependence a, Dependence b, Dependence c) {
+        const Op op = node.graph->nodes[node.id].op;
+        const bool linear = op == Op::add || op == Op::subtract || op == Op::negative ||
+                            (op == Op::multiply && (a == none || b == none)) || (op == Op::divide && b == none) ||
+                            (op == Op::where && a == none);
+        return std::max({a, b, c, linear ? none : is_piecewise_linear(op) ? general : smooth});
+      },
+      [](const Routine& routine, const Exprs&, const std::vector<Dependence>& operands) {
+        return std::vector(routine.results(), routine.is_linear() ? std::ranges::max(operands) : general);
+      });
+}
+
+Dependence dependence(const Exprs& values, const Exprs& variables) {
+  return values.empty() ? Dependence::none : std::ranges::max(dependence_of_each(values, variables));
+}
+
+}  // namespace driftwell

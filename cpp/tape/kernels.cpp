@@ -1,0 +1,86 @@
+#include "tape/kernels.hpp"
+
+#include <array>
+#include <utility>
+
+namespace driftwell {
+namespace {
+
+template <class V, Op op, Op inner, int slot, int forwarded>
+void kernel(const Code* code, double* registers, Index width, double latest) {
+  constexpr bool scalar = std::is_same_v<V, double>;
+  constexpr int skip = arity(inner), count = arity(op) + (skip ? skip - 1 : 0);
+  const Code at = *code;
+  Index i = 0;
+  do {
+    const auto operand = [&]<int k>() -> V {
+      if constexpr (k >= count) {
+        return V(0.0);
+      } else if constexpr (k == forwarded) {
+        return V(latest);
+      } else {
+        return load<V>(registers + at.in[k] + i);
+      }
+    };
+    const V a = operand.template operator()<0>(), b = operand.template operator()<1>();
+    const V c = operand.template operator()<2>();
+    V value;
+    if constexpr (skip == 0) {
+      value = evaluate<op>(a, b, c);
+    } else {
+      const V first = evaluate<inner>(a, b, c);
+      const V d = operand.template operator()<skip>(), e = operand.template operator()<skip + 1>();
+      value = evaluate<op>(slot == 0 ? first : d, slot == 0 ? d : slot == 1 ? first : e, slot == 2 ? first : e);
+    }
+    store(registers + at.out + i, value);
+    if constexpr (scalar) latest = value;
+  } while (!scalar && (i += kLanes) < width);
+  return code[1].kernel(code + 1, registers, width, latest);
+}
+
+// Kernels are numbered: single operations, then pairs by (outer, slot, inner).
+constexpr int kKernels = kOperations + kFusable * 3 * kFusable;
+
+int number_of(Opcode opcode) {
+  return opcode.fused() ? kOperations + (int(opcode.op) * 3 + opcode.slot) * kFusable + int(opcode.inner)
+                        : int(opcode.op);
+}
+
+template <class V, int number, int forwarded>
+constexpr Kernel numbered() {
+  constexpr int pair = number - kOperations;
+  constexpr Op op = Op(pair < 0 ? number : pair / kFusable / 3), inner = pair < 0 ? Op::constant : Op(pair % kFusable);
+  constexpr int slot = pair < 0 ? 0 : pair / kFusable % 3;
+  constexpr bool worth_forwarding = op <= Op::negative && forwarded < arity(op) + (pair < 0 ? 0 : arity(inner) - 1);
+  if constexpr (slot >= arity(op)) {
+    return nullptr;
+  } else {
+    return kernel < V, op, inner, slot, worth_forwarding ? forwarded : -1 > ;
+  }
+}
+
+template <class V, int forwarded>
+constexpr auto kTable = []<int... number>(std::integer_sequence<int, number...>) {
+  return std::array<Kernel, kKernels>{numbered<V, number, forwarded>()...};
+}(std::make_integer_sequence<int, kKernels>{});
+
+}  // namespace
+
+void halt(const Code*, double*, Index, double) {}
+
+Kernel block_kernel(Opcode opcode) { return kTable<Batch, -1>[number_of(opcode)]; }
+
+Kernel scalar_kernel(Opcode opcode, int forwarded) {
+  static constexpr std::array tables{kTable<double, -1>, kTable<double, 0>, kTable<double, 1>,
+                                     kTable<double, 2>,  kTable<double, 3>, kTable<double, 4>};
+  return tables[forwarded + 1][number_of(opcode)];
+}
+
+double fold(Op op, double a, double b, double c) {
+  double registers[] = {a, b, c};
+  const Code code[] = {{scalar_kernel({op}, -1), 0, {0, 1, 2}}, {halt, 0, {}}};
+  code->kernel(code, registers, 1, 0);
+  return registers[0];
+}
+
+}  // namespace driftwell

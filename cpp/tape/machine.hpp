@@ -1,0 +1,63 @@
+#pragma once
+
+#include "tape/tape.hpp"
+
+namespace driftwell {
+
+/// Runs a tape on one number a register (width 1) or on a block of lanes. It owns the registers, so each thread needs
+/// its own. Consecutive arguments, and consecutive results, are consecutive rows of `width` lanes.
+class Machine {
+ public:
+  /// The first `carried` results of `advance` become the first arguments, as a state does from step to step.
+  Machine(const Tape& tape, Index width, Index carried = 0);
+
+  Index width() const { return width_; }
+  double* argument(Index k) { return row(k < carried_ && flipped_ ? arguments_ + k : k); }
+  /// After `advance`, the carried results hold the state from before it.
+  double* result(Index k) { return row(k < carried_ && flipped_ ? k : arguments_ + k); }
+
+  /// Gives every lane the same values for `count` arguments from `first`.
+  void set(Index first, const double* values, Index count) {
+    for (Index k = 0; k < count; ++k) set(first + k, values[k]);
+  }
+  void set(Index k, double value) { fill_row(argument(k), width_, value); }
+  /// Lanes from `count` on are padding, for which hidden code is not called.
+  void set_live(Index count) { live_ = count; }
+
+  /// Call after changing a held argument.
+  void prepare() { execute(setup_); }
+  void run() { execute(body_[flipped_]); }
+  /// Swaps the roles of two sets of rows, so the state is never copied.
+  void advance() {
+    run();
+    flipped_ ^= 1;
+  }
+
+ private:
+  /// A chain of kernels, then perhaps a routine.
+  struct Segment {
+    std::vector<Code> code;
+    Tape::RoutineCall call;
+  };
+  using Program = std::vector<Segment>;
+
+  double* row(Index k) { return registers_.data() + k * width_; }
+  Program link(const Tape& tape, const std::vector<Tape::Instruction>& instructions, bool flipped);
+  void call(const Tape::RoutineCall& call);
+  void execute(const Program& program) {
+    for (const Segment& segment : program) {
+      segment.code[0].kernel(segment.code.data(), registers_.data(), width_, 0);
+      if (segment.call.routine) call(segment.call);
+    }
+  }
+
+  Index width_, live_, arguments_, carried_;
+  int flipped_ = 0;
+  Buffer registers_, scratch_;
+  Program setup_, body_[2];
+};
+
+/// Evaluates a function at `count` points, given and returned one a row.
+void evaluate_rows(const Function& function, const double* points, Index count, double* values);
+
+}  // namespace driftwell

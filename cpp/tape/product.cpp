@@ -1,0 +1,98 @@
+#include "tape/product.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace driftwell {
+namespace {
+
+/// out[r][v] = sum_k scalars[r][k] vectors[k][v], for a tile of results that stays in registers.
+template <int Rows, int Batches>
+void tile(const double* scalars, const double* vectors, Index depth, Index stride, double* out) {
+  Batch sums[Rows][Batches] = {};
+  for (Index k = 0; k < depth; ++k, vectors += stride) {
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+      const Batch scalar(scalars[r * depth + k]);
+#pragma GCC unroll 8
+      for (int v = 0; v < Batches; ++v) sums[r][v] = mul_add(scalar, load(vectors + v * kLanes), sums[r][v]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 8
+    for (int v = 0; v < Batches; ++v) store(out + r * stride + v * kLanes, sums[r][v]);
+  }
+}
+
+template <int Rows, int Batches>
+void tile_row(const double* scalars, const double* vectors, Index depth, Index stride, double* out) {
+  Index i = 0;
+  for (; i + Batches * kLanes <= stride; i += Batches * kLanes) {
+    tile<Rows, Batches>(scalars, vectors + i, depth, stride, out + i);
+  }
+  for (; i < stride; i += kLanes) tile<Rows, 1>(scalars, vectors + i, depth, stride, out + i);
+}
+
+template <class Entry>
+Exprs expand(Index rows, const Exprs& vector, Entry entry) {
+  Exprs sums(rows, vector[0].graph->zero());
+  for (Index j = 0; j < std::ssize(vector); ++j) {
+    for (Index i = 0; i < rows && !vector[j].is_zero(); ++i) sums[i] += entry(i, j) * vector[j];
+  }
+  return sums;
+}
+
+Exprs expand(const RowMatrix& matrix, const Exprs& vector) {
+  return expand(matrix.rows(), vector, [&](Index i, Index j) { return vector[0].graph->constant(matrix(i, j)); });
+}
+
+}  // namespace
+
+Product::Product(RowMatrix matrix) : matrix_(std::move(matrix)) {
+  const Index padded = round_up(matrix_.rows(), kLanes);
+  columns_.resize(padded * matrix_.cols());
+  Eigen::Map<Matrix>(columns_.data(), padded, matrix_.cols()).topRows(matrix_.rows()) = matrix_;
+}
+
+// A machine leaves room for a whole batch after `out`.
+void Product::run(const double* in, double* out, Index width, Index) const {
+  const Index rows = matrix_.rows(), depth = matrix_.cols();
+  if (width == 1) return tile_row<1, 8>(in, columns_.data(), depth, round_up(rows, kLanes), out);
+  Index i = 0;
+  for (; i + 6 <= rows; i += 6) tile_row<6, 2>(&matrix_(i, 0), in, depth, width, out + i * width);
+  for (; i < rows; ++i) tile_row<1, 4>(&matrix_(i, 0), in, depth, width, out + i * width);
+}
+
+Exprs Product::apply(const Exprs& vector) const {
+  const auto varying = std::count_if(vector.begin(), vector.end(), [](Expr entry) { return !entry.constant(); });
+  return varying < 4 ? expand(matrix_, vector) : vector[0].graph->call(shared_from_this(), vector);
+}
+
+void PendingProduct::run(const double*, double*, Index, Index) const { throw std::logic_error("Unbound product."); }
+Exprs PendingProduct::tangent(const Exprs&, const Exprs&) const { throw std::logic_error("Unbound product."); }
+
+Exprs PendingProduct::apply(const Exprs& arguments) const {
+  const Index columns = std::ssize(arguments) / (rows_ + 1);
+  return product(slice(arguments, 0, rows_ * columns), slice(arguments, rows_ * columns, columns));
+}
+
+bool is_large_product(Index rows, Index columns) { return rows >= 6 && columns >= 6; }
+
+Exprs product(const RowMatrix& matrix, const Exprs& vector) {
+  const bool dense = 5 * (matrix.array() != 0).count() > matrix.size();
+  if (!dense || !is_large_product(matrix.rows(), matrix.cols())) return expand(matrix, vector);
+  return std::make_shared<Product>(matrix)->apply(vector);
+}
+
+Exprs product(const Exprs& entries, const Exprs& vector) {
+  const Index columns = std::ssize(vector), rows = std::ssize(entries) / columns;
+  if (!std::all_of(entries.begin(), entries.end(), [](Expr entry) { return entry.constant().has_value(); })) {
+    return expand(rows, vector, [&](Index i, Index j) { return entries[i * columns + j]; });
+  }
+  RowMatrix matrix(rows, columns);
+  std::transform(entries.begin(), entries.end(), matrix.data(), [](Expr entry) { return *entry.constant(); });
+  return product(matrix, vector);
+}
+
+}  // namespace driftwell
