@@ -1,0 +1,30 @@
+/// Python holds expressions as arrays of node ids beside their graph.
+#pragma once
+
+#include <span>
+
+#include "bindings/common.hpp"
+#include "tape/graph.hpp"
+
+namespace driftwell {
+
+using Ids = ArrayOf<NodeId>;
+
+inline Exprs to_exprs(Graph& graph, const Ids& ids) {
+  Exprs values;
+  values.reserve(ids.size());
+  for (const NodeId id : std::span(ids.data(), ids.size())) {
+    if (id < 0 || id >= std::ssize(graph.nodes))
+      throw std::invalid_argument("A traced value belongs to another trace.");
+    values.push_back(graph.at(id));
+  }
+  return values;
+}
+
+inline Ids to_ids(const Exprs& values) {
+  Ids ids(std::ssize(values));
+  std::transform(values.begin(), values.end(), ids.mutable_data(), [](Expr value) { return value.id; });
+  return ids;
+}
+
+}  // namespace driftwell

@@ -1,0 +1,7 @@
+#include "bindings/common.hpp"
+
+namespace driftwell {
+
+void bind_filters(py::module_&) {}
+
+}  // namespace driftwell

@@ -1,0 +1,7 @@
+#include "bindings/common.hpp"
+
+namespace driftwell {
+
+void bind_generalised(py::module_&) {}
+
+}  // namespace driftwell

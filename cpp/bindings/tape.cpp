@@ -1,0 +1,140 @@
+#include "bindings/callback.hpp"
+#include "bindings/expressions.hpp"
+#include "tape/calculus.hpp"
+#include "tape/machine.hpp"
+#include "tape/product.hpp"
+
+namespace driftwell {
+namespace {
+
+Ids apply_each(Graph& graph, int op, const std::vector<Ids>& operands) {
+  if (op < 0 || op >= kOperations || std::ssize(operands) != arity(Op(op))) throw std::logic_error("Bad operation.");
+  std::array<Exprs, 3> in;
+  for (std::size_t k = 0; k < 3; ++k) in[k] = k < operands.size() ? to_exprs(graph, operands[k]) : Exprs(in[0].size());
+  for (std::size_t i = 0; i < in[0].size(); ++i)
+    in[0][i] = graph.apply(Op(op), in[0][i].id, in[1].at(i).id, in[2].at(i).id);
+  return to_ids(in[0]);
+}
+
+std::optional<Array> constant_values(Graph& graph, const Ids& ids) {
+  std::vector<double> values;
+  for (const Expr value : to_exprs(graph, ids)) {
+    if (!value.constant()) return {};
+    values.push_back(*value.constant());
+  }
+  return to_array(values);
+}
+
+py::object pickled(const Routine& routine) {
+  if (const auto* product = dynamic_cast<const Product*>(&routine)) return to_array(product->matrix());
+  if (const auto* callback = dynamic_cast<const Callback*>(&routine)) return callback->function();
+  return py::none();
+}
+
+std::shared_ptr<const Routine> unpickled(const py::object& state, Index results) {
+  if (state.is_none()) return std::make_shared<PendingProduct>(results);
+  if (py::isinstance<py::array>(state)) return std::make_shared<Product>(to_matrix(state));
+  return std::make_shared<Callback>(state, results);
+}
+
+py::tuple function_state(const Function& function) {
+  py::list calls;
+  for (const auto& [routine, arguments] : function.calls) {
+    calls.append(py::make_tuple(pickled(*routine), routine->results(), to_array(arguments)));
+  }
+  const py::bytes nodes(reinterpret_cast<const char*>(function.nodes.data()), function.nodes.size() * sizeof(Node));
+  return py::make_tuple(nodes, calls, function.arguments, to_array(function.outputs));
+}
+
+Function function_from_state(const py::tuple& state) {
+  Function function;
+  const auto bytes = state[0].cast<std::string_view>();
+  function.nodes.resize(bytes.size() / sizeof(Node));
+  bytes.copy(reinterpret_cast<char*>(function.nodes.data()), bytes.size());
+  for (const auto& [routine, results, arguments] : state[1].cast<std::vector<std::tuple<py::object, Index, Ids>>>()) {
+    function.calls.push_back({unpickled(routine, results), to_vector(arguments)});
+  }
+  function.arguments = state[2].cast<Index>();
+  function.outputs = to_vector(state[3].cast<Ids>());
+  return function;
+}
+
+void bind_graph(py::module_& module) {
+  local_class<Graph>(module, "Graph")
+      .def(py::init<>())
+      .def("variables", [](Graph& graph, Index count) { return to_ids(graph.variables(count)); })
+      .def("constant", [](Graph& graph, double value) { return graph.constant(value).id; })
+      .def("constants",
+           [](Graph& graph, const Array& values) {
+             Ids ids(values.size());
+             std::transform(values.data(), values.data() + values.size(), ids.mutable_data(),
+                            [&](double value) { return graph.constant(value).id; });
+             return ids;
+           })
+      .def("values", constant_values)
+      .def("apply", apply_each)
+      .def("product",
+           [](Graph& graph, const Ids& matrix, const Ids& vector, bool pending) {
+             const Exprs entries = to_exprs(graph, matrix), factors = to_exprs(graph, vector);
+             if (!pending || !is_large_product(matrix.shape(0), vector.size()))
+               return to_ids(product(entries, factors));
+             return to_ids(graph.call(std::make_shared<PendingProduct>(matrix.shape(0)), join({entries, factors})));
+           })
+      .def("callback",
+           [](Graph& graph, py::object function, Index results, const Ids& arguments) {
+             return to_ids(
+                 graph.call(std::make_shared<Callback>(std::move(function), results), to_exprs(graph, arguments)));
+           })
+      .def("call", [](Graph& graph, const Function& function,
+                      const Ids& ids) { return to_ids(function(graph, to_exprs(graph, ids))); })
+      .def("function",
+           [](Graph& graph, const Ids& arguments, const Ids& results) {
+             return Function(to_exprs(graph, arguments), to_exprs(graph, results));
+           })
+      .def("variables_in",
+           [](Graph& graph, const Ids& values) {
+             std::vector<NodeId> ids = graph.needed_by(to_exprs(graph, values));
+             std::erase_if(ids, [&](NodeId id) { return graph.nodes[id].op != Op::variable; });
+             return to_array(ids);
+           })
+      .def("jacobian",
+           [](Graph& graph, const Ids& values, const Ids& variables) {
+             return to_ids(jacobian(to_exprs(graph, values), to_exprs(graph, variables)));
+           })
+      .def("derivative",
+           [](Graph& graph, const Ids& values, const Ids& variables, const Ids& direction) {
+             return to_ids(directional_derivative(to_exprs(graph, values), to_exprs(graph, variables),
+                                                  to_exprs(graph, direction)));
+           })
+      .def("dependence", [](Graph& graph, const Ids& values, const Ids& variables) {
+        return int(dependence(to_exprs(graph, values), to_exprs(graph, variables)));
+      });
+}
+
+}  // namespace
+
+void bind_tape(py::module_& module) {
+  py::dict codes;
+#define DRIFTWELL_EXPORT(name, arity) codes[#name] = int(Op::name);
+  DRIFTWELL_OPERATIONS(DRIFTWELL_EXPORT)
+#undef DRIFTWELL_EXPORT
+  module.attr("operations") = codes;
+
+  local_class<Function>(module, "Function")
+      .def_readonly("arguments", &Function::arguments)
+      .def_property_readonly("results", &Function::results)
+      .def_property_readonly("size", [](const Function& function) { return function.nodes.size(); })
+      .def_property_readonly("is_opaque", &Function::is_opaque)
+      .def("uses", &Function::uses, "first"_a, "count"_a = 1)
+      .def("__call__",
+           [](const Function& function, const Array& points) {
+             if (points.ndim() != 2 || points.shape(1) != function.arguments) throw std::logic_error("Bad points.");
+             Array values({points.shape(0), function.results()});
+             evaluate_rows(function, points.data(), points.shape(0), values.mutable_data());
+             return values;
+           })
+      .def(py::pickle(&function_state, &function_from_state));
+  bind_graph(module);
+}
+
+}  // namespace driftwell

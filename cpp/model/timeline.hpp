@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/matrix.hpp"
+#include "core/simd.hpp"
+
+namespace driftwell {
+
+inline constexpr double kMostSteps = 1e12;
+
+/// The times that steps must land on. The known inputs are constant from each knot to the next.
+struct Timeline {
+  std::vector<double> knots;
+  /// The row of the results that belongs to each knot, or -1.
+  std::vector<std::int64_t> rows;
+  /// One row a knot.
+  RowMatrix inputs;
+
+  Index size() const { return std::ssize(knots); }
+  Index saved() const { return rows.back() + 1; }
+  double span() const { return knots.back() - knots.front(); }
+  const double* inputs_at(Index knot) const { return inputs.data() + knot * inputs.cols(); }
+};
+
+/// How many equal steps of at most `largest` cover `span`. A count within rounding of a whole number is that number.
+inline Index step_count(double span, double largest) {
+  if (span <= 0) return 0;
+  const double exact = span / largest, whole = std::round(exact);
+  return Index(std::max(1.0, std::abs(exact - whole) <= 1e-6 * whole ? whole : std::ceil(exact)));
+}
+
+}  // namespace driftwell

@@ -1,0 +1,88 @@
+"""Covariances as users give them: a scalar (times the identity), a vector (the diagonal) or a matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from ._checks import Array, Shape
+from ._tracing import Symbolic
+
+_ROUNDING = 1e-6  # admits matrices that were computed in single precision
+_NEGLIGIBLE = 1e-13
+
+
+def _correlation(matrix: Array) -> tuple[Array, Array]:
+    """Scaling to a unit diagonal makes every test here independent of the components' units."""
+    scale = np.sqrt(np.diagonal(matrix, axis1=-2, axis2=-1))
+    divisor = np.where(scale > 0, scale, 1.0)
+    return matrix / divisor[..., None, :] / divisor[..., None], scale
+
+
+def check_stack(stack: Array, name: str) -> None:
+    """Checks a covariance for each entry of the first axis."""
+    variances = np.diagonal(stack, axis1=1, axis2=2) if stack.ndim == 3 else stack
+    if not np.isfinite(stack).all():
+        raise ValueError(f"{name} is not finite. Check the parameters and inputs that it depends on.")
+    if (variances < 0).any():
+        raise ValueError(f"{name} has the negative variance {variances.min():g}. Variances must be zero or more.")
+    if stack.ndim < 3:
+        return
+    correlation, scale = _correlation(stack)
+    if np.abs(correlation - correlation.mT).max() > _ROUNDING:
+        raise ValueError(f"{name} is not symmetric. Give the covariance, not its root: for a factor L, pass L @ L.T.")
+    if (stack[scale == 0] != 0).any() or np.linalg.eigvalsh(correlation).min() < -_ROUNDING:
+        raise ValueError(f"{name} is not positive semi-definite. Check that no correlation in it exceeds 1.")
+
+
+def check_shape(shape: Shape, name: str, size: int | None = None) -> None:
+    if len(shape) > 2 or 0 in shape or len({*shape, *([] if size is None else [size])}) > 1:
+        wanted = "a vector of variances or a square matrix" if size is None else f"shape ({size},) or ({size}, {size})"
+        raise ValueError(f"{name} has shape {shape}. Give one variance, or {wanted}.")
+
+
+def checked(value: Any, name: str) -> Array:
+    cov = _checks.real_array(value, name)
+    check_shape(cov.shape, name)
+    check_stack(cov[None], name)
+    return _checks.frozen(cov)
+
+
+def as_matrix(cov: Array, size: int) -> Array:
+    return (cov + cov.T) / 2 if cov.ndim == 2 else np.diag(np.full(size, cov))
+
+
+def factor(matrix: Array) -> Array:
+    """A square L with L L' = matrix. It is Cholesky's unless the matrix is singular, when some columns are zero."""
+    correlation, scale = _correlation((matrix + matrix.T) / 2)
+    active = np.ix_(scale > 0, scale > 0)
+    root = np.zeros_like(matrix)
+    values, vectors = np.linalg.eigh(correlation[active])
+    if (values > _NEGLIGIBLE * len(values)).all():
+        root[active] = np.linalg.cholesky(correlation[active])
+    else:
+        root[active] = (vectors * np.sqrt(np.where(values > _NEGLIGIBLE * len(values), values, 0)))[:, ::-1]
+    return scale[:, None] * root
+
+
+def _traced_factor(matrix: Symbolic) -> Any:
+    """Cholesky's, with a zero column wherever a pivot vanishes."""
+    root = np.zeros_like(matrix)
+    for j in range(len(matrix)):
+        column = matrix[j:, j] - root[j:, :j] @ root[j, :j]
+        root[j:, j] = np.where(column[0] > _NEGLIGIBLE * matrix[j, j], column / np.sqrt(column[0]), 0.0)
+    return root
+
+
+def correlate(cov: Symbolic, normals: Symbolic) -> Symbolic:
+    """Turns independent unit noises into noises with that covariance."""
+    if cov.ndim < 2:
+        root = np.broadcast_to(np.sqrt(cov), normals.shape)
+        return scale_noises(root, normals)
+    values = cov.constants()
+    return cov.scope.product(_traced_factor(cov) if values is None else factor(values), normals)
+
+
+def scale_noises(scales: Any, normals: Symbolic) -> Any:
+    """Elementwise, leaving no trace of the noises whose scale is zero, so that they are never drawn."""
+    return np.where(scales.ids != 0, scales * normals, 0.0)

@@ -1,0 +1,162 @@
+"""A model with its parameters filled in, in the form that the C++ cores take."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _checks, _covariance
+from ._checks import Array, Shape
+from ._native import core
+from ._tracing import STATE, Scope, Symbolic, Traced
+from .kernels import Kernel
+from .noise import Coloured, White
+
+if TYPE_CHECKING:
+    from .model import Model
+
+
+def _vector(value: Symbolic, role: str, size: int | None) -> Symbolic:
+    if value.size != max(value.shape, default=1) or value.size != (size or value.size) or value.size == 0:
+        wanted = (
+            "a number or a vector" if size is None else "one number" if size == 1 else f"{size} numbers, one a state"
+        )
+        raise ValueError(f"{role} returned shape {value.shape}, but must return {wanted}.")
+    return value.reshape(-1)
+
+
+class Equations:
+    """Every function here takes `(x, t, u)`, flattened, and some take more after that.
+
+    `u` holds the known values, then the causes that are left unknown.
+
+    Attributes:
+        functions: `"drift"` and `"observe"`; `"noise"`, `"obs_noise"` and `"causes"`, which also take independent
+            noises of unit variance and are affine in them; and if the model has them `"log_likelihood"` (also takes
+            `y`), `"fitness"` (also takes `z`) and the call's other functions of the state, such as `"stop"`.
+        known: The shapes of the inputs, supplied causes and swept parameters.
+        causes: The shapes of the unknown causes.
+        kernels: By role, as in `Model.noises`, with their widths as numbers.
+    """
+
+    def __init__(self, model: Model, parts: dict[Any, Traced], known: dict[str, Shape], outputs: int | None) -> None:
+        self.dim, self.bounds, self.known = model.dim, model.bounds, known
+        self.noise, self.obs_noise = model.noise, model.obs_noise
+        self.causes = {name: model.cause_shape(name) for name in model.causes if name not in known}
+        self.functions: dict[str, Any] = {}
+        self.kernels: dict[str, Kernel] = {}
+        self._covariances: list[tuple[str, Any, Shape]] = []
+
+        scope = Scope()
+        x, t = scope.variable(self.dim), scope.variable()
+        held = {name: scope.variable(shape) for name, shape in (known | self.causes).items()}
+        values = {**model.params, STATE: x, "t": t, **held}
+        noises = model.noises()
+
+        def define(role: str, results: Any, *more: Symbolic) -> None:
+            self.functions[role] = scope.function([x, t, *held.values(), *more], results)
+
+        def correlated(role: str, normals: Symbolic) -> Symbolic:
+            cov = parts[role](scope, values) if role in parts else scope.lift(noises[role].cov)
+            name = f"The cov of {role}"
+            _covariance.check_shape(cov.shape, name, normals.size)
+            if role in parts and (constant := cov.constants()) is not None:
+                _covariance.check_stack(np.asarray(constant)[None], name)
+            elif role in parts:
+                self._covariances.append((name, scope.function([t, *(held[n] for n in known)], cov), cov.shape))
+            return _covariance.correlate(cov, normals)
+
+        define(
+            "drift",
+            _vector(parts["drift"](scope, values), "drift", self.dim) if "drift" in parts else np.zeros(self.dim),
+        )
+        if "diffusion" in parts:
+            define("noise", *self._diffused(parts["diffusion"](scope, values)))
+        else:
+            normals = scope.variable(self.dim if self.noise else 0)
+            define("noise", correlated("noise", normals) if self.noise else np.zeros(self.dim), normals)
+
+        seen = (
+            _vector(parts["observe"](scope, values), "observe", None)
+            if "observe" in parts
+            else x[: self.dim if self.obs_noise else 0]
+        )
+        self.outputs = outputs or seen.size
+        errors = scope.variable(seen.size if self.obs_noise else 0)
+        define("observe", seen)
+        define("obs_noise", correlated("obs_noise", errors) if self.obs_noise else np.zeros(seen.size), errors)
+        self.periods = self._periods(model.obs_period)
+
+        draws = {name: scope.variable(math.prod(shape)) for name, shape in self.causes.items()}
+        drawn = [correlated(f"causes[{name!r}]", draws[name]) + model.causes[name].mean.ravel() for name in draws]
+        define("causes", scope.join(*drawn), *draws.values())
+
+        partners = {"log_likelihood": {"y": scope.variable(outputs or 1)}, "fitness": {"z": scope.variable(self.dim)}}
+        for role, part in parts.items():
+            if isinstance(role, str) and role not in (*self.functions, *noises, "diffusion"):
+                more = partners.get(role, {})
+                define(role, _vector(part(scope, values | more), role, 1), *more.values())
+
+        for role, noise in noises.items():
+            if isinstance(noise, Coloured):
+                widths = {
+                    id(f): parts[role, k](scope, values).constants() for k, f in enumerate(noise.kernel.functions())
+                }
+                self.kernels[role] = noise.kernel.resolved(lambda function, widths=widths: widths[id(function)])  # type: ignore[misc]
+
+    def _diffused(self, diffusion: Symbolic) -> tuple[Symbolic, Symbolic]:
+        scope, shape = diffusion.scope, diffusion.shape or (1,)
+        if shape[0] != self.dim or len(shape) > 2:
+            raise ValueError(
+                f"diffusion returned shape {diffusion.shape}. Return ({self.dim},) for an independent noise on each "
+                f"state, or ({self.dim}, k) for k shared noises."
+            )
+        normals = scope.variable(shape[-1])
+        if len(shape) == 2:
+            return scope.product(diffusion, normals), normals
+        return _covariance.scale_noises(diffusion.reshape(-1), normals), normals
+
+    def _periods(self, given: Any) -> Array:
+        """Zero for an output that is not an angle."""
+        if given is None:
+            return np.zeros(self.outputs)
+        listed = [0 if entry is None else entry for entry in given] if np.ndim(given) else given
+        periods = _checks.per_component(listed, "obs_period", self.outputs, infinite=True)
+        if (periods < 0).any() or not self.functions["observe"].results:
+            raise ValueError("obs_period needs observe or obs_noise, and positive periods (None for no period).")
+        return np.where(np.isinf(periods), 0.0, periods)
+
+    @property
+    def held(self) -> int:
+        """The length of `u`."""
+        return sum(map(math.prod, (self.known | self.causes).values()))
+
+    def check_covariances(self, times: Array, known: Array) -> None:
+        """Checks the covariances that depend on time or on known values, given one row of those a time."""
+        for name, function, shape in self._covariances:
+            _covariance.check_stack(function(np.column_stack([times, known])).reshape(-1, *shape), name)
+
+    @functools.cached_property
+    def drift_jacobian(self) -> Any:
+        scope = Scope()
+        x, rest = scope.variable(self.dim), scope.variable(1 + self.held)
+        return scope.function([x, rest], scope.jacobian(scope.call(self.functions["drift"], x, rest), x))
+
+    @functools.cached_property
+    def system(self) -> Any:
+        """The `core.System`."""
+        return core.System(
+            drift=self.functions["drift"],
+            noise=self.functions["noise"],
+            stratonovich=isinstance(self.noise, White) and self.noise.calculus == "stratonovich",
+            observe=self.functions["observe"],
+            obs_noise=self.functions["obs_noise"],
+            obs_white=isinstance(self.obs_noise, White),
+            log_likelihood=self.functions.get("log_likelihood"),
+            lower=self.bounds[0],
+            upper=self.bounds[1],
+            periods=self.periods,
+        )

@@ -1,0 +1,76 @@
+"""Threads, memory and the progress bar of one call."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import _checks
+
+_ALWAYS_FITS = 1 << 26
+_QUIET_SECONDS = 1.0
+
+
+def thread_count(threads: Any) -> int:
+    """None means every core that this process may use."""
+    if threads is not None:
+        return _checks.whole_number(threads, "threads", 1, 1024)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _available_memory() -> int:
+    import psutil
+
+    available = psutil.virtual_memory().available
+    if sys.platform == "linux":
+        process = psutil.Process()
+        cap = process.rlimit(psutil.RLIMIT_AS)[0]
+        if cap != psutil.RLIM_INFINITY:
+            available = min(available, cap - process.memory_info().vms)
+    return available
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Refuses `size` bytes up front, since the system would grant them lazily and then kill the process."""
+    if size > _ALWAYS_FITS and size > (available := _available_memory()):
+        raise ValueError(
+            f"{what} would need {size / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB is free. {remedy}"
+        )
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextlib.contextmanager
+def progress_bar(progress: bool | None, label: str) -> Iterator[Callable[[float], None] | None]:
+    """Yields a function of the fraction done, or None. By default the bar appears only where someone can watch it,
+    and only once the work has proved long, so a quick call does not even import tqdm."""
+    _checks.instance_of(progress, "progress", bool, type(None))
+    if progress is False or (progress is None and not _is_watched()):
+        yield None
+        return
+    bar: Any = None
+    due = time.monotonic() + (0 if progress else _QUIET_SECONDS)
+
+    def report(fraction: float) -> None:
+        nonlocal bar
+        done = min(round(1000 * fraction), 1000)
+        if bar is None and time.monotonic() >= due:
+            from tqdm.auto import tqdm
+
+            layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+            bar = tqdm(total=1000, initial=done, desc=label, bar_format=layout, leave=bool(progress))
+        if bar is not None:
+            bar.update(max(done - bar.n, 0))
+
+    try:
+        report(0)
+        yield report
+        if bar is not None:
+            report(1)
+    finally:
+        if bar is not None:
+            bar.close()

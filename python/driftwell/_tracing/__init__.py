@@ -1,0 +1,8 @@
+"""Turns a user's NumPy code into a graph, by calling it once with symbolic arrays."""
+
+from . import functions as _functions  # noqa: F401  (fills the table of NumPy functions)
+from .callback import callback
+from .symbolic import Scope, Symbolic
+from .traced import STATE, Signature, Traced, is_numeric, same_value
+
+__all__ = ["STATE", "Scope", "Signature", "Symbolic", "Traced", "callback", "is_numeric", "same_value"]

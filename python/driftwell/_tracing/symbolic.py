@@ -1,0 +1,315 @@
+"""Symbolic arrays. Each wraps a NumPy array of node ids, so NumPy itself does the indexing, views and broadcasting."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from .._checks import Array, Shape
+from .._native import core
+
+RULES: dict[str, Callable[..., Any]] = {}
+"""NumPy, SciPy and math functions on symbolic values, by name. Each rule takes the scope first."""
+REARRANGING: set[str] = set()
+"""The rules that only move or view entries, and so must see constants as symbolic too."""
+
+_BRANCH = (
+    "it branches on a value that changes while the model runs. Write np.where(condition, a, b) for `if`, "
+    "`&`, `|` and `~` for `and`, `or` and `not`, and np.minimum or np.maximum to compare"
+)
+_NUMBER = (
+    "it needs a plain number for a value that changes while the model runs. Use NumPy's functions on it, and "
+    "collect values with np.array([...]) or in an np.zeros(n) made inside the function"
+)
+_INDEX = (
+    "it indexes or counts with a value that changes while the model runs. Use np.where to choose, np.interp for "
+    "a table, and np.floor to round"
+)
+
+
+class Untraceable(TypeError):
+    """The message continues "The function cannot be traced: "."""
+
+
+def map_nested(change: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map_nested(change, item) for item in value)
+    if type(value) is dict:
+        return {key: map_nested(change, item) for key, item in value.items()}
+    return change(value)
+
+
+def symbols_in(value: Any) -> Iterator[Symbolic]:
+    if isinstance(value, Symbolic):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from symbols_in(item)
+    elif isinstance(value, dict):
+        yield from symbols_in(list(value.values()))
+    elif isinstance(value, np.ndarray) and value.dtype == object:
+        yield from symbols_in(list(value.flat))
+
+
+def is_traced(value: Any) -> bool:
+    return next(symbols_in(value), None) is not None
+
+
+class Scope:
+    """One graph, with the values that its variables have while it is being traced."""
+
+    def __init__(self, *, real_roots: bool = False) -> None:
+        self.graph = core.Graph()
+        self.real_roots = real_roots
+        self.structural: set[str] = set()
+        """The parameters whose values the code looked at, so that the trace holds for those values only."""
+        self._samples: list[tuple[Symbolic, Any]] = []
+        self._parameters: dict[str, Symbolic] = {}
+
+    def variable(self, shape: Shape | int = (), sample: Any = None, parameter: str | None = None) -> Symbolic:
+        made = Symbolic(self, self.graph.variables(int(np.prod(shape))).reshape(shape))
+        if sample is not None:
+            self._samples.append((made.copy(), sample))
+        if parameter is not None:
+            self._parameters[parameter] = made.copy()
+        return made
+
+    def lift(self, value: Any) -> Symbolic:
+        if isinstance(value, Symbolic):
+            if value.scope is not self:
+                raise Untraceable("it uses a value left over from an earlier call. Keep no state between calls")
+            return value
+        if type(value) in (float, int):
+            return Symbolic(self, self.graph.constant(value))
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return self.lift(value.tolist())
+        if isinstance(value, list | tuple) and not all(type(item) is float for item in value):
+            parts = [self.lift(item) for item in value]
+            ids = [part.ids for part in parts]
+            if len({part.shape for part in parts}) > 1 and all(part.size == 1 for part in parts):
+                ids = [entry.reshape(()) for entry in ids]
+            return Symbolic(self, np.array(ids), all(part.boolean for part in parts))
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            raise Untraceable(f"it gives {value!r:.40} where real numbers are needed. Return or compute real numbers")
+        return Symbolic(self, self.graph.constants(array).reshape(array.shape), array.dtype == bool)
+
+    def adopt(self, value: Any) -> Any:
+        """Makes arrays of floats symbolic, so that traced values can be written into them."""
+        return self.lift(value) if type(value) is np.ndarray and value.dtype.kind == "f" and value.ndim else value
+
+    def apply(self, operation: str, *operands: Any, boolean: bool = False) -> Symbolic:
+        ids = [self.lift(operand).ids for operand in operands]
+        if any(entry.shape != ids[0].shape for entry in ids):
+            ids = list(np.broadcast_arrays(*ids))
+        return Symbolic(self, self.graph.apply(core.operations[operation], ids).reshape(ids[0].shape), boolean)
+
+    def join(self, *parts: Any) -> Symbolic:
+        """All the parts' entries, as one vector."""
+        return Symbolic(self, np.concatenate([np.empty(0, np.int32), *(self.lift(p).ids.ravel() for p in parts)]))
+
+    def function(self, arguments: list[Symbolic], results: Any) -> Any:
+        """A `core.Function` of the flattened arguments."""
+        return self.graph.function(self.join(*arguments).ids, self.lift(results).ids)
+
+    def call(self, function: Any, *arguments: Any) -> Symbolic:
+        return Symbolic(self, self.graph.call(function, self.join(*arguments).ids))
+
+    def product(self, matrix: Any, vector: Any) -> Symbolic:
+        matrix, vector = self.lift(matrix), self.lift(vector)
+        if vector.size == 0:
+            return self.lift(np.zeros(len(matrix)))
+        return Symbolic(self, self.graph.product(matrix.ids, vector.ids, bool(self._samples)))
+
+    def jacobian(self, values: Symbolic, variables: Symbolic) -> Symbolic:
+        return Symbolic(self, self.graph.jacobian(values.ids, variables.ids).reshape(values.shape + variables.shape))
+
+    def sample(self, value: Symbolic) -> Array:
+        """The value at the test point."""
+        traced = self.function([variable for variable, _ in self._samples], value)
+        return evaluate_traced(traced, np.concatenate([np.ravel(v) for _, v in self._samples])).reshape(value.shape)
+
+    def parameters_behind(self, value: Symbolic) -> set[str] | None:
+        """None if the value depends on anything else."""
+        used = self.graph.variables_in(value.ids)
+        counts = {name: np.isin(variable.ids, used).sum() for name, variable in self._parameters.items()}
+        return {name for name, count in counts.items() if count} if sum(counts.values()) == len(used) else None
+
+    def dispatch(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str = "") -> Any:
+        name = name or function.__name__
+        if name in REARRANGING and is_traced((args, kwargs)):
+            return RULES[name](self, *args, **kwargs)
+        if (out := kwargs.pop("out", None)) is not None:
+            return self._store(out[0] if isinstance(out, tuple) else out, self.dispatch(function, args, kwargs, name))
+        if any(symbol.constants() is None for symbol in symbols_in((args, kwargs))):
+            if name in RULES:
+                return RULES[name](self, *args, **kwargs)
+            try:
+                # Much of NumPy works on arrays of objects that know arithmetic.
+                result = function(*map_nested(_as_objects, args), **map_nested(_as_objects, kwargs))
+                return map_nested(lambda part: self.lift(part) if is_traced(part) else part, result)
+            except (TypeError, ValueError, AttributeError):
+                pass
+        reason = f"{name} has no traced form. Write it with NumPy's elementary functions"
+        args, kwargs = map_nested(lambda v: v.concrete(reason) if isinstance(v, Symbolic) else v, (args, kwargs))
+        return map_nested(self.adopt, function(*args, **kwargs))
+
+    def _store(self, target: Any, value: Any) -> Any:
+        if isinstance(target, Symbolic) and target.ndim:
+            target[...] = value
+            return target
+        if isinstance(target, np.ndarray) and not is_traced(value):
+            target[...] = value
+            return target
+        return value  # `+=` binds the name to this, as it does for any scalar
+
+
+def evaluate_traced(function: Any, point: Array) -> Array:
+    """One value of a traced function, whose matrix products are resolved only once its arguments are known."""
+    scope = Scope()
+    return scope.function([], scope.call(function, point))(np.empty((1, 0)))[0]
+
+
+def _as_objects(value: Any) -> Any:
+    if not isinstance(value, Symbolic):
+        return value
+    objects = np.empty(value.size, object)
+    for k, entry in enumerate(value.ids.flat):
+        objects[k] = Symbolic(value.scope, entry, value.boolean)
+    return objects.reshape(value.shape)
+
+
+class Symbolic(NDArrayOperatorsMixin):
+    """An array of expressions that behaves like an array of floats, or of booleans held as 0 and 1."""
+
+    __slots__ = ("boolean", "ids", "scope")
+
+    def __init__(self, scope: Scope, ids: Any, boolean: bool = False) -> None:
+        self.scope, self.ids, self.boolean = scope, np.asarray(ids, np.int32), boolean
+
+    shape = property(lambda self: self.ids.shape)
+    ndim = property(lambda self: self.ids.ndim)
+    size = property(lambda self: self.ids.size)
+    dtype = property(lambda self: np.dtype(bool if self.boolean else float))
+    real = property(lambda self: self)
+    T = property(lambda self: self.like(self.ids.T))
+
+    def like(self, ids: Any) -> Symbolic:
+        return Symbolic(self.scope, ids, self.boolean)
+
+    def constants(self) -> Any:
+        """The values, if all are constant; else None."""
+        values = self.scope.graph.values(self.ids)
+        return None if values is None else values.reshape(self.shape).astype(self.dtype)[()]
+
+    def concrete(self, reason: str) -> Any:
+        """The values, which may depend on parameters but on nothing that changes while the model runs."""
+        if (values := self.constants()) is not None:
+            return values
+        if (names := self.scope.parameters_behind(self)) is None:
+            raise Untraceable(reason)
+        self.scope.structural |= names
+        return self.scope.sample(self).astype(self.dtype)[()]
+
+    def as_index(self) -> Any:
+        values = np.asarray(self.concrete(_INDEX))
+        if not self.boolean and (values != np.floor(values)).any():
+            raise TypeError(f"{values} is used as an index or a count, but is not a whole number")
+        return values if self.boolean else values.astype(int)[()]
+
+    def __repr__(self) -> str:
+        return f"<traced array of shape {self.shape}>"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[k] for k in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.concrete(_BRANCH))
+
+    def __float__(self) -> float:
+        return float(self.concrete(_NUMBER).item())
+
+    def __int__(self) -> int:
+        return int(self.concrete(_INDEX).item())
+
+    def __index__(self) -> int:
+        return int(self.as_index().item())
+
+    def __round__(self, digits: int = 0) -> Any:
+        return np.round(self, digits)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        changing = self.constants() is None and self.scope.parameters_behind(self) is None
+        return _as_objects(self) if changing and dtype in (None, object) else np.asarray(self.concrete(_NUMBER), dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.like(self.ids[key if type(key) is int else as_indices(key)])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        value = self.scope.lift(value)
+        if isinstance(key, Symbolic) and key.boolean and key.shape == self.shape and value.ndim == 0:
+            self.ids[...] = self.scope.apply("where", key, value, self).ids
+        else:
+            self.ids[as_indices(key)] = value.ids.reshape(()) if value.size == 1 else value.ids
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__":
+            if not kwargs and ufunc.signature is None and ufunc.__name__ in RULES:
+                return RULES[ufunc.__name__](self.scope, *args)
+            return self.scope.dispatch(ufunc, args, kwargs)
+        return RULES[f"ufunc.{method}"](self.scope, ufunc, *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self.scope.dispatch(function, args, dict(kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        # Methods are NumPy's functions of the same name. Arrays of objects also look for `exp` and the like here.
+        if name.startswith("_") or not (name in RULES or hasattr(np.ndarray, name)) or not hasattr(np, name):
+            raise AttributeError(f"a traced array has no attribute {name!r}")
+        return functools.partial(getattr(np, name), self)
+
+    def copy(self, order: str = "C") -> Symbolic:
+        return self.like(self.ids.copy())
+
+    def reshape(self, *shape: Any, **options: Any) -> Symbolic:
+        return self.like(self.ids.reshape(*as_indices(shape), **options))
+
+    def transpose(self, *axes: Any) -> Symbolic:
+        return self.like(self.ids.transpose(*axes))
+
+    def flatten(self, order: Any = "C") -> Symbolic:
+        return self.like(self.ids.flatten(order))
+
+    def item(self, *place: int) -> Symbolic:
+        return self.like(self.ids.item(*place))
+
+    def tolist(self) -> Any:
+        return _as_objects(self).tolist()
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1) -> None:
+        self[...] = np.sort(self, axis)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        kind = np.dtype(dtype).kind
+        if kind in "fO":
+            return Symbolic(self.scope, self.ids.copy() if copy else self.ids)
+        if (values := self.constants()) is not None:
+            return values.astype(dtype)
+        return self != 0 if kind == "b" else np.trunc(self)
+
+
+def as_indices(value: Any) -> Any:
+    return map_nested(lambda part: part.as_index() if isinstance(part, Symbolic) else part, value)

@@ -1,0 +1,213 @@
+"""One function of the user's: what its arguments mean, its trace, and the check of that trace."""
+
+import copy
+import inspect
+import linecache
+import traceback
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._checks import Array, Shape
+from ..errors import TraceError
+from .callback import callback
+from .copier import Copier, is_library
+from .stand_ins import StandIns
+from .symbolic import Scope, Symbolic, Untraceable, evaluate_traced
+
+STATE = "<state>"
+_CALLBACK = "Or wrap the function in dw.callback, which runs it as it is, slowly."
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether a parameter's value goes into the graph. Flags, text and other objects steer the trace instead."""
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(is_numeric, value)) and len({np.shape(item) for item in value}) == 1
+    return isinstance(value, int | float | np.number | np.ndarray) and np.asarray(value).dtype.kind in "iuf"
+
+
+def same_value(a: Any, b: Any) -> bool:
+    return a is b or (
+        np.array_equal(a, b) if is_numeric(a) and is_numeric(b) else type(a) is type(b) and (a == b) is True
+    )
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The meaning of each argument: STATE, or its own name."""
+
+    positional: tuple[str, ...]
+    keywords: tuple[tuple[str, str], ...]
+    defaults: dict[str, Any]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], reserved: Collection[str], has_state: bool) -> "Signature":
+        """The state is the first argument whose name is not `reserved`."""
+        try:
+            found = [] if isinstance(function, np.ufunc) else list(inspect.signature(function).parameters.values())
+        except ValueError:
+            found = []
+        named = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        if not named:
+            takes_one = has_state and (found or not inspect.isfunction(function))
+            return cls((STATE,) if takes_one else (), (), {})
+        state = next((p.name for p in named if p.name not in reserved), None) if has_state else None
+        meaning = {p.name: STATE if p.name == state else p.name for p in named}
+        return cls(
+            tuple(meaning[p.name] for p in named if p.kind != p.KEYWORD_ONLY),
+            tuple((p.name, meaning[p.name]) for p in named if p.kind == p.KEYWORD_ONLY),
+            {p.name: p.default for p in named if p.default is not p.empty and p.name != state},
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.positional, *(meaning for _, meaning in self.keywords))
+
+    def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+        return function(
+            *(values[name] for name in self.positional), **{key: values[name] for key, name in self.keywords}
+        )
+
+
+class Traced:
+    """A user's function as a graph, valid for any values of its parameters but the `structural` ones.
+
+    Args:
+        role: What the user calls the function, for messages.
+        shapes: The arguments that vary while the model runs.
+        params: Values for the other arguments.
+        state_range: Where the state may be, for the test points.
+        open_shapes: Arguments whose shapes are a guess until a call brings data.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        role: str,
+        signature: Signature,
+        shapes: Mapping[str, Shape],
+        params: Mapping[str, Any],
+        state_range: tuple[Array, Array] | None = None,
+        open_shapes: Collection[str] = (),
+    ) -> None:
+        self.role, self.signature, self._range = role, signature, state_range
+        self._graph: Any = None
+        self.shape: Shape = ()
+        self.structural: dict[str, Any] = {}
+        self._slots: dict[str, Shape] = {}
+        guessed = any(name in open_shapes for name in signature.names)
+        try:
+            self._trace(function, shapes, params)
+        except TraceError as error:
+            if not guessed or isinstance(error.__cause__, Untraceable):
+                raise
+        self._source = Copier()(function) if guessed or self.structural else None
+
+    def fitted(self, shapes: Mapping[str, Shape], params: Mapping[str, Any]) -> "Traced":
+        """This trace if it holds for those shapes and values, or else a new one."""
+        if (
+            self._graph is not None
+            and all(shapes.get(name, shape) == shape for name, shape in self._slots.items())
+            and all(same_value(params[name], value) for name, value in self.structural.items())
+        ):
+            return self
+        fresh = copy.copy(self)
+        fresh._trace(self._source, shapes, params)
+        return fresh
+
+    @property
+    def is_complete(self) -> bool:
+        return self._graph is not None
+
+    def __call__(self, scope: Scope, values: Mapping[str, Any]) -> Symbolic:
+        return scope.call(self._graph, *(values[name] for name in self._slots)).reshape(self.shape)
+
+    def _test_point(self, shapes: Mapping[str, Shape], number: int) -> dict[str, Any]:
+        """Irregular values in (0, 1), where most functions are defined, then values of either sign."""
+        point, offset = {}, 1 + 7 * number
+        for name in (name for name in self.signature.names if name in shapes):
+            count = int(np.prod(shapes[name]))
+            share = 0.1 + 0.8 * (np.arange(offset, offset + count) * 0.6180339887498949 % 1).reshape(shapes[name])
+            offset += count
+            point[name] = (share if number == 0 else 6 * share - 3)[()]
+            if name == STATE and self._range is not None:
+                low, high = self._range
+                inside = np.where(np.isfinite(low), low + share * np.minimum(high - low, 1), high - share)
+                point[name] = np.where((low < point[name]) & (point[name] < high), point[name], inside)
+        return point
+
+    def _trace(self, function: Any, shapes: Mapping[str, Shape], params: Mapping[str, Any]) -> None:
+        given = {name: params[name] for name in self.signature.names if name not in shapes}
+        # A callback gets its parameters exactly as the user gave them.
+        symbolic = [] if isinstance(function, callback) else [name for name in given if is_numeric(given[name])]
+        try:
+            self._record(function, shapes, given, symbolic)
+        except TraceError:
+            if not symbolic:
+                raise
+            self._record(function, shapes, given, [])
+        if not self._graph.is_opaque or not isinstance(function, callback):
+            self._verify(function, shapes, given)
+
+    def _record(self, function: Any, shapes: Mapping[str, Shape], given: dict[str, Any], symbolic: list[str]) -> None:
+        scope = Scope(real_roots=self.role == "diffusion")
+        variables = {name: scope.variable(shapes[name], at) for name, at in self._test_point(shapes, 0).items()}
+        variables |= {name: scope.variable(np.shape(given[name]), given[name], name) for name in symbolic}
+        stand_ins = StandIns(scope)
+        arguments = {name: stand_ins(given[name]) for name in given if name not in symbolic}
+        arguments |= {name: variable.copy() for name, variable in variables.items()}
+        try:
+            with np.errstate(all="ignore"):
+                result = scope.lift(self.signature.call(stand_ins(function), arguments))
+        except Exception as error:
+            raise TraceError(self._explain(error, shapes)) from error
+        self._graph, self.shape = scope.function(list(variables.values()), result), result.shape
+        self._slots = {name: variable.shape for name, variable in variables.items()}
+        self.structural = {name: given[name] for name in given if name in scope.structural or name not in symbolic}
+
+    def _explain(self, error: Exception, shapes: Mapping[str, Shape]) -> str:
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [(f.f_code.co_filename, n) for f, n in frames if not is_library(f.f_globals.get("__name__"))]
+        place = ""
+        if lines:
+            file, number = lines[-1]
+            place = f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'
+        if isinstance(error, Untraceable):
+            return f"{self.role} cannot be traced: {error}. {_CALLBACK}{place}"
+        seen = ", ".join(f"{name.strip('<>')} {shapes[name]}" for name in self.signature.names if name in shapes)
+        return (
+            f"{self.role} raised {type(error).__name__}: {error}. It was traced with these shapes: {seen or 'none'}. "
+            f"Check dim and that line, and use NumPy's functions there. {_CALLBACK}{place}"
+        )
+
+    def _verify(self, function: Any, shapes: Mapping[str, Shape], given: dict[str, Any]) -> None:
+        """Compares the graph with the function itself, wherever that runs and is finite."""
+        given = {name: np.array(v) if is_numeric(v) and np.ndim(v) else v for name, v in given.items()}
+
+        def run(values: dict[str, Any]) -> Any:
+            fresh = {name: v.copy() if isinstance(v, np.ndarray) else v for name, v in values.items()}
+            with warnings.catch_warnings(action="ignore"):
+                return np.asarray(Scope().lift(self.signature.call(function, fresh)).constants(), float).ravel()
+
+        for number in range(2):
+            values = given | self._test_point(shapes, number)
+            try:
+                expected, again = run(values), run(values)
+            except Exception:  # the test point may lie outside the function's domain
+                continue
+            traced = evaluate_traced(self._graph, np.concatenate([[], *(np.ravel(values[n]) for n in self._slots)]))
+            finite = np.isfinite(expected)
+            scale = max(1.0, np.abs(expected[finite]).max(initial=0))
+            if not np.array_equal(expected, again, equal_nan=True):
+                raise TraceError(
+                    f"{self.role} gave two different results for the same arguments. It must not draw random numbers "
+                    "or keep state between calls: declare randomness with noise=dw.White(...) instead."
+                )
+            if traced.shape != expected.shape or not np.allclose(traced[finite], expected[finite], 1e-5, 1e-9 * scale):
+                raise TraceError(
+                    f"The trace of {self.role} gives {traced} where the function itself gives {expected}. It may "
+                    f"write floats into an integer array, catch exceptions or inspect types; avoid those. {_CALLBACK}"
+                )

@@ -1,0 +1,3 @@
+"""Densities on a grid."""
+
+__all__: list[str] = []

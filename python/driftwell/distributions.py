@@ -1,0 +1,101 @@
+"""Starts and priors. A plain number or vector is a point."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _checks, _covariance
+from ._checks import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """A normal distribution.
+
+    Attributes:
+        mean: A vector, or one number for every component.
+        cov: A scalar (times the identity), a vector (the diagonal) or a matrix. It may be singular.
+    """
+
+    mean: Any
+    cov: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mean", _checks.frozen(_checks.real_array(self.mean, "The mean of Gaussian")))
+        object.__setattr__(self, "cov", _covariance.checked(self.cov, "The cov of Gaussian"))
+
+    def matrix(self) -> Array:
+        """The covariance as a matrix, once `distribution` has given the mean its size."""
+        return _covariance.as_matrix(self.cov, len(self.mean))
+
+    def root(self) -> Array:
+        """A square factor of the covariance, or a vector of deviations if that is diagonal."""
+        return _covariance.factor(self.cov) if self.cov.ndim == 2 else np.full(len(self.mean), np.sqrt(self.cov))
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Equally weighted points.
+
+    Attributes:
+        array: Shape `(count, dim)`, or `(count,)` for one state.
+    """
+
+    array: Any
+
+    def __post_init__(self) -> None:
+        array = _checks.real_array(self.array, "Samples")
+        if array.ndim not in (1, 2) or array.size == 0:
+            raise ValueError(f"Samples has shape {array.shape}. Give an array of shape (count, dim).")
+        object.__setattr__(self, "array", _checks.frozen(array.reshape(len(array), -1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """A density on a grid, which is scaled to mass 1.
+
+    Attributes:
+        values: An array of the grid's shape, or a function of the state.
+    """
+
+    values: Array | Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.values):
+            object.__setattr__(self, "values", _checks.frozen(_checks.real_array(self.values, "Density")))
+
+
+def distribution(value: Any, name: str, dim: int) -> Gaussian | Samples | Density:
+    """Checks a start or a prior against the model's size. A point becomes a Gaussian with no variance."""
+    if isinstance(value, Density):
+        return value
+    if isinstance(value, Samples):
+        if value.array.shape[1] != dim:
+            raise ValueError(
+                f"{name} holds samples of shape {value.array.shape}, but dim is {dim}. Give (count, {dim})."
+            )
+        return value
+    if isinstance(value, Gaussian):
+        _covariance.check_shape(value.cov.shape, f"The cov of {name}", dim)
+        if value.mean.shape == (dim,):
+            return value
+        return Gaussian(_checks.per_component(value.mean, f"The mean of {name}", dim), value.cov)
+    point = _checks.real_array(value, name)
+    if point.shape not in ((), (dim,)):
+        raise ValueError(
+            f"{name} has shape {point.shape}, but dim is {dim}. Give a point of shape ({dim},), "
+            f"or dw.Samples(array) with an array of shape (count, {dim})."
+        )
+    return Gaussian(np.full(dim, point), 0.0)
+
+
+def moments_of(start: Gaussian | Samples | Density, name: str) -> Gaussian:
+    """The Gaussian with the same mean and covariance."""
+    if isinstance(start, Density):
+        raise TypeError(f"{name} is a Density, which needs a grid. Give a Gaussian or Samples here.")
+    if isinstance(start, Gaussian):
+        return start
+    points = start.array
+    return Gaussian(points.mean(axis=0), np.atleast_2d(np.cov(points.T)) if len(points) > 1 else 0.0)

@@ -1,0 +1,1 @@
+"""Generalised coordinates of motion."""

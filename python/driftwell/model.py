@@ -1,0 +1,325 @@
+"""The model: a user's functions, traced once, with their noise and parameters."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from ._checks import Array, Shape
+from ._equations import Equations
+from ._native import core
+from ._tracing import STATE, Signature, Traced, is_numeric, same_value
+from .noise import Coloured, Independent, Noise, White
+
+MOST_STATES = 100_000
+_PARTNERS = {"log_likelihood": "y", "fitness": "z"}
+
+
+def _parameter_value(name: str, value: Any) -> Any:
+    if hasattr(value, "to_numpy"):
+        value = value.to_numpy()
+    if not is_numeric(value):
+        return value
+    _checks.real_array(value, f"The parameter {name}", infinite=True)
+    return _checks.frozen(np.asarray(value)) if np.ndim(value) else np.asarray(value).item()
+
+
+def _distinct_names(names: Any, argument: str) -> tuple[str, ...]:
+    found = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in found) or len(set(found)) < len(found):
+        raise ValueError(f"{argument} must be distinct strings, but got {found!r:.80}.")
+    return found
+
+
+class Model:
+    """A stochastic dynamical system and how it is observed. It is immutable, and can be shared between threads.
+
+    Functions are plain NumPy, and their arguments are matched by name: `t` is time, the first other argument is the
+    state, and the rest are inputs, causes or parameters. They are traced once, here.
+
+    Args:
+        drift: The deterministic rate of change, shape `(dim,)`. None is zero.
+        dim: The number of states.
+        noise: `White`, `Coloured`, or None for no noise.
+        observe: The outputs as a function of the state. With `obs_noise` alone, the state itself is observed.
+        obs_noise: `Independent`, `White` or `Coloured`.
+        log_likelihood: In place of `observe` and `obs_noise`, the log density of one row `y`.
+        params: Values of parameters, which override the defaults in the functions' signatures.
+        inputs: The names of known inputs, whose values each call gives.
+        causes: Unknown inputs, each with a `Coloured` prior.
+        bounds: `(lower, upper)`, each a number, a vector or None. Steps and sigma points stay within them.
+        obs_period: The period of each output that is an angle, and None or 0 for the others.
+        names: A name for each state.
+    """
+
+    def __init__(
+        self,
+        drift: Callable[..., Any] | None = None,
+        *,
+        dim: int,
+        noise: White | Coloured | None = None,
+        observe: Callable[..., Any] | None = None,
+        obs_noise: Noise | None = None,
+        log_likelihood: Callable[..., Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        inputs: Iterable[str] = (),
+        causes: Mapping[str, Coloured] | None = None,
+        bounds: tuple[Any, Any] | None = None,
+        obs_period: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        self.dim = _checks.whole_number(dim, "dim", 1, MOST_STATES)
+        self.noise, self.obs_noise, self.obs_period = noise, obs_noise, copy.deepcopy(obs_period)
+        self.inputs = _distinct_names(inputs, "inputs")
+        _checks.instance_of(causes, "causes", Mapping, type(None))
+        self._causes = dict(causes or {})
+        self.bounds = self._checked_bounds(bounds)
+        self.names = tuple(f"x{k}" for k in range(self.dim)) if names is None else _distinct_names(names, "names")
+        if len(self.names) != self.dim:
+            raise ValueError(f"names has {len(self.names)} entries, but dim is {self.dim}. Give one for each state.")
+        self._check_noises(observe, log_likelihood)
+
+        self._params: dict[str, Any] = {}
+        self._parts: dict[Any, Traced] = {}
+        self._equations: dict[Any, Equations] = {}
+        functions = {"drift": drift, "observe": observe, "log_likelihood": log_likelihood}
+        functions["diffusion"] = noise.diffusion if isinstance(noise, White) else None
+        self._add_functions(functions, dict(self._settings()), params)
+        if unused := [name for name in (*self.inputs, *self._causes) if name not in self._argument_names()]:
+            raise ValueError(f"No function has an argument {unused[0]!r}. Add it, or drop it from inputs or causes.")
+        self._check_equations()
+        self._sealed = True
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """Every parameter's value."""
+        return MappingProxyType(self._params)
+
+    @property
+    def causes(self) -> Mapping[str, Coloured]:
+        return MappingProxyType(self._causes)
+
+    def with_params(self, **values: Any) -> "Model":
+        """A copy with other values of some parameters."""
+        return self.for_call(values)
+
+    def drift(self, x: Any, t: float = 0.0, **inputs: Any) -> Array:
+        """The traced drift at states `x` of shape `(..., dim)`, given a value for each input and cause."""
+        return self._evaluate(x, t, inputs, derivative=False)
+
+    def jacobian(self, x: Any, t: float = 0.0, **inputs: Any) -> Array:
+        """The exact derivative of the drift, shape `(..., dim, dim)`."""
+        return self._evaluate(x, t, inputs, derivative=True)
+
+    def __repr__(self) -> str:
+        noises = [f"{role}={type(noise).__name__}" for role, noise in self.noises().items()]
+        lists = {"params": list(self._params), "inputs": list(self.inputs)}
+        return f"Model({', '.join([f'dim={self.dim}', *noises, *(f'{k}={v}' for k, v in lists.items() if v)])})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_sealed" in vars(self):
+            raise AttributeError("A Model is immutable. Use model.with_params(...), or build another.")
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _unpickle, (core.version, cloudpickle.dumps(vars(self) | {"_equations": {}}))
+
+    # What follows is for the solvers.
+
+    def for_call(self, params: Mapping[str, Any] | None, **functions: Callable[..., Any] | None) -> "Model":
+        """This model with a call's own parameters and functions, such as `stop` or `fitness`."""
+        if not params and all(function is None for function in functions.values()):
+            return self
+        changed = object.__new__(Model)
+        vars(changed).update(vars(self), _params=dict(self._params), _parts=dict(self._parts), _equations={})
+        changed._add_functions(functions, {}, params)
+        changed._check_equations()
+        return changed
+
+    def given_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+        """A call's inputs in the model's order, followed by the causes that the call supplies."""
+        if inputs is not None and not hasattr(inputs, "keys"):
+            raise TypeError(f'inputs must map names to values, such as {{"u": array}}, but got {inputs!r:.60}.')
+        given, known = {} if inputs is None else dict(inputs), (*self.inputs, *self._causes)
+        for name in given.keys() - known:
+            raise ValueError(f"The model has no input {name!r}; it has {list(known)}.{_checks.suggestion(name, known)}")
+        for name in set(self.inputs) - given.keys():
+            raise ValueError(f"The model needs the input {name!r}. Pass inputs={{{name!r}: array}}, one row a time.")
+        return {name: given[name] for name in known if name in given}
+
+    def equations(self, known: Mapping[str, Shape], outputs: int | None = None) -> Equations:
+        """The model with its parameters filled in.
+
+        Args:
+            known: The inputs, supplied causes and swept parameters, which stay arguments.
+            outputs: The length of a row of data, which a `log_likelihood` needs.
+        """
+        outputs = outputs if "log_likelihood" in self._parts else None
+        key = (tuple(known.items()), outputs)
+        if key not in self._equations:
+            shapes = self._shapes() | {name: known[name] for name in known if name not in self._params}
+            self._parts.update(
+                {
+                    role: part.fitted(shapes | self._partner_shape(role, outputs), self._params)
+                    for role, part in self._parts.items()
+                }
+            )
+            self._equations[key] = Equations(self, dict(self._parts), dict(known), outputs)
+        return self._equations[key]
+
+    def noises(self) -> dict[str, Noise]:
+        """By role: `"noise"`, `"obs_noise"`, then the causes."""
+        named = {"noise": self.noise, "obs_noise": self.obs_noise} | {
+            f"causes[{n!r}]": c for n, c in self._causes.items()
+        }
+        return {role: noise for role, noise in named.items() if noise is not None}
+
+    def cause_shape(self, name: str) -> Shape:
+        cause = self._causes[name]
+        return cause.mean.shape or (() if callable(cause.cov) else cause.cov.shape[:1])
+
+    def structural_params(self) -> set[str]:
+        """The parameters that shape the graph or a kernel, so that lanes of one block cannot differ in them."""
+        widths = [part for role, part in self._parts.items() if isinstance(role, tuple)]
+        names = {name for part in self._parts.values() for name in part.structural}
+        return names | {name for part in widths for name in part.signature.names}
+
+    def _checked_bounds(self, bounds: Any) -> tuple[Array, Array]:
+        if bounds is not None and (not hasattr(bounds, "__len__") or len(bounds) != 2):
+            raise ValueError(f"bounds must be a pair (lower, upper), such as (0, None), but got {bounds!r:.60}.")
+        sides, given = [], list[Any]((None, None) if bounds is None else bounds)
+        for side, free, name in zip(given, (-np.inf, np.inf), ("lower", "upper")):
+            filled = (
+                [free if entry is None else entry for entry in side]
+                if np.ndim(side)
+                else free
+                if side is None
+                else side
+            )
+            sides.append(_checks.frozen(_checks.per_component(filled, f"The {name} bound", self.dim, infinite=True)))
+        if (sides[0] >= sides[1]).any():
+            raise ValueError(f"bounds must have lower < upper in every state, but got {sides[0]} and {sides[1]}.")
+        return sides[0], sides[1]
+
+    def _check_noises(self, observe: Any, log_likelihood: Any) -> None:
+        _checks.instance_of(self.noise, "noise", White, Coloured, type(None))
+        _checks.instance_of(self.obs_noise, "obs_noise", Independent, White, Coloured, type(None))
+        for name in _distinct_names(self._causes, "causes"):
+            _checks.instance_of(self._causes[name], f"causes[{name!r}]", Coloured)
+        _distinct_names(["t", *self.inputs, *self._causes], "Time (t), the inputs and the causes")
+        if log_likelihood is not None and (observe is not None or self.obs_noise is not None):
+            raise ValueError("log_likelihood replaces observe and obs_noise. Give one description or the other.")
+        if isinstance(self.obs_noise, White) and self.obs_noise.diffusion is not None:
+            raise ValueError(
+                "obs_noise cannot have a diffusion. For errors that depend on the state, use log_likelihood."
+            )
+        if any(isinstance(noise, Coloured) and noise.mean.any() for noise in (self.noise, self.obs_noise)):
+            raise ValueError("Only a cause can have a mean. Add a noise's mean to drift or observe instead.")
+
+    def _settings(self) -> Iterator[tuple[Any, Callable[..., Any]]]:
+        """The functions that take no state: covariances by their noise's role, and kernels' widths by a pair."""
+        for role, noise in self.noises().items():
+            if callable(noise.cov):
+                yield role, noise.cov
+            if isinstance(noise, Coloured):
+                yield from (((role, k), width) for k, width in enumerate(noise.kernel.functions()))
+
+    def _shapes(self) -> dict[str, Shape]:
+        """Of the arguments that vary. An input counts as a scalar until a call shows otherwise."""
+        causes = {name: self.cause_shape(name) for name in self._causes}
+        return {STATE: (self.dim,), "t": ()} | dict.fromkeys(self.inputs, ()) | causes
+
+    def _partner_shape(self, role: Any, outputs: int | None = None) -> dict[str, Shape]:
+        return {_PARTNERS[role]: (self.dim if role == "fitness" else outputs or 1,)} if role in _PARTNERS else {}
+
+    def _argument_names(self) -> set[str]:
+        return {name for part in self._parts.values() for name in part.signature.names}
+
+    def _add_functions(self, of_state: Mapping[str, Any], settings: Mapping[Any, Any], params: Any) -> None:
+        _checks.instance_of(params, "params", Mapping, type(None))
+        given = {name: _parameter_value(name, value) for name, value in (params or {}).items()}
+        pending, defaults = [], dict[str, Any]()
+        for role, function in (*of_state.items(), *settings.items()):
+            if function is None:
+                continue
+            label = (
+                role
+                if role in of_state
+                else f"The {'kernel of ' + role[0] if type(role) is tuple else 'cov of ' + role}"
+            )
+            if not callable(function):
+                raise TypeError(f"{label} must be a function, but got {function!r:.60}.")
+            shapes = self._shapes() | self._partner_shape(role)
+            if role in settings:
+                shapes = {} if type(role) is tuple else {name: shapes[name] for name in ("t", *self.inputs)}
+            signature = Signature.of(function, {*shapes, *given, *self._params}, has_state=role in of_state)
+            for name in (name for name in signature.names if name not in {*shapes, *given, *self._params}):
+                if name not in signature.defaults:
+                    remedy = "For noise that depends on the state, use White(diffusion=...). " * (role == "noise")
+                    raise ValueError(
+                        f"{label} has an argument {name!r} with no value. {remedy}Give it a default, a value in "
+                        f"params, or a place in inputs.{_checks.suggestion(name, [*given, *self.inputs])}"
+                    )
+                value = _parameter_value(name, signature.defaults[name])
+                if not same_value(defaults.setdefault(name, value), value):
+                    raise ValueError(
+                        f"The parameter {name!r} has two defaults, {defaults[name]!r} and {value!r}. "
+                        "Make them agree, or rename one."
+                    )
+            pending.append((role, function, label, signature, shapes))
+
+        used = {*self._params, *(n for *_, signature, shapes in pending for n in signature.names if n not in shapes)}
+        for name, value in given.items():
+            if name not in used:
+                raise ValueError(
+                    f"No function has a parameter {name!r}; there are {sorted(used)}.{_checks.suggestion(name, used)}"
+                )
+            old: Any = self._params.get(name)
+            if (
+                is_numeric(old)
+                and name not in self.structural_params()
+                and (not is_numeric(value) or np.shape(value) != np.shape(old))
+            ):
+                raise ValueError(
+                    f"The parameter {name!r} must be numbers of shape {np.shape(old)}, but got {value!r:.60}."
+                )
+        self._params.update(defaults | given)
+        for role, function, label, signature, shapes in pending:
+            guessed = (*self.inputs, *("y" * (role == "log_likelihood")))
+            self._parts[role] = Traced(function, label, signature, shapes, self._params, self.bounds, guessed)
+
+    def _check_equations(self) -> None:
+        """Finds wrong shapes and covariances now, unless they may hang on the shapes of data not yet seen."""
+        if not self.inputs and "log_likelihood" not in self._parts:
+            self.equations({})
+
+    def _evaluate(self, x: Any, t: float, inputs: Mapping[str, Any], derivative: bool) -> Array:
+        states = _checks.real_array(x, "x", missing=True, infinite=True)
+        if states.shape[-1:] != (self.dim,):
+            raise ValueError(f"x has shape {states.shape}, but its last axis must have length dim, {self.dim}.")
+        means = {name: np.full(self.cause_shape(name), cause.mean) for name, cause in self._causes.items()}
+        values = {name: _checks.real_array(v, name) for name, v in self.given_inputs(means | dict(inputs)).items()}
+        equations = self.equations({name: value.shape for name, value in values.items()})
+        function = equations.drift_jacobian if derivative else equations.functions["drift"]
+        rest = np.concatenate([[_checks.real_number(t, "t")], *map(np.ravel, values.values())])
+        points = states.reshape(-1, self.dim)
+        results = function(np.hstack([points, np.broadcast_to(rest, (len(points), len(rest)))]))
+        return results.reshape(states.shape + (self.dim,) * derivative)
+
+
+def _unpickle(version: str, payload: bytes) -> Model:
+    import pickle
+
+    if version != core.version:
+        raise ValueError(
+            f"This model was pickled by driftwell {version}, and this is {core.version}. "
+            "Pickles are for one version only: build the model again from its code."
+        )
+    model = object.__new__(Model)
+    vars(model).update(pickle.loads(payload))
+    return model
