@@ -1,7 +1,98 @@
-#include "bindings/common.hpp"
+#include "bindings/expressions.hpp"
+#include "generalised/embedding.hpp"
+#include "generalised/flow.hpp"
+#include "generalised/ozaki.hpp"
+#include "generalised/rows.hpp"
 
 namespace driftwell {
+namespace {
 
-void bind_generalised(py::module_&) {}
+/// One order a row.
+Motion to_motion(Graph& graph, const Ids& ids) {
+  const Exprs all = to_exprs(graph, ids);
+  Motion motion;
+  for (Index k = 0; k < ids.shape(0); ++k) motion.push_back(slice(all, k * ids.shape(1), ids.shape(1)));
+  return motion;
+}
+
+Flow to_flow(bool exact) { return exact ? Flow::exact : Flow::local; }
+
+/// An argument is an array with one row or `rows`, or (count, seed, purpose) for normal draws.
+Index map_arrays(const Function& function, const py::list& arguments, const py::array& results, Index threads) {
+  std::vector<Array> alive;
+  std::vector<Columns> columns;
+  const Index rows = results.shape(0);
+  Index total = 0;
+  for (const py::handle argument : arguments) {
+    if (py::isinstance<py::tuple>(argument)) {
+      const auto [count, seed, purpose] = argument.cast<std::tuple<Index, std::uint64_t, std::string>>();
+      columns.push_back({count, nullptr, 0, {seed, purpose == "start" ? Purpose::start : Purpose::process}});
+    } else {
+      const Array& array = alive.emplace_back(argument.cast<Array>());
+      if (array.shape(0) != 1 && array.shape(0) != rows) throw std::logic_error("Bad rows.");
+      columns.push_back({array.shape(1), array.data(), array.shape(0) == 1 ? 0 : array.shape(1)});
+    }
+    total += columns.back().count;
+  }
+  if (total != function.arguments || results.size() != rows * function.results()) throw std::logic_error("Bad rows.");
+  double* const out = output(results);
+  Index failures = 0;
+  run_released(py::none(),
+               [&](Monitor& monitor) { failures = map_rows(function, columns, rows, out, threads, monitor); });
+  return failures;
+}
+
+}  // namespace
+
+void bind_generalised(py::module_& module) {
+  module.def("taylor", [](Graph& graph, const Ids& values, const Ids& curve) {
+    const Motion coefficients = to_motion(graph, curve);
+    Motion results{to_exprs(graph, values)};
+    Taylor series(results[0], coefficients.at(0));
+    for (std::size_t k = 1; k < coefficients.size(); ++k) results.push_back(series.next(coefficients[k]));
+    return to_ids(stacked(results));
+  });
+  module.def("generalised", [](Graph& graph, const Ids& values, const Ids& coords, NodeId t, Index count, bool exact) {
+    const Motion motion = with_time(to_motion(graph, coords), graph.at(t));
+    return to_ids(stacked(generalised(to_exprs(graph, values), motion, count, to_flow(exact))));
+  });
+  module.def("generalised_jacobian",
+             [](Graph& graph, const Ids& values, const Ids& coords, NodeId t, Index count, bool exact) {
+               const Motion motion = with_time(to_motion(graph, coords), graph.at(t));
+               Exprs dense;
+               for (const Gradient& row :
+                    generalised_jacobian(to_exprs(graph, values), motion, count, to_flow(exact), coords.shape(1))) {
+                 dense.resize(dense.size() + coords.size(), graph.zero());
+                 for (const auto& [column, value] : row) {
+                   if (column < coords.size()) dense[dense.size() - coords.size() + column] = value;
+                 }
+               }
+               return to_ids(dense);
+             });
+  module.def("zigzag", [](Graph& graph, const Ids& drift, const Ids& x, NodeId t, const Ids& noise, bool exact) {
+    return to_ids(stacked(
+        zigzag(to_exprs(graph, drift), to_exprs(graph, x), graph.at(t), to_motion(graph, noise), to_flow(exact))));
+  });
+  module.def("map_rows", map_arrays);
+  module.def("embed", [](const Array& times, const Array& y, Index order, Index lookahead, bool differences) {
+    Array coords({y.shape(0), order + 1, y.shape(1)});
+    double* const out = coords.mutable_data();
+    run_released(py::none(), [&](Monitor& monitor) {
+      embed({times.data(), std::size_t(times.size())}, y.data(), y.shape(1), order, lookahead,
+            differences ? Embedding::differences : Embedding::taylor, out, monitor);
+    });
+    return coords;
+  });
+  module.def("ozaki_path", [](const Function& field, const Array& start, const Timeline& timeline, Index controlled,
+                              double tolerance, const py::array& path, const py::object& progress) {
+    double* const out = output(path);
+    Index steps = 0;
+    run_released(progress, [&](Monitor& monitor) {
+      steps =
+          ozaki_path(field, ConstVectorMap(start.data(), start.size()), timeline, controlled, tolerance, out, monitor);
+    });
+    return steps;
+  });
+}
 
 }  // namespace driftwell

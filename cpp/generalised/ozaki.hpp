@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/matrix.hpp"
+#include "core/threads.hpp"
+#include "model/timeline.hpp"
+#include "tape/function.hpp"
+
+namespace driftwell {
+
+/// Advances dx/dt = f(x) by h, exactly when f is affine (Ozaki's local linearisation):
+///   x += h phi1(h J) f(x),  phi1(z) = (e^z - 1) / z.
+/// J may be singular, so phi1 comes from one augmented exponential, not from an inverse.
+void ozaki_step(ConstMatrixRef jacobian, ConstVectorRef flow, double h, VectorRef x);
+
+/// Solves a stiff equation by Ozaki steps, each checked against two of half its length.
+///
+/// `field` maps (x, t, inputs) to dx/dt and then its Jacobian in (x, t), row by row. The local error of the first
+/// `controlled` components stays below `tolerance` times the largest size that each has had. Writes a row of `path`
+/// for each saved time, and returns the number of steps.
+Index ozaki_path(const Function& field, ConstVectorRef start, const Timeline& timeline, Index controlled,
+                 double tolerance, double* path, Monitor& monitor);
+
+}  // namespace driftwell

@@ -1,0 +1,24 @@
+/// One function over many rows, such as the zigzag over paths or the Lagrangian over states.
+#pragma once
+
+#include "core/random.hpp"
+#include "core/threads.hpp"
+#include "tape/function.hpp"
+
+namespace driftwell {
+
+/// Consecutive arguments of the function: `count` values a row, read from `data`, or normal draws if that is null.
+struct Columns {
+  Index count;
+  const double* data = nullptr;
+  /// From one row of `data` to the next. Zero gives every row the same values.
+  Index stride = 0;
+  /// Row i draws from stream i.
+  StreamKey key{};
+};
+
+/// Writes the function's results for each of `rows` rows. Returns how many rows have a result that is not finite.
+Index map_rows(const Function& function, const std::vector<Columns>& arguments, Index rows, double* results,
+               Index threads, Monitor& monitor);
+
+}  // namespace driftwell

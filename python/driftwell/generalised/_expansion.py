@@ -1,0 +1,130 @@
+"""A model in generalised coordinates, as expressions that the public functions build on."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _checks, _resources
+from .._checks import Array, Shape
+from .._native import core
+from .._tracing import Scope, Symbolic
+from ..kernels import Kernel
+from ..model import Model
+from ..noise import Coloured
+
+MOST_ORDERS = 60
+
+
+def checked_order(order: Any, least: int = 1) -> int:
+    return _checks.whole_number(order, "order", least, MOST_ORDERS)
+
+
+def is_exact(flow: Any) -> bool:
+    return _checks.one_of(flow, "flow", ("exact", "local")) == "exact"
+
+
+def factorials(count: int) -> Array:
+    return np.cumprod(np.maximum(np.arange(count, dtype=float), 1.0))
+
+
+def checked_coords(coords: Any, dim: int | None, least: int = 2) -> Array:
+    array = _checks.real_array(coords, "coords")
+    if array.ndim < 2 or array.shape[-1] != (dim or array.shape[-1]) or array.shape[-2] < least:
+        raise ValueError(
+            f"coords has shape {array.shape}. Give (..., order + 1, {dim or 'dim'}), with order at least {least - 1}."
+        )
+    checked_order(array.shape[-2] - 1, least - 1)
+    return array
+
+
+def prepared(model: Any, params: Any, inputs: Any) -> tuple[Model, dict[str, Any]]:
+    """The model with a call's parameters, and a value for each of its inputs and causes."""
+    _checks.instance_of(model, "model", Model)
+    given = model.given_inputs(inputs)
+    for name in model.causes.keys() - given.keys():
+        raise ValueError(f"The cause {name!r} must be known here. Pass inputs={{{name!r}: value}}, or use dw.simulate.")
+    return model.for_call(params), given
+
+
+def map_rows(function: Any, arguments: list[Any], shape: Shape, threads: Any = None) -> tuple[Array, int]:
+    """The function's results, with one row on the first axis, and the number of rows that are not finite."""
+    _resources.require_memory(8 * math.prod(shape), "The result", "Ask for fewer rows at a time, or a lower order.")
+    results = np.empty(shape)
+    return results, core.map_rows(function, arguments, results, _resources.thread_count(threads)) if results.size else 0
+
+
+class Expansion:
+    """The variables `x`, `t` and `u` of one graph, with the model's functions of them."""
+
+    def __init__(self, model: Model, shapes: Mapping[str, Shape]) -> None:
+        self.model, self.dim = model, model.dim
+        self.equations = model.equations(shapes)
+        self.scope = Scope()
+        self.x, self.t, self.u = (self.scope.variable(shape) for shape in (self.dim, (), self.equations.held))
+        self.held = np.zeros((1, 1 + self.equations.held))
+        """The values of `(t, u)`, as a row."""
+
+    @classmethod
+    def at(cls, model: Any, t: Any, params: Any, inputs: Any) -> "Expansion":
+        """At one time, with constant inputs."""
+        model, given = prepared(model, params, inputs)
+        values = {name: _checks.real_array(value, f"inputs[{name!r}]") for name, value in given.items()}
+        expansion = cls(model, {name: value.shape for name, value in values.items()})
+        held = expansion.held = np.concatenate([[_checks.real_number(t, "t")], *map(np.ravel, values.values())])[None]
+        expansion.equations.check_covariances(held[:, 0], held[:, 1:])
+        return expansion
+
+    def call(self, role: str, *more: Any) -> Symbolic:
+        return self.scope.call(self.equations.functions[role], self.x, self.t, self.u, *more)
+
+    def coords(self, order: int) -> Symbolic:
+        """A generalised state whose first row is `x`."""
+        return self.scope.join(self.x, self.scope.variable(order * self.dim)).reshape(order + 1, self.dim)
+
+    def function(self, arguments: list[Symbolic], results: Any) -> Any:
+        """Of those arguments and then `(t, u)`."""
+        return self.scope.function([*arguments, self.t, self.u], results)
+
+    def generalised(self, values: Symbolic, coords: Symbolic, count: int, exact: bool) -> Symbolic:
+        ids = core.generalised(self.scope.graph, values.ids, coords.ids, int(self.t.ids), count, exact)
+        return Symbolic(self.scope, ids).reshape(count, values.size)
+
+    def generalised_jacobian(self, values: Symbolic, coords: Symbolic, count: int, exact: bool) -> Symbolic:
+        ids = core.generalised_jacobian(self.scope.graph, values.ids, coords.ids, int(self.t.ids), count, exact)
+        return Symbolic(self.scope, ids).reshape(count, values.size, *coords.shape)
+
+    def zigzag(self, noise: Any, exact: bool) -> Symbolic:
+        drift, noise = self.call("drift"), self.scope.lift(noise)
+        ids = core.zigzag(self.scope.graph, drift.ids, self.x.ids, int(self.t.ids), noise.ids, exact)
+        return Symbolic(self.scope, ids).reshape(len(noise) + 1, self.dim)
+
+    def kernel(self, purpose: str) -> Kernel:
+        """Of the model's noise, which `purpose` needs to be coloured, with a constant covariance."""
+        if not isinstance(self.model.noise, Coloured):
+            found = "no noise" if self.model.noise is None else "white noise, which has no derivatives"
+            raise ValueError(
+                f"{purpose} needs coloured noise, but the model has {found}. "
+                "Give it noise=dw.Coloured(cov, dw.kernels.Gaussian(sigma))."
+            )
+        if self.equations.functions["noise"].uses(self.dim):
+            raise ValueError(f"{purpose} needs a noise whose cov does not depend on t. Use dw.simulate for this model.")
+        return self.equations.kernels["noise"]
+
+    def noise_root(self) -> Array:
+        """A factor of the noise's covariance at the held values."""
+        point = np.tile(np.append(np.zeros(self.dim), self.held), (self.dim, 1))
+        return self.equations.functions["noise"](np.hstack([point, np.eye(self.dim)])).T
+
+    def evaluate(self, results: Symbolic, coords: Symbolic, values: Array, what: str) -> Array:
+        """`results` at each generalised state in `values`."""
+        rows = values.reshape(-1, coords.size)
+        found, failures = map_rows(self.function([coords], results), [rows, self.held], (len(rows), *results.shape))
+        if failures:
+            state = rows[np.isfinite(found.reshape(len(rows), -1)).all(axis=1).argmin(), : self.dim]
+            raise ValueError(
+                f"{what} is not finite at {failures} of {len(rows)} states, such as {state}. Check that the model's "
+                "functions are defined and smooth there."
+            )
+        return found.reshape(values.shape[:-2] + results.shape)[()]

@@ -1,0 +1,64 @@
+"""A model's functions in generalised coordinates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .. import _checks
+from .._checks import Array
+from ..model import Model
+from ._expansion import Expansion, checked_coords, is_exact
+
+
+def flow(
+    model: Model,
+    coords: Any,
+    *,
+    flow: str = "exact",
+    of: str = "drift",
+    t: float = 0.0,
+    params: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+) -> Array:
+    """The time derivatives of the drift, or of the outputs, along a path with the derivatives `coords`.
+
+    Args:
+        model: The model.
+        coords: Shape `(..., order + 1, dim)`.
+        flow: `"exact"` (1.9), or `"local"` (1.10), which drops the function's second and higher derivatives.
+        of: `"drift"` or `"observe"`.
+        t: The time.
+        params: Other values of the model's parameters.
+        inputs: A constant value for each input and cause.
+
+    Returns:
+        Shape `(..., order, dim)` for the drift, and `(..., order + 1, obs)` for the outputs.
+    """
+    return _lifted(Expansion.at(model, t, params, inputs), coords, flow, of, jacobian=False)
+
+
+def flow_jacobian(
+    model: Model,
+    coords: Any,
+    *,
+    flow: str = "exact",
+    of: str = "drift",
+    t: float = 0.0,
+    params: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+) -> Array:
+    """The derivative of `flow` in `coords`, which adds the axes `(order + 1, dim)`. It takes the same arguments.
+
+    For `flow="local"` it is (3.28): the function's own Jacobian at every order, and nothing between orders.
+    """
+    return _lifted(Expansion.at(model, t, params, inputs), coords, flow, of, jacobian=True)
+
+
+def _lifted(expansion: Expansion, coords: Any, flow: str, of: str, jacobian: bool) -> Array:
+    of_drift = _checks.one_of(of, "of", ("drift", "observe")) == "drift"
+    values, function = checked_coords(coords, expansion.dim, 1 + of_drift), expansion.call(of)
+    if not function.size:
+        raise ValueError("The model has no outputs. Give it observe or obs_noise.")
+    symbols = expansion.coords(values.shape[-2] - 1)
+    lift = expansion.generalised_jacobian if jacobian else expansion.generalised
+    results = lift(function, symbols, len(symbols) - of_drift, is_exact(flow))
+    return expansion.evaluate(results, symbols, values, "The generalised flow")
