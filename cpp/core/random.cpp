@@ -83,7 +83,7 @@ void Normals::seed_next_chunk() {
 }
 
 // Three short loops, not one long one: the processor can then overlap several batches' chains of dependent operations.
-void Normals::draw_pairs(double* rows, Index pairs) {
+void Normals::draw_pairs(double* rows, Index pairs, double scale) {
   const Index n = lanes_;
   for (Index i = 0; i < n; i += kLanes) {
     std::uint64_t* s = state_.data() + i;
@@ -107,26 +107,32 @@ void Normals::draw_pairs(double* rows, Index pairs) {
       const Bits bits = to_bits(load(row + n + i));
       const auto [s, c] =
           small_sincos(mul_add(between_one_and_two(bits), std::numbers::pi / 2, -0.75 * std::numbers::pi));
-      store(row + i, (radius * (c + s)) ^ from_bits(bits << 63));
-      store(row + n + i, (radius * (c - s)) ^ from_bits((bits >> 1) << 63));
+      store(row + i, (scale * (radius * (c + s))) ^ from_bits(bits << 63));
+      store(row + n + i, (scale * (radius * (c - s))) ^ from_bits((bits >> 1) << 63));
     }
   }
 }
 
-void Normals::refill_single() {
-  seed_next_chunk();
-  draw_pairs(spare_.data(), kChunk / 2);
+void Normals::fill_single(double* draws, Index count, double scale) {
+  while (count > 0) {
+    if (position_ == kChunk * kLanes) seed_next_chunk(), draw_pairs(spare_.data(), kChunk / 2, 1);
+    const Index taken = std::min<Index>(count, kChunk - position_ % kChunk);
+    const double* lane = &spare_[position_ % kChunk * kLanes + position_ / kChunk];
+    for (Index i = 0; i < taken; ++i) draws[i] = scale * lane[i * kLanes];
+    position_ += taken, count -= taken, draws += taken;
+  }
 }
 
-void Normals::fill_block(double* rows, Index count) {
+void Normals::fill_block(double* rows, Index count, double scale) {
   while (count > 0) {
     if (position_ == kChunk) seed_next_chunk();
     Index taken = std::min({count, kChunk - Index(position_), std::max<Index>(2, 1024 / width_)}) & ~Index(1);
     if (position_ % 2 == 0 && taken > 0) {
-      draw_pairs(rows, taken / 2);
+      draw_pairs(rows, taken / 2, scale);
     } else {
-      if (position_ % 2 == 0) draw_pairs(spare_.data(), 1);
-      std::copy_n(spare_.data() + position_ % 2 * width_, width_, rows);
+      if (position_ % 2 == 0) draw_pairs(spare_.data(), 1, 1);
+      const double* spare = spare_.data() + position_ % 2 * width_;
+      for (Index i = 0; i < width_; i += kLanes) store(rows + i, scale * load(spare + i));
       taken = 1;
     }
     position_ += taken, count -= taken, rows += taken * width_;

@@ -48,22 +48,16 @@ class Normals {
   /// The same for consecutive streams.
   void restart(StreamKey key, std::uint64_t first_index, std::uint64_t chunk = 0);
 
-  /// Writes each stream's next `count` draws, as `count` rows of the width.
-  void fill(double* rows, Index count) {
-    if (width_ > 1) return fill_block(rows, count);
-    for (Index i = 0; i < count; ++i) {
-      if (position_ == kChunk * kLanes) [[unlikely]]
-        refill_single();
-      rows[i] = spare_[position_ % kChunk * kLanes + position_ / kChunk];
-      ++position_;
-    }
+  /// Writes each stream's next `count` draws, times `scale`, as `count` rows of the width.
+  void fill(double* rows, Index count, double scale = 1) {
+    width_ > 1 ? fill_block(rows, count, scale) : fill_single(rows, count, scale);
   }
 
  private:
-  void fill_block(double* rows, Index count);
-  void refill_single();
+  void fill_block(double* rows, Index count, double scale);
+  void fill_single(double* draws, Index count, double scale);
   void seed_next_chunk();
-  void draw_pairs(double* rows, Index pairs);
+  void draw_pairs(double* rows, Index pairs, double scale);
 
   Index width_, lanes_;
   StreamKey key_{};

@@ -1,13 +1,15 @@
 #include "tape/kernels.hpp"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 namespace driftwell {
 namespace {
 
-template <class V, Op op, Op inner, int slot, int forwarded>
-void kernel(const Code* code, double* registers, Index width, double latest) {
+template <class V, Op op, Op inner, int slot, unsigned forwarded>
+double kernel(const Code* code, double* registers, Index width, double latest) {
   constexpr bool scalar = std::is_same_v<V, double>;
   constexpr int skip = arity(inner), count = arity(op) + (skip ? skip - 1 : 0);
   const Code at = *code;
@@ -16,7 +18,7 @@ void kernel(const Code* code, double* registers, Index width, double latest) {
     const auto operand = [&]<int k>() -> V {
       if constexpr (k >= count) {
         return V(0.0);
-      } else if constexpr (k == forwarded) {
+      } else if constexpr (forwarded >> k & 1) {
         return V(latest);
       } else {
         return load<V>(registers + at.in[k] + i);
@@ -46,41 +48,46 @@ int number_of(Opcode opcode) {
                         : int(opcode.op);
 }
 
-template <class V, int number, int forwarded>
+/// Forwarding more than two operands, or into a slow operation, is not worth a kernel.
+constexpr std::array<unsigned, 16> kForwardings{0, 1, 2, 3, 4, 5, 6, 8, 9, 10, 12, 16, 17, 18, 20, 24};
+
+template <class V, int number, unsigned forwarded>
 constexpr Kernel numbered() {
   constexpr int pair = number - kOperations;
   constexpr Op op = Op(pair < 0 ? number : pair / kFusable / 3), inner = pair < 0 ? Op::constant : Op(pair % kFusable);
-  constexpr int slot = pair < 0 ? 0 : pair / kFusable % 3;
-  constexpr bool worth_forwarding = op <= Op::negative && forwarded < arity(op) + (pair < 0 ? 0 : arity(inner) - 1);
-  if constexpr (slot >= arity(op)) {
+  constexpr int slot = pair < 0 ? 0 : pair / kFusable % 3, operands = arity(op) + (pair < 0 ? 0 : arity(inner) - 1);
+  // Sums and products commute in their first two operands, so the tape always puts an inner operation first.
+  if constexpr (slot >= arity(op) || (slot == 1 && op != Op::subtract)) {
     return nullptr;
   } else {
-    return kernel < V, op, inner, slot, worth_forwarding ? forwarded : -1 > ;
+    return kernel < V, op, inner, slot, op <= Op::negative ? forwarded % (1u << operands) : 0 > ;
   }
 }
 
-template <class V, int forwarded>
+template <class V, unsigned forwarded>
 constexpr auto kTable = []<int... number>(std::integer_sequence<int, number...>) {
   return std::array<Kernel, kKernels>{numbered<V, number, forwarded>()...};
 }(std::make_integer_sequence<int, kKernels>{});
 
+constexpr auto kScalarTables = []<int... k>(std::integer_sequence<int, k...>) {
+  return std::array{kTable<double, kForwardings[k]>...};
+}(std::make_integer_sequence<int, kForwardings.size()>{});
+
 }  // namespace
 
-void halt(const Code*, double*, Index, double) {}
+double halt(const Code*, double*, Index, double latest) { return latest; }
 
-Kernel block_kernel(Opcode opcode) { return kTable<Batch, -1>[number_of(opcode)]; }
+Kernel block_kernel(Opcode opcode) { return kTable<Batch, 0>[number_of(opcode)]; }
 
-Kernel scalar_kernel(Opcode opcode, int forwarded) {
-  static constexpr std::array tables{kTable<double, -1>, kTable<double, 0>, kTable<double, 1>,
-                                     kTable<double, 2>,  kTable<double, 3>, kTable<double, 4>};
-  return tables[forwarded + 1][number_of(opcode)];
+Kernel scalar_kernel(Opcode opcode, unsigned forwarded) {
+  while (std::popcount(forwarded) > 2) forwarded &= forwarded - 1;
+  return kScalarTables[std::ranges::find(kForwardings, forwarded) - kForwardings.begin()][number_of(opcode)];
 }
 
 double fold(Op op, double a, double b, double c) {
   double registers[] = {a, b, c};
-  const Code code[] = {{scalar_kernel({op}, -1), 0, {0, 1, 2}}, {halt, 0, {}}};
-  code->kernel(code, registers, 1, 0);
-  return registers[0];
+  const Code code[] = {{scalar_kernel({op}, 0), 0, {0, 1, 2}}, {halt, 0, {}}};
+  return code->kernel(code, registers, 1, 0);
 }
 
 }  // namespace driftwell

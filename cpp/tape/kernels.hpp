@@ -19,7 +19,7 @@ struct Opcode {
 
 struct Code;
 /// `latest` is the previous instruction's result, which spares one path a round trip through memory.
-using Kernel = void (*)(const Code* code, double* registers, Index width, double latest);
+using Kernel = double (*)(const Code* code, double* registers, Index width, double latest);
 
 struct Code {
   Kernel kernel;
@@ -28,10 +28,10 @@ struct Code {
 };
 
 Kernel block_kernel(Opcode opcode);
-/// `forwarded` is the operand that the previous instruction computed, or -1.
-Kernel scalar_kernel(Opcode opcode, int forwarded);
-/// Ends a chain of kernels.
-void halt(const Code*, double*, Index, double);
+/// `forwarded` has a bit set for each operand that the previous instruction computed.
+Kernel scalar_kernel(Opcode opcode, unsigned forwarded);
+/// Ends a chain of kernels, and returns its last result.
+double halt(const Code*, double*, Index, double);
 
 /// The value of an operation on constants.
 double fold(Op op, double a, double b, double c);

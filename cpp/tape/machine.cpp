@@ -37,10 +37,16 @@ Machine::Program Machine::link(const Tape& tape, const std::vector<Tape::Instruc
       continue;
     }
     Code code{nullptr, std::uint32_t(moved(out) * width_), {}};
-    int forwarded = -1;
-    for (int k = opcode.operands() - 1; k >= 0; --k) {
+    // A step's last result, if it is carried, is the next step's latest.
+    const int last = instructions.back().out - int(arguments_);
+    const bool looped =
+        segment.code.empty() && instructions.back().opcode.op != Op::call && last >= 0 && last < carried_;
+    if (looped) segment.entry = std::uint32_t(moved(last) * width_);
+    unsigned forwarded = 0;
+    for (int k = 0; k < opcode.operands(); ++k) {
       code.in[k] = std::uint32_t(moved(in[k]) * width_);
-      if (!segment.code.empty() && code.in[k] == segment.code.back().out) forwarded = k;
+      forwarded |= unsigned(segment.code.empty() ? looped && in[k] == last : code.in[k] == segment.code.back().out)
+                   << k;
     }
     code.kernel = width_ == 1 ? scalar_kernel(opcode, forwarded) : block_kernel(opcode);
     segment.code.push_back(code);

@@ -33,11 +33,30 @@ class Machine {
     flipped_ ^= 1;
   }
 
+  /// `count` calls of `advance`, each after `feed(step)`, which must leave the carried rows alone.
+  template <class Feed>
+  void advance(Index count, Feed feed) {
+    if (body_[0].size() > 1 || body_[0][0].call.routine) {
+      for (Index k = 0; k < count; ++k) feed(k), advance();
+      return;
+    }
+    const Code *current = body_[flipped_][0].code.data(), *other = body_[flipped_ ^ 1][0].code.data();
+    double* const registers = registers_.data();
+    double latest = registers[body_[flipped_][0].entry];
+    for (Index k = 0; k < count; ++k, std::swap(current, other)) {
+      feed(k);
+      latest = current->kernel(current, registers, width_, latest);
+    }
+    flipped_ ^= int(count & 1);
+  }
+
  private:
   /// A chain of kernels, then perhaps a routine.
   struct Segment {
     std::vector<Code> code;
     Tape::RoutineCall call;
+    /// The register that the first kernel takes as the latest result.
+    std::uint32_t entry = 0;
   };
   using Program = std::vector<Segment>;
 
@@ -46,7 +65,7 @@ class Machine {
   void call(const Tape::RoutineCall& call);
   void execute(const Program& program) {
     for (const Segment& segment : program) {
-      segment.code[0].kernel(segment.code.data(), registers_.data(), width_, 0);
+      segment.code[0].kernel(segment.code.data(), registers_.data(), width_, registers_[segment.entry]);
       if (segment.call.routine) call(segment.call);
     }
   }

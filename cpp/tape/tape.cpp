@@ -29,7 +29,7 @@ class Compiler {
       if (node.op == Op::result) results_of_[node.in[0]].push_back(id);
     }
     for (NodeId id = 0; id < count_; ++id) contract(id);
-    for (NodeId id = count_ - 1; id >= 0; --id) pair_up(id);
+    for (NodeId id = 0; id < count_; ++id) pair_up(id);
     allocate(schedule());
   }
 
@@ -55,8 +55,9 @@ class Compiler {
     if (absorbed_[id] || int(outer.opcode.op) >= kFusable) return;
     for (int slot = arity(outer.opcode.op) - 1; slot >= 0; --slot) {
       const Fused& inner = fused_[outer.in[slot]];
-      if (int(inner.opcode.op) >= kFusable || !absorbable(outer.in[slot], id)) continue;
-      fused_[id] = {{outer.opcode.op, inner.opcode.op, slot}, inner.in};
+      if (int(inner.opcode.op) >= kFusable || inner.opcode.fused() || !absorbable(outer.in[slot], id)) continue;
+      fused_[id] = {{outer.opcode.op, inner.opcode.op, slot == 1 && outer.opcode.op != Op::subtract ? 0 : slot},
+                    inner.in};
       for (int k = 0, next = arity(inner.opcode.op); k < arity(outer.opcode.op); ++k) {
         if (k != slot) fused_[id].in[next++] = outer.in[k];
       }
