@@ -1,4 +1,5 @@
 #include "bindings/common.hpp"
+#include "model/start.hpp"
 #include "model/system.hpp"
 #include "model/timeline.hpp"
 
@@ -11,6 +12,10 @@ void bind_model(py::module_& module) {
       .def(py::init([](const Array& knots, const ArrayOf<std::int64_t>& rows, const Array& inputs) {
         return Timeline{to_vector(knots), to_vector(rows), to_matrix(inputs)};
       }));
+
+  local_class<Start>(module, "Start").def(py::init([](const Array& points, const Array& root) {
+    return Start{to_matrix(points), to_matrix(root)};
+  }));
 
   local_class<System>(module, "System")
       .def(py::init([](Function drift, Function noise, bool stratonovich, Function observe, Function obs_noise,

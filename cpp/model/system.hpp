@@ -52,6 +52,7 @@ class Terms {
 
   /// How many noises have any effect. `noise` and `diffusion` number these alone.
   Index noises() const { return std::ssize(active_); }
+  const std::vector<Index>& active_noises() const { return active_; }
   Exprs noise(const Exprs& state, Expr time, const Exprs& increments);
   /// The matrix G with noise(w) = G w, one sparse row a state.
   std::vector<Gradient> diffusion(const Exprs& state, Expr time);

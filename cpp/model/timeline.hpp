@@ -23,9 +23,9 @@ struct Timeline {
 
 /// How many equal steps of at most `largest` cover `span`. A count within rounding of a whole number is that number.
 inline Index step_count(double span, double largest) {
-  if (span <= 0) return 0;
+  if (span <= largest * (1 + 1e-6)) return span > 0;
   const double exact = span / largest, whole = std::round(exact);
-  return Index(std::max(1.0, std::abs(exact - whole) <= 1e-6 * whole ? whole : std::ceil(exact)));
+  return Index(std::abs(exact - whole) <= 1e-6 * whole ? whole : std::ceil(exact));
 }
 
 }  // namespace driftwell

@@ -9,6 +9,7 @@ from .distributions import Density, Gaussian, Samples
 from .errors import AccuracyWarning, NumericalError, TraceError
 from .model import Model
 from .noise import Coloured, Independent, White
+from .paths import simulate
 from .timeline import Signal
 
 __version__: str = core.version

@@ -45,6 +45,7 @@ class Equations:
     def __init__(self, model: Model, parts: dict[Any, Traced], known: dict[str, Shape], outputs: int | None) -> None:
         self.dim, self.bounds, self.known = model.dim, model.bounds, known
         self.noise, self.obs_noise = model.noise, model.obs_noise
+        self.obs_white = isinstance(model.obs_noise, White)
         self.causes = {name: model.cause_shape(name) for name in model.causes if name not in known}
         self.functions: dict[str, Any] = {}
         self.kernels: dict[str, Kernel] = {}
@@ -134,10 +135,15 @@ class Equations:
         """The length of `u`."""
         return sum(map(math.prod, (self.known | self.causes).values()))
 
-    def check_covariances(self, times: Array, known: Array) -> None:
-        """Checks the covariances that depend on time or on known values, given one row of those a time."""
+    def check_covariances(self, times: Array, inputs: Array, swept: Array | None = None) -> None:
+        """Checks the covariances that depend on time or on known values, at each time and each row of `swept`."""
         for name, function, shape in self._covariances:
-            _covariance.check_stack(function(np.column_stack([times, known])).reshape(-1, *shape), name)
+            rows = np.column_stack([times, inputs])
+            if not function.uses(0, rows.shape[1]):
+                rows = rows[:1]
+            if swept is not None:
+                rows = np.hstack([np.tile(rows, (len(swept), 1)), np.repeat(swept, len(rows), axis=0)])
+            _covariance.check_stack(function(rows).reshape(-1, *shape), name)
 
     @functools.cached_property
     def drift_jacobian(self) -> Any:
@@ -154,7 +160,7 @@ class Equations:
             stratonovich=isinstance(self.noise, White) and self.noise.calculus == "stratonovich",
             observe=self.functions["observe"],
             obs_noise=self.functions["obs_noise"],
-            obs_white=isinstance(self.obs_noise, White),
+            obs_white=self.obs_white,
             log_likelihood=self.functions.get("log_likelihood"),
             lower=self.bounds[0],
             upper=self.bounds[1],

@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _checks, _covariance
 from ._checks import Array
+from ._native import core
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,14 @@ def distribution(value: Any, name: str, dim: int) -> Gaussian | Samples | Densit
             f"or dw.Samples(array) with an array of shape (count, {dim})."
         )
     return Gaussian(np.full(dim, point), 0.0)
+
+
+def drawable(start: Gaussian | Samples | Density, name: str) -> Any:
+    """The `core.Start` that paths or particles are drawn from."""
+    if isinstance(start, Samples):
+        return core.Start(start.array, np.empty(0))
+    normal = moments_of(start, name)
+    return core.Start(normal.mean[None], normal.root() if normal.cov.any() else np.empty(0))
 
 
 def moments_of(start: Gaussian | Samples | Density, name: str) -> Gaussian:

@@ -164,6 +164,8 @@ class Traced:
                 result = scope.lift(self.signature.call(stand_ins(function), arguments))
         except Exception as error:
             raise TraceError(self._explain(error, shapes)) from error
+        if result.boolean and self.role == "stop":
+            raise TraceError("stop returned a comparison. Return a distance that rises through zero: x - 1 for x > 1.")
         self._graph, self.shape = scope.function(list(variables.values()), result), result.shape
         self._slots = {name: variable.shape for name, variable in variables.items()}
         self.structural = {name: given[name] for name in given if name in scope.structural or name not in symbolic}

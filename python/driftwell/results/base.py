@@ -30,3 +30,12 @@ class Result:
             if isinstance(value, np.ndarray | int | float | str)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def keeps_cov(full_cov: bool, dim: int) -> bool:
+    return bool(full_cov) or dim <= 32
+
+
+def full_covariance(kept: bool) -> None:
+    if not kept:
+        raise AttributeError("Above 32 states only std is kept. Pass full_cov=True to keep cov.")

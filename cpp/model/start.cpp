@@ -1,0 +1,22 @@
+#include "model/start.hpp"
+
+namespace driftwell {
+
+void Start::draw(StreamKey key, std::span<const std::uint64_t> indices, Normals& normals, double* rows) const {
+  const Index width = std::ssize(indices);
+  RowMatrixMap state(rows, dim(), width);
+  for (Index i = 0; i < width; ++i) state.col(i) = points.row(points.rows() > 1 ? indices[i] % points.rows() : 0);
+  if (root.size() == 0) return;
+  Eigen::RowVectorXd draws(width);
+  normals.restart(key, indices);
+  for (Index k = 0; k < dim(); ++k) {
+    normals.fill(draws.data(), 1);
+    if (root.cols() == 1) {
+      state.row(k) += root(k, 0) * draws;
+    } else {
+      for (Index j = 0; j < dim(); ++j) state.row(j) += root(j, k) * draws;
+    }
+  }
+}
+
+}  // namespace driftwell

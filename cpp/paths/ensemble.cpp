@@ -1,0 +1,214 @@
+#include "paths/ensemble.hpp"
+
+#include <bit>
+#include <deque>
+
+#include "paths/recorders.hpp"
+
+namespace driftwell {
+
+void Block::check(const double* states, double time) {
+  const Index size = std::ssize(last);
+  if (width == 1) {
+    if (remaining && !std::all_of(states, states + size, [](double x) { return std::isfinite(x); }))
+      end(0, time, nullptr);
+    return;
+  }
+  for (Index i = 0; i < width; i += kLanes) {
+    Mask finite(true);
+    for (Index at = i; at < size; at += width) finite = finite & (xsimd::abs(load(states + at)) < kInfinity);
+    for (auto bad = (~finite & (load(&running[i]) > 0.0)).mask(); bad; bad &= bad - 1) {
+      end(i + std::countr_zero(bad), time, nullptr);
+    }
+  }
+}
+
+namespace {
+
+/// Starting a thread costs about this many nanoseconds of work.
+constexpr double kThreadCost = 2e5;
+
+Index useful_threads(const Scheme& scheme, const Ensemble& ensemble, Index threads) {
+  const double each = scheme.cost + 2.0 * double(ensemble.timeline.size() * scheme.dim);
+  const Index paths = ensemble.paths * ensemble.swept.rows();
+  return Index(std::clamp(double(paths) * each / kThreadCost, 1.0, double(std::min(threads, paths))));
+}
+
+/// Takes blocks of paths through the timeline. Paths are numbered row of swept by row.
+class Runner {
+ public:
+  Runner(const System& system, const Scheme& scheme, const Ensemble& ensemble, Index width, Monitor& monitor)
+      : block(scheme.dim, width, ensemble.swept.cols()),
+        system_(system),
+        ensemble_(ensemble),
+        stepper_(scheme.make(width)),
+        normals_(width),
+        shown_(block.last.size()),
+        bounded_(system.is_bounded()),
+        pacer_(monitor) {}
+
+  /// Calls `save(knot, states)` at each saved time.
+  template <class Save>
+  void run(Index first, Index live, Save save) {
+    const Timeline& timeline = ensemble_.timeline;
+    load_block(first, live);
+    ensemble_.start.draw({ensemble_.seed, Purpose::start}, block.paths, normals_, stepper_->state());
+    if (bounded_) confine(stepper_->state());
+    stepper_->restart(block);
+    const double share =
+        double(live) / double(ensemble_.paths * ensemble_.swept.rows()) / std::max(timeline.span(), 1e-300);
+    for (Index knot = 0; knot < timeline.size(); ++knot) {
+      if (knot > 0) {
+        const double part = share * (timeline.knots[knot] - timeline.knots[knot - 1]);
+        if (block.remaining > 0) stepper_->advance(knot - 1, block, pacer_, part);
+        pacer_.tick(double(shown_.size()) + 10, block.remaining > 0 ? 0 : part);
+      }
+      block.check(stepper_->state(), timeline.knots[knot]);
+      if (timeline.rows[knot] >= 0) save(knot, visible());
+    }
+  }
+
+  void count_failures() {
+    for (Index i = 0; i < block.live; ++i) {
+      if (block.failed[i]) ++failures.count, failures.first_time = std::min(failures.first_time, block.end_time[i]);
+    }
+  }
+
+  Block block;
+  Failures failures;
+
+ private:
+  void load_block(Index first, Index live) {
+    block.live = block.remaining = live;
+    Index row = first / ensemble_.paths, path = first % ensemble_.paths;
+    for (Index i = 0; i < block.width; ++i) {
+      block.paths[i] = ensemble_.first + path;
+      for (Index k = 0; k < ensemble_.swept.cols(); ++k) block.swept[k * block.width + i] = ensemble_.swept(row, k);
+      block.running[i] = i < live, block.end_time[i] = kInfinity, block.failed[i] = false;
+      if (i + 1 < live && ++path == ensemble_.paths) path = 0, ++row;
+    }
+  }
+
+  void confine(double* states) const {
+    for (Index k = 0; k < system_.dim(); ++k) {
+      const double lower = system_.lower[k], upper = system_.upper[k];
+      for (double& x : std::span(states + k * block.width, block.width)) x = std::clamp(x, lower, upper);
+    }
+  }
+
+  const double* visible() {
+    const double* states = stepper_->state();
+    if (block.remaining == block.live && !bounded_) return states;
+    for (Index at = 0; at < std::ssize(shown_); at += block.width) {
+      for (Index i = 0; i < block.width; ++i)
+        shown_[at + i] = block.running[i] > 0 ? states[at + i] : block.last[at + i];
+    }
+    if (bounded_) confine(shown_.data());
+    return shown_.data();
+  }
+
+  const System& system_;
+  const Ensemble& ensemble_;
+  std::unique_ptr<Stepper> stepper_;
+  Normals normals_;
+  Buffer shown_;
+  bool bounded_;
+  Pacer pacer_;
+};
+
+/// Runs `task(worker, number)` for each block, where `make()` gives each thread its own worker, with a `runner`.
+template <class Make, class Task>
+Failures for_blocks(Index blocks, Index threads, Monitor& monitor, Make make, Task task) {
+  Team team(std::min(threads, blocks), monitor);
+  std::vector<decltype(make())> workers(team.size());
+  team.for_each(blocks, [&](Index number, Index place) {
+    if (!workers[place]) workers[place] = make();
+    task(*workers[place], number);
+    workers[place]->runner.count_failures();
+  });
+  Failures all;
+  for (const auto& worker : workers) {
+    if (!worker) continue;
+    all.count += worker->runner.failures.count;
+    all.first_time = std::min(all.first_time, worker->runner.failures.first_time);
+  }
+  return all;
+}
+
+}  // namespace
+
+Failures run_paths(const System& system, const Scheme& scheme, const Ensemble& ensemble, const PathArrays& arrays,
+                   Index threads, Monitor& monitor) {
+  const Index total = ensemble.paths * ensemble.swept.rows(), times = ensemble.timeline.saved();
+  threads = useful_threads(scheme, ensemble, threads);
+  // Equal blocks, as many for each thread. One or two paths are quicker one at a time than in a mostly empty batch.
+  const Index each = ceil_div(total, round_up(ceil_div(total, scheme.width), threads));
+  const Index width = each <= 2 && each < kLanes ? 1 : round_up(each, kLanes);
+  const std::optional<Tape> observation = arrays.y ? std::optional(Observer::tape(system)) : std::nullopt;
+
+  struct Worker {
+    Runner runner;
+    PathWriter states;
+    std::optional<Observer> observer;
+  };
+  const auto make = [&] {
+    std::unique_ptr<Worker> worker(
+        new Worker{{system, scheme, ensemble, width, monitor}, {scheme.dim, times, width}, {}});
+    if (observation) worker->observer.emplace(system, *observation, ensemble, width);
+    return worker;
+  };
+  return for_blocks(ceil_div(total, width), threads, monitor, make, [&](Worker& worker, Index number) {
+    const Index first = number * width, live = std::min(width, total - first);
+    const Block& block = worker.runner.block;
+    worker.states.restart(arrays.x + first * times * scheme.dim, live);
+    worker.runner.run(first, live, [&](Index knot, const double* states) {
+      worker.states.append(states);
+      if (!worker.observer) return;
+      if (ensemble.timeline.rows[knot] == 0)
+        worker.observer->restart(block, arrays.y + first * times * system.outputs());
+      worker.observer->observe(knot, states);
+    });
+    for (Index i = 0; i < live; ++i) {
+      arrays.failed[first + i] = block.failed[i];
+      arrays.stop_time[first + i] = block.failed[i] ? kInfinity : block.end_time[i];
+    }
+  });
+}
+
+Failures run_moments(const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
+                     std::vector<Moments>& moments, Index threads, Monitor& monitor) {
+  const Index leaf = Index(std::bit_floor(std::size_t(std::min(scheme.width, kLeafPaths))));
+  const Index width = std::min(leaf, round_up(ensemble.paths, kLanes)), leaves = ceil_div(ensemble.paths, leaf);
+  std::deque<MomentTree> trees;
+  for (Index row = 0; row < ensemble.swept.rows(); ++row) trees.emplace_back(leaves);
+
+  struct Worker {
+    Runner runner;
+    Buffer keep, work;
+  };
+  const auto make = [&] {
+    return std::unique_ptr<Worker>(
+        new Worker{{system, scheme, ensemble, width, monitor}, Buffer(width), Buffer(width * scheme.dim)});
+  };
+  const auto task = [&](Worker& worker, Index number) {
+    const Index row = number / leaves, first = number % leaves * leaf, live = std::min(leaf, ensemble.paths - first);
+    const std::vector<bool>& failed = worker.runner.block.failed;
+    Moments measured(ensemble.timeline.saved(), scheme.dim, full);
+    // A failed path is left out at every time, so a block that meets one runs again without it.
+    for (const bool again : {false, true}) {
+      if (again && std::ranges::count(failed, true) == 0) break;
+      for (Index i = 0; i < width; ++i) worker.keep[i] = i < live && !(again && failed[i]);
+      measured.count = double(std::ranges::count(worker.keep, 1.0));
+      worker.runner.run(row * ensemble.paths + first, live, [&](Index knot, const double* states) {
+        measured.measure(ensemble.timeline.rows[knot], states, worker.keep.data(), width, worker.work.data());
+      });
+    }
+    trees[row].add(number % leaves, std::move(measured));
+  };
+  const Failures failures =
+      for_blocks(leaves * ensemble.swept.rows(), useful_threads(scheme, ensemble, threads), monitor, make, task);
+  for (MomentTree& tree : trees) moments.push_back(std::move(tree.root()));
+  return failures;
+}
+
+}  // namespace driftwell

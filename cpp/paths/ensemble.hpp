@@ -1,0 +1,43 @@
+#pragma once
+
+#include "model/start.hpp"
+#include "model/system.hpp"
+#include "paths/moments.hpp"
+#include "paths/stepper.hpp"
+
+namespace driftwell {
+
+/// Paths `first` to `first + paths - 1`, at each row of `swept`. A path's noise is the same at every row.
+struct Ensemble {
+  Timeline timeline;
+  Start start;
+  std::uint64_t seed = 0;
+  Index first = 0, paths = 1;
+  RowMatrix swept;
+};
+
+/// Arrays with one entry for each (row of swept, path).
+struct PathArrays {
+  /// Each entry is (times, dim) and (times, outputs); `y` may be null.
+  double *x, *y;
+  double* stop_time;
+  bool* failed;
+};
+
+struct Failures {
+  Index count = 0;
+  double first_time = kInfinity;
+};
+
+/// Stores whole paths. A failed path is NaN from when its failure was seen.
+Failures run_paths(const System& system, const Scheme& scheme, const Ensemble& ensemble, const PathArrays& arrays,
+                   Index threads, Monitor& monitor);
+
+/// A leaf of the moments' tree never holds more paths than this power of two.
+inline constexpr Index kLeafPaths = 128;
+
+/// The moments of the paths that never fail, for each row of `swept`.
+Failures run_moments(const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
+                     std::vector<Moments>& moments, Index threads, Monitor& monitor);
+
+}  // namespace driftwell

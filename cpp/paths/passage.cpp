@@ -1,0 +1,106 @@
+#include "paths/passage.hpp"
+
+#include <bit>
+
+#include "core/random.hpp"
+
+namespace driftwell {
+namespace {
+
+/// A crossing less likely than exp(-2 x this) is ignored.
+constexpr double kRemote = 14;
+
+/// G' grad s: how each noise moves s.
+Exprs exposure(Terms& terms, Expr level) {
+  const std::vector<Gradient> rows = terms.diffusion(terms.confined(terms.x), terms.t);
+  const Gradient slopes = sparse_jacobian({level}, terms.x)[0];
+  Exprs sums(terms.noises(), terms.graph.zero());
+  for (const auto& [state, slope] : slopes) {
+    for (const auto& [noise, coefficient] : rows[state]) sums[noise] += slope * coefficient;
+  }
+  return sums;
+}
+
+Expr squared_norm(Graph& graph, const Exprs& vector) {
+  Expr sum = graph.zero();
+  for (const Expr entry : vector) sum += entry * entry;
+  return sum;
+}
+
+}  // namespace
+
+Exprs Passage::rows(Terms& terms, const Function& stop, const Exprs& next, Expr h) {
+  const Expr level = terms.call(stop, terms.x, terms.t)[0];
+  return {level, terms.call(stop, next, terms.t + h)[0], h * squared_norm(terms.graph, exposure(terms, level))};
+}
+
+Tape Passage::landing(Terms& terms, const Function& stop) {
+  const Expr level = terms.call(stop, terms.x, terms.t)[0];
+  const Exprs pull = exposure(terms, level);
+  const Expr rate = squared_norm(terms.graph, pull);
+  const Expr reach = where(terms.graph.zero() < rate, level / rate, terms.graph.zero());
+  return Tape(terms.function(join({{level}, terms.x - reach * terms.noise(terms.confined(terms.x), terms.t, pull)})));
+}
+
+Passage::Passage(const Tape& landing, const Timeline& timeline, std::uint64_t seed, Index width)
+    : timeline_(timeline), seed_(seed), dim_(landing.results - 1), landing_(landing, 1), margin_(width) {
+  landing_.prepare();
+}
+
+double Passage::land(const Block& block, Index lane, Index knot, double time) {
+  const Index inputs = timeline_.inputs.cols();
+  landing_.set(dim_, time);
+  landing_.set(dim_ + 1, timeline_.inputs_at(knot), inputs);
+  for (Index k = 0; k * block.width < std::ssize(block.swept); ++k) {
+    landing_.set(dim_ + 1 + inputs + k, block.swept[k * block.width + lane]);
+  }
+  landing_.run();
+  return *landing_.result(0);
+}
+
+void Passage::restart(Block& block, const double* states) {
+  for (Index i = 0; i < block.live; ++i) {
+    margin_[i] = 1 / uniform({seed_, Purpose::crossing}, block.paths[i]);
+    for (Index k = 0; k < dim_; ++k) landing_.set(k, states[k * block.width + i]);
+    if (land(block, i, 0, timeline_.knots[0]) == 0) block.end(i, timeline_.knots[0], landing_.argument(0));
+  }
+}
+
+// The time before the crossing over the time after it is inverse Gaussian, drawn as by Michael, Schucany and Haas.
+double Passage::crossing_fraction(std::uint64_t path, double before, double after, double variance) const {
+  if (after == 0) return 1;
+  const auto draw = [&](int position) { return uniform({seed_, Purpose::crossing}, path, position); };
+  const double normal = std::sqrt(-2 * std::log(draw(1))) * std::cos(2 * std::numbers::pi * draw(2));
+  const double q = variance > 0 ? normal * normal * variance / (2 * before * after) : 0;
+  const double root = 1 + q + std::sqrt(q * (2 + q));
+  return 1 / (1 + after / before * (draw(3) * (1 + root) <= root ? root : 1 / root));
+}
+
+void Passage::inspect(Block& block, Index knot, double time, double h, const double* before, const double* after,
+                      const double* rows) {
+  const Index width = block.width;
+  const auto look_at = [&](Index i) {
+    const double s0 = rows[i], s1 = rows[width + i], variance = rows[2 * width + i];
+    if (s1 < 0 && (margin_[i] *= -std::expm1(-2 * s0 * s1 / variance)) > 1) return;
+    const double fraction = crossing_fraction(block.paths[i], -s0, std::abs(s1), variance);
+    for (Index k = 0; k < dim_; ++k) landing_.set(k, std::lerp(before[k * width + i], after[k * width + i], fraction));
+    for (int iteration = 0; iteration < 3; ++iteration) {
+      land(block, i, knot, time + fraction * h);
+      landing_.set(0, landing_.result(1), dim_);
+    }
+    const double* state = landing_.argument(0);
+    block.end(i, time + fraction * h, ConstVectorMap(state, dim_).allFinite() ? state : nullptr);
+  };
+  const auto is_close = [&]<class V>(Index i) {
+    const V s0 = load<V>(rows + i), s1 = load<V>(rows + width + i);
+    return (load<V>(&block.running[i]) > 0.0) && (s0 < 0.0) &&
+           ((s1 >= 0.0) || (s0 * s1 < kRemote * load<V>(rows + 2 * width + i)));
+  };
+  if (width == 1) return is_close.template operator()<double>(0) ? look_at(0) : void();
+  for (Index i = 0; i < width; i += kLanes) {
+    for (auto close = is_close.template operator()<Batch>(i).mask(); close; close &= close - 1)
+      look_at(i + std::countr_zero(close));
+  }
+}
+
+}  // namespace driftwell

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "model/system.hpp"
+#include "paths/stepper.hpp"
+#include "tape/machine.hpp"
+
+namespace driftwell {
+
+/// Ends paths where s(x, t) reaches zero from below, also between steps.
+///
+/// Within a step, s is taken to be a Brownian bridge, which crosses with probability exp(-2 s0 s1 / variance). A path
+/// draws one uniform, and stops when the product of its chances of not crossing falls below that. The time is then
+/// drawn from the bridge's own law of first passage.
+class Passage {
+ public:
+  /// Per lane: s before the step, s after it, and the variance that the noise gives s over it.
+  static constexpr Index kRows = 3;
+  static Exprs rows(Terms& terms, const Function& stop, const Exprs& next, Expr h);
+  /// Of (x, t, u): s, then the state moved onto s = 0 the way the noise would most likely take it.
+  static Tape landing(Terms& terms, const Function& stop);
+
+  Passage(const Tape& landing, const Timeline& timeline, std::uint64_t seed, Index width);
+
+  void restart(Block& block, const double* states);
+  /// Looks at the step of length `h` from `time`, which took the states from `before` to `after`.
+  void inspect(Block& block, Index knot, double time, double h, const double* before, const double* after,
+               const double* rows);
+
+ private:
+  /// Returns s at the state in the landing machine.
+  double land(const Block& block, Index lane, Index knot, double time);
+  double crossing_fraction(std::uint64_t path, double before, double after, double variance) const;
+
+  const Timeline& timeline_;
+  std::uint64_t seed_;
+  Index dim_;
+  Machine landing_;
+  /// The chance of not having crossed, over the path's uniform.
+  std::vector<double> margin_;
+};
+
+}  // namespace driftwell

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "paths/ensemble.hpp"
+#include "tape/machine.hpp"
+
+namespace driftwell {
+
+/// Sets a machine's arguments u, from `first` on, to a knot's inputs and a block's swept values.
+inline void hold(Machine& machine, Index first, const Timeline& timeline, Index knot, const Block& block) {
+  machine.set(first, timeline.inputs_at(knot), timeline.inputs.cols());
+  if (!block.swept.empty()) std::ranges::copy(block.swept, machine.argument(first + timeline.inputs.cols()));
+}
+
+/// Turns a block's rows, time by time, into (paths, times, size). It gathers several times before it transposes them,
+/// so that each path gets whole cache lines.
+class PathWriter {
+ public:
+  PathWriter(Index size, Index times, Index width);
+
+  void restart(double* paths, Index live) { paths_ = paths, live_ = live, written_ = gathered_ = 0; }
+  void append(const double* rows) {
+    if (width_ > 1) return gather(rows);
+    for (Index k = 0; k < size_; ++k) paths_[written_++] = rows[k];
+  }
+
+ private:
+  void gather(const double* rows);
+
+  Index size_, length_, width_, live_ = 0, written_ = 0, gathered_ = 0;
+  Buffer tile_;
+  double* paths_ = nullptr;
+};
+
+/// Simulates and stores the observations of a block.
+class Observer {
+ public:
+  /// Of (x, errors, t, scale of the errors, u).
+  static Tape tape(const System& system);
+
+  Observer(const System& system, const Tape& tape, const Ensemble& ensemble, Index width);
+
+  void restart(const Block& block, double* paths);
+  void observe(Index knot, const double* states);
+
+ private:
+  const System& system_;
+  const Ensemble& ensemble_;
+  const Block* block_ = nullptr;
+  Machine machine_;
+  Normals normals_;
+  PathWriter writer_;
+  double previous_ = 0;
+};
+
+}  // namespace driftwell

@@ -1,0 +1,70 @@
+/// What the ensemble driver asks of a way of stepping.
+#pragma once
+
+#include <span>
+
+#include "core/threads.hpp"
+#include "model/timeline.hpp"
+
+namespace driftwell {
+
+/// The paths that share one block of lanes, and how each has ended so far.
+struct Block {
+  Block(Index dim, Index width, Index swept)
+      : width(width),
+        paths(width),
+        swept(swept * width),
+        running(width),
+        end_time(width),
+        failed(width),
+        last(dim * width) {}
+
+  const Index width;
+  /// Lanes from here on are padding, and repeat the last path.
+  Index live = 0;
+  /// Each lane's index, which keys its random streams.
+  std::vector<std::uint64_t> paths;
+  /// One row a swept value; they follow the inputs in u.
+  Buffer swept;
+
+  /// 1 for a live lane that has neither stopped nor failed, else 0. Other lanes may hold anything.
+  Buffer running;
+  Index remaining = 0;
+  std::vector<double> end_time;
+  std::vector<bool> failed;
+  /// One row a state: where each ended lane stays.
+  Buffer last;
+
+  /// A null `state` means that the path failed.
+  void end(Index lane, double time, const double* state) {
+    running[lane] = 0, end_time[lane] = time, failed[lane] = !state, --remaining;
+    for (Index k = 0; k * width < std::ssize(last); ++k) last[k * width + lane] = state ? state[k] : kNaN;
+  }
+
+  /// Fails the running lanes whose state is not finite.
+  void check(const double* states, double time);
+};
+
+/// Each worker has one, for blocks of one width.
+class Stepper {
+ public:
+  virtual ~Stepper() = default;
+
+  /// One row a state.
+  virtual double* state() = 0;
+  /// Begins a block at the first knot, once the first rows of `state()` hold the model's starts.
+  virtual void restart(Block& block) = 0;
+  /// Moves the running lanes from one knot to the next, ending those that stop. It ticks `pacer` with its cost.
+  virtual void advance(Index knot, Block& block, Pacer& pacer, double share) = 0;
+};
+
+struct Scheme {
+  Index dim;
+  /// The best block width.
+  Index width;
+  /// Roughly in nanoseconds a whole path.
+  double cost;
+  std::function<std::unique_ptr<Stepper>(Index width)> make;
+};
+
+}  // namespace driftwell

@@ -1,0 +1,83 @@
+#include "paths/steps.hpp"
+
+#include "core/random.hpp"
+#include "paths/methods.hpp"
+#include "tape/machine.hpp"
+
+namespace driftwell {
+namespace {
+
+/// What becomes of a step past a bound depends on the bound. Noise that is alive there reflects. Where it vanishes and
+/// the drift points back in, the overshoot is kept as a debt for the drift to repay, since dropping it would add mass
+/// to a square-root diffusion at every touch. Otherwise the path sticks.
+Exprs settle_at_bounds(Terms& terms, const Exprs& next, Expr time) {
+  const Exprs inside = terms.confined(next), mirrored = terms.confined(inside + (inside - next));
+  const Exprs drift = terms.drift(inside, time);
+  const std::vector<Gradient> rows = terms.diffusion(inside, time);
+  Exprs settled = next;
+  for (std::size_t i = 0; i < next.size(); ++i) {
+    if (inside[i].id == next[i].id) continue;
+    Expr noisy = terms.graph.zero();
+    for (const Partial& entry : rows[i]) noisy += abs(entry.value);
+    const Expr owed = rows[i].empty() ? noisy : terms.graph.zero() < drift[i] * (inside[i] - next[i]);
+    settled[i] = where(noisy, mirrored[i], where(owed, next[i], inside[i]));
+  }
+  return settled;
+}
+
+bool commutes(Terms& terms, const std::vector<double>& state, double time, const std::vector<double>& held) {
+  const Exprs v = terms.graph.variables(terms.noises()), w = terms.graph.variables(terms.noises());
+  const Exprs first = terms.noise(terms.x, terms.t, v), second = terms.noise(terms.x, terms.t, w);
+  const Function both = terms.function(
+      join({directional_derivative(first, terms.x, second), directional_derivative(second, terms.x, first)}),
+      join({v, w}));
+  const Index dim = terms.system.dim();
+  std::vector<double> point = state, values(2 * dim);
+  point.push_back(time);
+  point.insert(point.end(), held.begin(), held.end());
+  const Index first_noise = std::ssize(point);
+  point.resize(both.arguments);
+  for (std::uint64_t trial = 0; trial < 4; ++trial) {
+    const auto draw = [&](Index k) { return uniform({0, Purpose::pilot}, trial, k); };
+    for (Index i = 0; i < dim; ++i) {
+      const double size = state[i] == 0 ? 1 : std::abs(state[i]);
+      const double low = std::max(terms.system.lower[i], state[i] - size);
+      point[i] = low + draw(i) * (std::min(terms.system.upper[i], state[i] + size) - low);
+    }
+    for (Index k = first_noise; k < both.arguments; ++k) point[k] = draw(k);
+    evaluate_rows(both, point.data(), 1, values.data());
+    for (Index i = 0; i < dim; ++i) {
+      if (std::abs(values[i] - values[dim + i]) > 1e-6 * (std::abs(values[i]) + std::abs(values[dim + i])))
+        return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+NoiseStructure noise_structure(Terms& terms, const std::vector<double>& state, double time,
+                               const std::vector<double>& held) {
+  if (terms.is_additive()) return NoiseStructure::additive;
+  if (terms.noises() == 1 || is_diagonal(terms)) return NoiseStructure::separate;
+  return commutes(terms, state, time, held) ? NoiseStructure::commutative : NoiseStructure::general;
+}
+
+Index normals_per_step(const Terms& terms, Method method) {
+  return terms.noises() * (method == Method::rk4 ? 0 : method == Method::srk ? 2 : 1);
+}
+
+Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
+  constexpr Exprs (*builders[])(const StepContext&) = {euler, milstein, heun, srk, rk4};
+  const Exprs next = builders[int(method)]({terms, x, t, h, normals});
+  if (!terms.system.is_bounded()) return next;
+  return method == Method::rk4 ? terms.confined(next) : settle_at_bounds(terms, next, t + h);
+}
+
+Function step_function(Terms& terms, Method method) {
+  const Exprs normals = terms.graph.variables(normals_per_step(terms, method));
+  const Expr h = terms.graph.variable();
+  return {join({terms.x, normals, {terms.t, h}, terms.u}), step(terms, method, terms.x, terms.t, h, normals)};
+}
+
+}  // namespace driftwell

@@ -1,0 +1,27 @@
+/// One step of a path, as expressions. Ensembles, particles and sigma points all compile it into their own tape.
+#pragma once
+
+#include "model/system.hpp"
+
+namespace driftwell {
+
+enum class Method { euler, milstein, heun, srk, rk4 };
+
+/// In rising order of difficulty. `separate`: there is one noise, or each acts on its own state and depends on no
+/// other. `commutative`: the order in which the noises act does not matter.
+enum class NoiseStructure { additive, separate, commutative, general };
+
+/// Commutativity is tested numerically at points near `state`, and the rest is read from the graph.
+NoiseStructure noise_structure(Terms& terms, const std::vector<double>& state, double time,
+                               const std::vector<double>& held);
+
+/// The normals that a step takes, each of variance h: the Brownian increments, then for `srk` as many for their areas.
+Index normals_per_step(const Terms& terms, Method method);
+
+/// The state at t + h. It may lie slightly past a bound; `Terms::confined` gives the state to report.
+Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals);
+
+/// `step` as a function of (x, normals, t, h, u), of which (h, u) may be held.
+Function step_function(Terms& terms, Method method);
+
+}  // namespace driftwell

@@ -1,0 +1,203 @@
+#include "paths/white.hpp"
+
+#include "paths/passage.hpp"
+#include "paths/recorders.hpp"
+
+namespace driftwell {
+namespace {
+
+/// A step of (state, normals, t, h, u), and how to drive it.
+struct Plan {
+  Tape tape;
+  Index dim, normals;
+  bool uses_time;
+  double dt;
+  Purpose purpose;
+  /// How many copies of the start the state begins with; zeros follow.
+  Index copies = 1;
+  std::optional<Tape> landing = {};
+  Increments increments = {};
+  /// The model's noises, and which of them the normals stand for.
+  Index noises = 0;
+  std::vector<Index> active = {};
+
+  Plan(const Function& step, Index dim, Index held, double dt, Purpose purpose)
+      : tape(step, held + 1),
+        dim(dim),
+        normals(step.arguments - dim - held - 2),
+        uses_time(step.uses(dim + normals)),
+        dt(dt),
+        purpose(purpose) {}
+
+  double step_cost() const { return tape.cost + double(normals); }
+};
+
+class WhiteStepper : public Stepper {
+ public:
+  WhiteStepper(std::shared_ptr<const Plan> plan, const Ensemble& ensemble, Index width)
+      : plan_(std::move(plan)),
+        ensemble_(ensemble),
+        machine_(plan_->tape, width, plan_->dim),
+        normals_(width),
+        stride_(Index(std::clamp(5e4 / (plan_->step_cost() * double(width)), 1.0, 1024.0))) {
+    if (plan_->landing) passage_.emplace(*plan_->landing, ensemble.timeline, ensemble.seed, width);
+  }
+
+  double* state() override { return machine_.argument(0); }
+
+  void restart(Block& block) override {
+    normals_.restart({ensemble_.seed, plan_->purpose}, block.paths);
+    machine_.set_live(block.live);
+    taken_ = 0, prepared_for_ = kNaN;
+    const Index size = ensemble_.start.dim() * block.width;
+    for (Index at = size; at < plan_->dim * block.width; ++at)
+      state()[at] = at < plan_->copies * size ? state()[at - size] : 0;
+    if (passage_) passage_->restart(block, state());
+  }
+
+  void advance(Index knot, Block& block, Pacer& pacer, double share) override {
+    const Plan& plan = *plan_;
+    const Timeline& timeline = ensemble_.timeline;
+    const double from = timeline.knots[knot], span = timeline.knots[knot + 1] - from;
+    const Index steps = step_count(span, plan.dt), time = plan.dim + plan.normals;
+    if (steps == 0) return;
+    const double h = steps == 1 ? span : span / double(steps);
+    if (std::exchange(prepared_for_, h) != h || timeline.inputs.cols() > 0) {
+      machine_.set(time + 1, h);
+      hold(machine_, time + 2, timeline, knot, block);
+      machine_.prepare();
+    }
+    double* const draws = machine_.argument(plan.dim);
+    const double deviation = std::sqrt(h);
+    for (Index k = 0; k < steps && block.remaining > 0;) {
+      const Index count = std::min(stride_, steps - k);
+      if (block.width == 1 && count > 1 && !passage_ && !plan.increments.values) {
+        run_alone(count, from, k, h);
+      } else {
+        for (Index i = k; i < k + count && block.remaining > 0; ++i) {
+          const double now = from + double(i) * h;
+          normals_.fill(draws, plan.normals, deviation);
+          if (plan.increments.values) take_increments(block, draws);
+          if (plan.uses_time) machine_.set(time, now);
+          machine_.advance();
+          if (passage_) passage_->inspect(block, knot, now, h, machine_.result(0), state(), machine_.result(plan.dim));
+        }
+      }
+      k += count;
+      if (k < steps) block.check(state(), from + double(k) * h);
+      pacer.tick(double(count * block.width) * plan.step_cost(),
+                 count == steps ? share : share * double(count) / double(steps));
+    }
+  }
+
+ private:
+  /// One path spends more on bookkeeping than on arithmetic, so it draws ahead and keeps its loop bare.
+  void run_alone(Index count, double from, Index first, double h) {
+    const Index normals = plan_->normals;
+    ahead_.resize(stride_ * normals);
+    normals_.fill(ahead_.data(), count * normals, std::sqrt(h));
+    double* const draws = machine_.argument(plan_->dim);
+    machine_.advance(count, [=, ahead = ahead_.data()](Index i) {
+      // Volatile keeps this from becoming a call to memmove.
+      for (Index k = 0; k < normals; ++k) *static_cast<volatile double*>(draws + k) = ahead[i * normals + k];
+      draws[normals] = from + double(first + i) * h;
+    });
+  }
+
+  /// Replaces the draws by the user's. An area keeps as much of its own draw as the increments leave undecided.
+  void take_increments(const Block& block, double* draws) {
+    const auto& [values, length, parts] = plan_->increments;
+    const Index count = std::ssize(plan_->active), width = block.width;
+    for (Index i = 0; i < width; ++i) {
+      const double* first = values + ((Index(block.paths[i]) - ensemble_.first) * length + taken_) * plan_->noises;
+      for (Index k = 0; k < count; ++k) {
+        double sum = 0, tilt = 0;
+        for (Index part = 0; part < parts; ++part) {
+          const double increment = first[part * plan_->noises + plan_->active[k]];
+          sum += increment, tilt += increment * double(parts - 1 - 2 * part);
+        }
+        draws[k * width + i] = sum;
+        if (plan_->normals == count) continue;
+        double& area = draws[(count + k) * width + i];
+        area = (area + tilt * std::sqrt(3.0)) / double(parts);
+      }
+    }
+    taken_ += parts;
+  }
+
+  std::shared_ptr<const Plan> plan_;
+  const Ensemble& ensemble_;
+  Machine machine_;
+  Normals normals_;
+  Buffer ahead_;
+  std::optional<Passage> passage_;
+  /// Steps between looks for failed paths and for Ctrl-C.
+  Index stride_;
+  Index taken_ = 0;
+  double prepared_for_ = kNaN;
+};
+
+Scheme scheme_of(const std::shared_ptr<const Plan>& plan, const Ensemble& ensemble) {
+  // A block runs until its last path stops, so narrow ones waste less.
+  const Index width = plan->landing ? std::min<Index>(plan->tape.block_width(), 32) : plan->tape.block_width();
+  return {plan->dim, width,
+          plan->step_cost() * (ensemble.timeline.span() / plan->dt + double(ensemble.timeline.size())),
+          [plan, &ensemble](Index lanes) { return std::make_unique<WhiteStepper>(plan, ensemble, lanes); }};
+}
+
+}  // namespace
+
+Index total_steps(const Timeline& timeline, double dt) {
+  Index steps = 0;
+  for (Index k = 1; k < timeline.size(); ++k) steps += step_count(timeline.knots[k] - timeline.knots[k - 1], dt);
+  return steps;
+}
+
+Scheme white_scheme(const System& system, const Ensemble& ensemble, Method method, double dt,
+                    const std::optional<Function>& stop, Increments increments) {
+  Terms terms(system);
+  const Exprs normals = terms.graph.variables(normals_per_step(terms, method));
+  const Expr h = terms.graph.variable();
+  Exprs results = step(terms, method, terms.x, terms.t, h, normals);
+  if (stop) results = join({results, Passage::rows(terms, *stop, results, h)});
+  const Function function(join({terms.x, normals, {terms.t, h}, terms.u}), results);
+  const auto plan = std::make_shared<Plan>(function, system.dim(), system.held(), dt, Purpose::process);
+  if (stop) plan->landing = Passage::landing(terms, *stop);
+  plan->increments = increments, plan->noises = system.noises(), plan->active = terms.active_noises();
+  return scheme_of(plan, ensemble);
+}
+
+Scheme pilot_scheme(const System& system, const Ensemble& ensemble, Method method, double dt,
+                    const std::optional<Function>& stop) {
+  constexpr double kPull = 1.0 / 48;
+  Terms terms(system);
+  Graph& graph = terms.graph;
+  const Index count = terms.noises(), normals = normals_per_step(terms, method);
+  const Exprs fine = terms.x, coarse = graph.variables(system.dim()), drawn = graph.variables(system.dim());
+  const Exprs early = graph.variables(normals), late = graph.variables(normals);
+  const Expr t = terms.t, h = graph.variable(), half = 0.5 * h, stopped = graph.variable(), lived = graph.variable();
+
+  Exprs whole = std::sqrt(0.5) * (early + late);
+  for (Index k = count; k < normals; ++k) {
+    whole[k] = 0.5 * whole[k] + std::sqrt(0.375) * (early[k - count] - late[k - count]);
+  }
+  const Exprs exact = step(terms, method, step(terms, method, fine, t, half, std::sqrt(0.5) * early), t + half, half,
+                           std::sqrt(0.5) * late);
+  Expr ends = stopped;
+  if (stop) {
+    const Expr crosses =
+        (terms.call(*stop, fine, t)[0] < graph.zero()) * (1.0 - (terms.call(*stop, exact, t + h)[0] < graph.zero()));
+    ends = max(stopped, crosses);
+  }
+  const Exprs before = join({fine, coarse, drawn});
+  Exprs after = join({exact, step(terms, method, coarse, t, h, whole),
+                      kPull * exact + (1 - kPull) * step(terms, method, drawn, t, h, whole)});
+  for (std::size_t k = 0; stop && k < after.size(); ++k) after[k] = where(stopped, before[k], after[k]);
+  const Function function(join({before, {stopped, lived}, early, late, {t, h}, terms.u}),
+                          join({after, {ends, where(stopped, lived, lived + h)}}));
+  const auto plan = std::make_shared<Plan>(function, function.results(), system.held(), dt, Purpose::pilot);
+  plan->copies = 3;
+  return scheme_of(plan, ensemble);
+}
+
+}  // namespace driftwell

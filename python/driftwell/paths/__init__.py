@@ -1,0 +1,5 @@
+"""Ensembles of sample paths."""
+
+from .simulate import simulate
+
+__all__ = ["simulate"]

@@ -1,0 +1,111 @@
+"""A piece of an ensemble that can run anywhere, and the putting together of such pieces."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._checks import Array, Shape
+from .._equations import Equations
+from .._executor import MOST_PIECES, Progress
+from .._native import core
+from ..distributions import Gaussian, Samples, drawable
+from ..model import Model
+from ..timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Outcome:
+    failures: int
+    first_failure: float
+    arrays: dict[str, Any]
+    """Each has the axes (swept value, path, ...)."""
+    moments: list[tuple[float, Array, Array]]
+    """For each swept value: the count, the means and the centred sums of squares."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Some paths, at some values of a sweep. A call with no sweep has one value, of no parameters."""
+
+    model: Model
+    timeline: Timeline
+    start: Gaussian | Samples
+    seed: int
+    paths: range
+    values: range
+    swept: Array
+    swept_shapes: dict[str, Shape]
+    keep: str
+    full_cov: bool
+    threads: int
+    method: str = ""
+    dt: float | None = None
+    increments: Array | None = None
+
+    @property
+    def equations(self) -> Equations:
+        return self.model.equations(self.timeline.shapes | self.swept_shapes)
+
+    def ensemble(self) -> Any:
+        start = drawable(self.start, "x0")
+        return core.Ensemble(self.timeline.native(), start, self.seed, self.paths.start, len(self.paths), self.swept)
+
+    def __call__(self, progress: Progress) -> Outcome:
+        equations, ensemble = self.equations, self.ensemble()
+        stop = equations.functions.get("stop")
+        scheme = core.white_scheme(equations.system, ensemble, self.method, self.dt, stop, self.increments)
+        if self.keep == "moments":
+            failures, when, moments = core.run_moments(
+                equations.system, scheme, ensemble, self.full_cov, self.threads, progress
+            )
+            return Outcome(failures, when, {}, moments)
+        return self.store(scheme, ensemble, equations.functions["observe"].results, progress)
+
+    def store(self, scheme: Any, ensemble: Any, outputs: int, progress: Progress) -> Outcome:
+        shape = (len(self.swept), len(self.paths), len(self.timeline.times))
+        arrays: dict[str, Any] = {
+            "x": np.empty((*shape, scheme.dim)),
+            "y": np.empty((*shape, outputs)) if outputs else None,
+            "stop_time": np.empty(shape[:2]),
+            "failed": np.empty(shape[:2], bool),
+        }
+        failures, when = core.run_paths(
+            self.equations.system, scheme, ensemble, *arrays.values(), self.threads, progress
+        )
+        return Outcome(failures, when, {name: array for name, array in arrays.items() if array is not None}, [])
+
+    def pieces(self, most: int = MOST_PIECES) -> Iterator["Job"]:
+        """Cuts by value, then by runs of paths that are whole branches of the tree along which moments are merged."""
+        values = math.ceil(len(self.values) / most)
+        cuts = max(most // len(self.values), 1)
+        paths = core.leaf_paths << (math.ceil(len(self.paths) / cuts / core.leaf_paths) - 1).bit_length()
+        for v, p in itertools.product(range(0, len(self.values), values), range(0, len(self.paths), paths)):
+            yield replace(
+                self,
+                values=self.values[v : v + values],
+                swept=self.swept[v : v + values],
+                paths=self.paths[p : p + paths],
+                increments=None if self.increments is None else self.increments[p : p + paths],
+            )
+
+
+def assemble(jobs: list[Job], outcomes: Iterable[Outcome]) -> Outcome:
+    """The outcome of the whole, from those of jobs that cover it in order."""
+    if len(jobs) == 1:
+        return list(outcomes)[0]  # noqa: RUF015  (lets the generator finish)
+    shape = (jobs[-1].values.stop, jobs[-1].paths.stop)
+    failures, first_failure, arrays = 0, math.inf, dict[str, Any]()
+    moments: dict[int, list[Any]] = {}
+    for outcome, job in zip(outcomes, jobs):
+        failures, first_failure = failures + outcome.failures, min(first_failure, outcome.first_failure)
+        for name, part in outcome.arrays.items():
+            if name not in arrays:
+                arrays[name] = np.empty(shape + part.shape[2:], part.dtype)
+            arrays[name][job.values.start : job.values.stop, job.paths.start : job.paths.stop] = part
+        for value, part in zip(job.values, outcome.moments):
+            moments.setdefault(value, []).append(part)
+    return Outcome(failures, first_failure, arrays, [core.merge_moments(parts) for parts in moments.values()])

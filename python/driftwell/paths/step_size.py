@@ -1,0 +1,94 @@
+"""Chooses the step for white noise, from pilot paths that take whole and half steps on the same Brownian path."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from .._checks import Array
+from .._native import core
+from ..errors import NumericalError
+from .job import Job
+
+_FIRST_STEPS = 32
+_MOST_STEPS = 1 << 27
+_CHECKS = 12
+_PILOT_WORK = 2e6
+# Halving the step removes only part of the bias: three quarters at weak order 2, and under a third at order 1/2.
+_SHARE_OF_TOL = 0.3
+
+
+def _spaced(count: int, most: int) -> Array:
+    return np.linspace(0, count - 1, min(count, most)).round()
+
+
+def _pilot_job(job: Job) -> Job:
+    """Saves a few times, early ones among them since the spread is then small, at values that span the sweep."""
+    timeline = job.timeline
+    count = len(timeline.times)
+    checked = np.unique(np.r_[_spaced(count, _CHECKS), np.geomspace(1, count, _CHECKS).round() - 1]).astype(int)
+    rows = np.where(np.isin(timeline.rows, checked), np.searchsorted(checked, timeline.rows), -1)
+    ranked = np.argsort(job.swept[:, :8], axis=0)[_spaced(len(job.swept), 9).astype(int)]
+    swept = job.swept[np.unique(ranked)] if ranked.size else job.swept
+    return replace(job, timeline=replace(timeline, rows=rows, times=timeline.times[checked]), swept=swept, seed=0)
+
+
+def _excess(fine: Array, coarse: Array, drawn: Array, tol: float) -> float:
+    """How many times too large the error is. Each argument is (paths, times, dim)."""
+    size = np.abs(fine).max(axis=(0, 1)) + 1e-150
+    fine, coarse, drawn = fine / size, coarse / size, drawn / size
+    spread = fine.std(axis=0)
+    widest = np.maximum.accumulate(spread)
+    # A state that no noise reaches is measured against how far it travels.
+    floor = np.where(widest > 1e-13, 1e-3 * widest + 1e-7, 1e-2 * np.ptp(fine.mean(axis=0), axis=0) + 1e-7)
+    scale = np.maximum(spread, floor)
+    squares = [((states - states.mean(axis=0)) / scale) ** 2 for states in (coarse, fine)]
+    gaps = np.stack([(coarse - fine) / scale, squares[0] - squares[1]])
+    bias, noise = np.abs(gaps.mean(axis=1)), gaps.std(axis=1) / math.sqrt(len(fine))
+    certain = (bias + 2 * noise).max() / (_SHARE_OF_TOL * tol)
+    # In chaos the two copies part whatever the step. It then has to do that no bias shows, and that recent steps agree.
+    evident = (bias - (1 + math.sqrt(2 * math.log(bias.size))) * noise).max() / (_SHARE_OF_TOL * tol)
+    recent = np.sqrt((((drawn - fine) / scale) ** 2).mean(axis=0)).max() / (_SHARE_OF_TOL * tol)
+    return float(min(certain, max(evident, recent)))
+
+
+def choose_step(job: Job, tol: float) -> float:
+    """The largest step found at which the bias in means and variances is under `tol` times the spread."""
+    span, dim = float(np.ptp(job.timeline.knots)), job.model.dim
+    if span == 0:
+        return 1.0
+    pilot, equations = _pilot_job(job), job.equations
+    stop, longest = equations.functions.get("stop"), float(np.diff(job.timeline.knots).max())
+    dt, lost_before = min(span / _FIRST_STEPS, longest), math.inf
+    while (steps := span / dt) <= _MOST_STEPS:
+        # The pilot is small beside the job, or quick in itself.
+        count = np.clip(_PILOT_WORK / (steps * dim * len(pilot.swept)), np.clip(len(job.paths) // 64, 16, 512), 512)
+        trial = replace(pilot, paths=range(int(count)))
+        ensemble = trial.ensemble()
+        outcome = trial.store(core.pilot_scheme(equations.system, ensemble, job.method, dt, stop), ensemble, 0, None)
+        failed = outcome.arrays["failed"]
+        # Paths fail because the step is unstable, which a smaller one cures, or because the model itself explodes.
+        lost = failed.mean()
+        if lost == 1 and steps > 1e7:
+            raise NumericalError(
+                f"At t = {outcome.first_failure:.6g}, every trial path had failed, even with a step of {dt:.3g}. "
+                "The model explodes, leaves its domain or is extremely stiff: check it, or give it bounds or a stop."
+            )
+        if lost == 1 or (lost > 0 and (steps < 1e4 or lost < 0.7 * lost_before)):
+            dt, lost_before = dt / (8 if steps < 1e7 else 2), lost
+            continue
+        excess = 0.0
+        for states, bad in zip(outcome.arrays["x"], failed):
+            if (kept := states[~bad]).size:
+                copies = [np.clip(kept[..., k * dim : (k + 1) * dim], *equations.bounds) for k in range(3)]
+                with np.errstate(all="ignore"):
+                    excess = max(excess, np.nan_to_num(_excess(copies[0], copies[1], copies[2], tol), nan=1e9))
+                if stop is not None:  # the bridge treats the boundary as flat, so a passage must take many steps
+                    excess = max(excess, (dt / (2 * tol * kept[:, -1, -1].mean())) ** 2)
+        if excess <= 1 or (lost > 0 and steps > 1e5):
+            return dt
+        dt *= float(np.clip(0.85 / math.sqrt(excess), 1 / 8, 0.7))
+    raise NumericalError(
+        f"No step above {dt:.3g} met tol={tol:g} between t = {job.timeline.knots[0]:g} and {job.timeline.knots[-1]:g}. "
+        "Raise tol, shorten the times, or choose dt yourself."
+    )

@@ -1,0 +1,83 @@
+"""The result of `simulate`."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._checks import Array
+from .base import Result, full_covariance
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Paths(Result):
+    """An ensemble of paths. A sweep puts its axis first in every array but `t`.
+
+    Attributes:
+        t: The saved times.
+        x: The states, `(paths, times, dim)`. A failed path is NaN from its failure on. None with `keep="moments"`,
+            as are the next three.
+        y: The observations, `(paths, times, obs)`, or None if the model has none.
+        failed: Whether each path left the finite numbers.
+        stop_time: When each path met `stop`; infinite if it never did.
+        failures: How many paths failed. The moments leave them out at every time.
+        seed: Gives these paths again.
+        method: The method that was used.
+        dt: The largest step that was allowed.
+    """
+
+    axes: ClassVar = {
+        "x": ("path", "time", "state"),
+        "y": ("path", "time", "output"),
+        "mean": ("time", "state"),
+        "std": ("time", "state"),
+        "cov": ("time", "state", "state2"),
+        "failed": ("path",),
+        "stop_time": ("path",),
+    }
+
+    t: Array
+    x: Array | None = None
+    y: Array | None = None
+    failed: NDArray[np.bool_] | None = None
+    stop_time: Array | None = None
+    failures: int
+    seed: int
+    method: str
+    dt: float | None
+    _full_cov: bool
+    _streamed: tuple[Array, Array] | None = None
+
+    @functools.cached_property
+    def mean(self) -> Array:
+        """Shape `(times, dim)`."""
+        return self._streamed[0] if self._streamed else self._over_paths(lambda x: x[0] + (x - x[0]).mean(axis=0))
+
+    @functools.cached_property
+    def std(self) -> Array:
+        """The sample deviation, `(times, dim)`, with divisor `paths - 1`. It is zero for one path."""
+        if not self._streamed:
+            return self._over_paths(lambda x: (x - x[0]).std(axis=0, ddof=min(len(x) - 1, 1)))
+        return np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1) if self._full_cov else self._streamed[1])
+
+    @functools.cached_property
+    def cov(self) -> Array:
+        """The sample covariance, `(times, dim, dim)`. Above 32 states it needs `full_cov=True`."""
+        full_covariance(self._full_cov)
+        return self._streamed[1] if self._streamed else self._over_paths(_covariance)
+
+    def _over_paths(self, statistic: Any) -> Array:
+        assert self.x is not None and self.failed is not None
+        groups = zip(self.x, self.failed) if self.leading else [(self.x, self.failed)]
+        values = np.array(
+            [statistic(x[~bad] if 0 < bad.sum() < len(x) else x * np.nan if bad.any() else x) for x, bad in groups]
+        )
+        return values if self.leading else values[0]
+
+
+def _covariance(x: Array) -> Array:
+    centred = x - x[0]
+    centred -= centred.mean(axis=0)
+    return centred.transpose(1, 2, 0) @ centred.transpose(1, 0, 2) / max(len(x) - 1, 1)

@@ -1,0 +1,71 @@
+"""With no dt, the bias in means and variances is within tol of the spread."""
+
+import numpy as np
+import pytest
+from scipy import integrate, linalg
+
+import driftwell as dw
+
+
+def assert_within(run, mean, variance, tol, paths, kurtosis=3):
+    assert (np.abs(run.mean[1:] - mean) < (tol + 3.5 / np.sqrt(paths)) * np.sqrt(variance)).all()
+    assert (np.abs(run.std[1:] ** 2 / variance - 1) < tol + 3.5 * np.sqrt((kurtosis - 1) / paths)).all()
+
+
+@pytest.mark.parametrize(
+    ("matrix", "noise", "times", "paths"),
+    [
+        ([[-1]], [1], [0, 0.01, 1, 20], 200_000),
+        ([[-1000]], [1], [0, 0.5, 1], 20_000),
+        ([[0, 1], [-25, -0.05]], [0, 0.01], [0, 1, 10], 20_000),
+        ([[-1, 300], [0, -300]], [0, 1], [0, 0.1, 2], 20_000),
+        ([[2]], [1e-6], [0, 3], 20_000),
+    ],
+)
+def test_linear_models_meet_the_tolerance(matrix, noise, times, paths):
+    a = np.array(matrix, float)
+    model = dw.Model(lambda x: a @ x, dim=len(a), noise=dw.White(noise))
+    run = dw.simulate(model, 1, times, paths=paths, keep="moments", seed=0)
+    flows, steady = [linalg.expm(a * t) for t in times[1:]], linalg.solve_continuous_lyapunov(a, -np.diag(noise))
+    assert_within(
+        run, [f.sum(axis=1) for f in flows], np.array([np.diag(steady - f @ steady @ f.T) for f in flows]), 0.01, paths
+    )
+    assert run.method == "srk"
+
+
+def test_a_double_well_reaches_its_stationary_variance_from_a_stiff_start():
+    model = dw.Model(lambda x: x - x**3, dim=1, noise=dw.White(1.0))
+    run = dw.simulate(model, 12, [0, 30], paths=10_000, keep="moments", seed=0)
+    mass, square = (integrate.quad(lambda x, k=k: x**k * np.exp(x**2 - x**4 / 2), -5, 5)[0] for k in (0, 2))
+    assert_within(run, 0, square / mass, 0.01, 10_000, kurtosis=2)
+
+
+def test_general_noise_meets_the_tolerance():
+    model = dw.Model(lambda x: [-x[0], 0], dim=2, noise=dw.White(diffusion=lambda x: [1, x[0]]))
+    run = dw.simulate(model, [2, 0], [0, 1], paths=100_000, keep="moments", seed=0)
+    settled = (1 - np.exp(-2)) / 2
+    assert_within(run, [2 / np.e, 0], np.array([settled, 0.5 + 3.5 * settled]), 0.01, 100_000, kurtosis=4)
+
+
+def test_chaos_does_not_drive_the_step_to_zero():
+    def lorenz(x):
+        return [10 * (x[1] - x[0]), x[0] * (28 - x[2]) - x[1], x[0] * x[1] - 8 / 3 * x[2]]
+
+    run = dw.simulate(dw.Model(lorenz, dim=3, noise=dw.White(1.0)), [1, 1, 25], [0, 40], paths=2000, seed=0)
+    assert run.dt > 2e-4
+    assert run.mean[1, 2] == pytest.approx(23.55, abs=0.7)
+
+
+def test_the_step_follows_the_tolerance_the_sweep_and_the_units():
+    model = dw.Model(lambda x, rate=1.0: -rate * x, dim=1, noise=dw.White(lambda level=1.0: level))
+    usual = dw.simulate(model, 1, [0, 10]).dt
+    assert dw.simulate(model, 1, [0, 10], tol=1e-4).dt < usual / 5
+    assert dw.simulate(model, 1, [0, 10], sweep={"rate": [1, 100, 2]}).dt < usual / 30
+    assert dw.simulate(model, 1e-6, [0, 1e4], params={"rate": 1e-3, "level": 1e-15}).dt == pytest.approx(1e3 * usual)
+
+
+def test_paths_that_explode_are_flagged_and_the_others_are_accurate():
+    model = dw.Model(lambda x: x**2, dim=1, noise=dw.White(1e-12))
+    with pytest.warns(dw.AccuracyWarning, match="failed"):
+        run = dw.simulate(model, dw.Samples([-1, 2]), [0, 1], paths=2)
+    assert run.mean[1, 0] == pytest.approx(-0.5, abs=1e-5)

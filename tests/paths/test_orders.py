@@ -1,0 +1,101 @@
+"""Strong and weak orders, on shared Brownian paths."""
+
+import numpy as np
+import pytest
+
+import driftwell as dw
+
+STEPS = 2.0 ** -np.arange(3, 7)
+FINE = 1024
+
+
+def brownian(paths, noises, steps=FINE):
+    return np.random.default_rng(1).normal(scale=steps**-0.5, size=(paths, steps, noises))
+
+
+def end(model, start, method, dt, increments):
+    run = dw.simulate(model, start, [0, 1], paths=len(increments), dt=dt, method=method, increments=increments, seed=0)
+    return run.x[:, -1]
+
+
+def fitted_order(steps, errors):
+    return np.polyfit(np.log(steps), np.log(np.abs(errors)), 1)[0]
+
+
+def strong_order(model, start, method, increments, exact):
+    return fitted_order(STEPS, [np.abs(end(model, start, method, dt, increments) - exact).mean() for dt in STEPS])
+
+
+def geometric(calculus="ito", rate=0.2):
+    return dw.Model(lambda x: rate * x, dim=1, noise=dw.White(diffusion=lambda x: 0.8 * x, calculus=calculus))
+
+
+@pytest.mark.parametrize("calculus", ["ito", "stratonovich"])
+@pytest.mark.parametrize(("method", "order"), [("euler", 0.5), ("milstein", 1), ("heun", 1), ("srk", 1.5)])
+def test_strong_order_on_geometric_brownian_motion(method, order, calculus):
+    increments = brownian(1000, 1)
+    exact = np.exp(0.2 - 0.32 * (calculus == "ito") + 0.8 * increments.sum(axis=1))
+    assert strong_order(geometric(calculus), 1, method, increments, exact) == pytest.approx(order, abs=0.13)
+
+
+@pytest.mark.parametrize(("method", "order"), [("euler", 0.5), ("milstein", 1), ("heun", 1), ("srk", 1.5)])
+def test_strong_order_with_nonlinear_diagonal_noise(method, order):
+    scales = np.array([0.7, 0.4])
+    noise = dw.White(diffusion=lambda x: scales * np.sqrt(1 + x**2))
+    model = dw.Model(lambda x: scales**2 * x / 2 + 0.3 * np.sqrt(1 + x**2), dim=2, noise=noise)
+    increments = brownian(1000, 2)
+    exact = np.sinh(0.3 + scales * increments.sum(axis=1) + np.arcsinh(0.5))
+    assert strong_order(model, 0.5, method, increments, exact) == pytest.approx(order, abs=0.15)
+
+
+@pytest.mark.parametrize(("method", "least"), [("euler", 1), ("milstein", 1), ("heun", 1), ("srk", 1.5)])
+def test_strong_order_with_additive_noise_that_changes_in_time(method, least):
+    model = dw.Model(lambda x, t: np.sin(2 * x + t), dim=1, noise=dw.White(lambda t: (1 + t) ** 2))
+    increments, x = brownian(300, 1, 4096), np.zeros((300, 1))
+    for k, dw_k in enumerate(increments.transpose(1, 0, 2)):
+        t, kick = k / 4096, (1 + (k + 0.5) / 4096) * dw_k
+        x = x + kick + (np.sin(2 * x + t) + np.sin(2 * (x + kick + np.sin(2 * x + t) / 4096) + t + 1 / 4096)) / 8192
+    assert least - 0.1 < strong_order(model, 0, method, increments, x) < least + 0.35
+
+
+@pytest.mark.parametrize("method", ["milstein", "heun"])
+def test_commuting_noises_keep_order_one(method):
+    mixing = np.array([[0.5, 0.3], [-0.2, 0.6]])
+    model = dw.Model(dim=2, noise=dw.White(diffusion=lambda x: x[:, None] * mixing, calculus="stratonovich"))
+    increments = brownian(1000, 2)
+    exact = np.exp(increments.sum(axis=1) @ mixing.T)
+    assert strong_order(model, 1, method, increments, exact) == pytest.approx(1, abs=0.12)
+
+
+@pytest.mark.parametrize(("method", "order"), [("euler", 1), ("milstein", 1), ("heun", 1), ("srk", 2)])
+def test_weak_order_on_geometric_brownian_motion(method, order):
+    """Each step multiplies the state by an independent factor, whose moments Gauss-Hermite increments give exactly."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(8)
+    first, second = (grid.ravel() for grid in np.meshgrid(nodes, nodes))
+    weight = np.outer(weights, weights).ravel() / (2 * np.pi)
+    parts, errors = 512, []
+    tilt = parts - 1 - 2 * np.arange(parts)
+    for dt in STEPS:
+        increments = np.sqrt(dt) * (first[:, None] / parts + second[:, None] * tilt / np.sqrt(parts * tilt @ tilt))
+        run = dw.simulate(
+            geometric(rate=1.0), 1, [0, dt], paths=64, dt=dt, method=method, increments=increments[..., None], seed=0
+        )
+        errors.append((weight @ run.x[:, 1, 0] ** 2) ** (1 / dt) - np.exp(2.64))
+    assert fitted_order(STEPS, errors) == pytest.approx(order, abs=0.17)
+
+
+@pytest.mark.parametrize("method", ["milstein", "heun", "srk"])
+def test_a_method_that_loses_its_order_says_so_and_still_solves_the_equation(method):
+    noise = dw.White(diffusion=lambda x: [[1, 0], [x[0], x[0]]], calculus="stratonovich")
+    with pytest.warns(dw.AccuracyWarning, match="strong order 1/2"):
+        run = dw.simulate(dw.Model(dim=2, noise=noise), 0, [0, 1], paths=40_000, dt=0.01, method=method, seed=0)
+    np.testing.assert_allclose(run.mean[1], [0, 0.5], atol=0.02)
+    np.testing.assert_allclose(run.cov[1], np.eye(2), atol=0.05)
+
+
+def test_euler_on_given_increments_is_the_textbook_recursion():
+    model = dw.Model(lambda x: -x, dim=2, noise=dw.White([0, 4]))
+    increments, x = brownian(5, 2, 10), np.ones((5, 2))
+    for step in increments.transpose(1, 0, 2):
+        x = x - 0.1 * x + [0, 2] * step
+    np.testing.assert_allclose(dw.simulate(model, 1, [0, 1], paths=5, increments=increments).x[:, 1], x, 1e-13)
