@@ -3,5 +3,23 @@
 from .embedding import embed
 from .flows import flow, flow_jacobian
 from .fluctuations import autocovariance, covariance
+from .linear import linear_density, linear_moments, linear_radius, transport
+from .path_integral import action, lagrangian, lagrangian_gradient, least_action
+from .polynomials import zigzag
 
-__all__ = ["autocovariance", "covariance", "embed", "flow", "flow_jacobian"]
+__all__ = [
+    "action",
+    "autocovariance",
+    "covariance",
+    "embed",
+    "flow",
+    "flow_jacobian",
+    "lagrangian",
+    "lagrangian_gradient",
+    "least_action",
+    "linear_density",
+    "linear_moments",
+    "linear_radius",
+    "transport",
+    "zigzag",
+]

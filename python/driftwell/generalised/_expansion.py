@@ -114,8 +114,9 @@ class Expansion:
 
     def noise_root(self) -> Array:
         """A factor of the noise's covariance at the held values."""
-        point = np.tile(np.append(np.zeros(self.dim), self.held), (self.dim, 1))
-        return self.equations.functions["noise"](np.hstack([point, np.eye(self.dim)])).T
+        noise = self.equations.functions["noise"]
+        count = noise.arguments - self.dim - self.held.size
+        return noise(np.hstack([np.tile(np.append(np.zeros(self.dim), self.held), (count, 1)), np.eye(count)])).T
 
     def evaluate(self, results: Symbolic, coords: Symbolic, values: Array, what: str) -> Array:
         """`results` at each generalised state in `values`."""

@@ -1,0 +1,177 @@
+"""The zigzag method, and how long its polynomials can be trusted."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._tracing import Symbolic
+from ..distributions import Samples, distribution, moments_of
+from ..errors import NumericalError, warn_of
+from ..model import Model
+from ..noise import Coloured
+from ..results.generalised import Zigzag
+from ._expansion import Expansion, checked_order, factorials, is_exact, map_rows
+
+_TINY = 1e-300
+
+
+def zigzag(
+    model: Model,
+    x0: Any,
+    order: int,
+    *,
+    paths: int = 1,
+    flow: str = "exact",
+    noise: Any = None,
+    seed: int | None = None,
+    tol: float = 1e-2,
+    t0: float = 0.0,
+    params: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+) -> Zigzag:
+    """Expands sample paths as Taylor polynomials, by solving (3.1) for one derivative after another.
+
+    Args:
+        model: With smooth coloured noise, or none.
+        x0: The state at `t0`: a point, a `Gaussian`, or `Samples`, which the paths take in turn.
+        order: The degree of the polynomials.
+        paths: How many. With `noise`, its first axis says so instead.
+        flow: `"exact"`, or `"local"` for the linearised zigzag, which is exact to second order only.
+        noise: The noise and its derivatives at `t0`, shape `(paths, order, dim)`, in place of a draw.
+        seed: A path depends only on this and on its index. None draws a fresh one.
+        tol: The error, relative to the distance moved, up to which a polynomial counts as `trusted`.
+        t0: The time to expand about.
+        params: Values of parameters, for this call.
+        inputs: A constant value for each input and cause.
+        threads: By default, every core.
+    """
+    expansion = Expansion.at(model, t0, params, inputs)
+    order, exact, seed, dim = checked_order(order), is_exact(flow), _checks.seed_value(seed), model.dim
+    paths, tol = _checks.whole_number(paths, "paths"), _checks.positive(tol, "tol")
+    scope = expansion.scope
+    if noise is not None:
+        given = _checked_noise(noise, paths, order, dim)
+        paths, drive = len(given), scope.variable((order, dim))
+        variables, arguments = [drive], list[Any]([given.reshape(paths, -1)])
+    elif model.noise is None:
+        drive, variables, arguments = scope.lift(np.zeros((order, dim))), [], []
+    else:
+        root, normals = expansion.kernel("zigzag").root(order, t0), scope.variable((order, dim))
+        mixed = [scope.product(root, column) for column in normals.T]
+        drive = scope.lift([expansion.call("noise", row) for row in scope.lift(mixed).T])
+        variables, arguments = [normals], [(normals.size, seed, "process")]
+    solve = expansion.function([expansion.x, *variables], expansion.zigzag(drive, exact))
+
+    start, start_variables, start_arguments = _start(expansion, x0, paths, seed)
+    function = expansion.function(
+        [*start_variables, *variables], scope.call(solve, start, *variables, expansion.t, expansion.u)
+    )
+    coords, failures = map_rows(
+        function, [*start_arguments, *arguments, expansion.held], (paths, order + 1, dim), threads
+    )
+    if failures:
+        _checks.real_array(0 if noise is None else noise, "noise")
+        cause = "The drift may be undefined or not smooth at the start, or the order too high for floating point."
+        if failures == paths:
+            raise NumericalError(f"At t = {t0:g}, the derivatives of the path are not finite. {cause}")
+        warn_of([f"{failures:,} of {paths:,} paths have derivatives that are not finite. {cause}"])
+    again = functools.partial(Expansion, expansion.model, expansion.equations.known)
+    return Zigzag(
+        coords=coords,
+        t0=float(t0),
+        flow=flow,
+        seed=seed,
+        _trust=functools.partial(_trusted, again, expansion.held, exact, noise is None, tol, threads),
+        coords_of={"state": model.names},
+    )
+
+
+def _checked_noise(noise: Any, paths: int, order: int, dim: int) -> Array:
+    # An array of floats is searched for NaNs only if some turn up in the result.
+    plain = type(noise) is np.ndarray and noise.dtype == float
+    given = noise if plain else _checks.real_array(noise, "noise")
+    if given.shape[1:] != (order, dim) or not given.size or paths not in (1, len(given)):
+        raise ValueError(
+            f"noise has shape {given.shape}, but must be (paths, order, dim), which is "
+            f"({'paths' if paths == 1 else paths}, {order}, {dim}) here: the noise, then its derivatives."
+        )
+    return given
+
+
+def _start(expansion: Expansion, x0: Any, paths: int, seed: int) -> tuple[Any, list[Symbolic], list[Any]]:
+    """Each path's start, the variables that it is made from, and their values."""
+    start, scope = distribution(x0, "x0", expansion.dim), expansion.scope
+    point = scope.variable(expansion.dim)
+    if isinstance(start, Samples):
+        return point, [point], [np.resize(start.array, (paths, expansion.dim))]
+    normal = moments_of(start, "x0")
+    if not normal.cov.any():
+        return point, [point], [normal.mean[None]]
+    root = normal.root()
+    spread = root * point if root.ndim == 1 else scope.product(root, point)
+    return normal.mean + spread, [point], [(point.size, seed, "start")]
+
+
+def _trusted(
+    expand: Callable[[], Expansion], held: Array, exact: bool, drawn: bool, tol: float, threads: Any, values: Array
+) -> Array:
+    """Estimates the error of each polynomial by the exact series taken two orders further.
+
+    That shows both the terms that were cut off and those that the local flow gets wrong.
+    """
+    expansion = expand()
+    expansion.held = held
+    scope, order = expansion.scope, values.shape[1] - 1
+    coords = expansion.coords(order)
+    noise = coords[1:] - expansion.generalised(expansion.call("drift"), coords, order, exact)
+    padded = scope.join(noise, np.zeros(2 * expansion.dim)).reshape(order + 2, -1)
+    longer = expansion.zigzag(padded, not expansion.equations.functions["drift"].is_opaque)
+    errors = scope.join(np.abs(longer[:-2] - coords), np.abs(longer[-2:]) + _next_noise(expansion, noise, drawn))
+    first = order + 1 if exact else min(3, order + 1)
+    weights = 1 / factorials(order + 3)[:, None]
+    time = _time_within(coords * weights[:-2], (errors.reshape(order + 3, -1) * weights)[first:], first, tol)
+    times, _ = map_rows(
+        expansion.function([coords], time), [values.reshape(len(values), -1), held], (len(values),), threads
+    )
+    return np.nan_to_num(times, nan=0.0, posinf=np.inf)
+
+
+def _next_noise(expansion: Expansion, noise: Symbolic, drawn: bool) -> Any:
+    """Typical sizes of the next two derivatives of the noise, which the polynomials know nothing of."""
+    order = len(noise)
+    if not isinstance(expansion.model.noise, Coloured):
+        return 0.0
+    kernel = expansion.equations.kernels["noise"]
+    known = int(min(order + 1, kernel.derivatives)) + 1
+    deviations = np.linalg.norm(kernel.root(known, expansion.held[0, 0]), axis=1)
+    deviations = np.append(deviations, deviations[-1] * (3 / kernel.time_scale) ** np.arange(1, order + 3 - known))
+    if drawn:
+        size = np.linalg.norm(expansion.noise_root(), axis=1)
+    else:
+        standard = noise / np.where(deviations > 0, deviations, np.inf)[:order, None]
+        size = np.sqrt((standard * standard).mean(axis=0))
+    return 2 * deviations[-2:, None] * size
+
+
+def _time_within(terms: Symbolic, errors: Symbolic, first: int, tol: float) -> Symbolic:
+    """When a term of `errors`, whose first has the power `first`, reaches `tol` times the distance moved."""
+    powers = np.arange(first, first + len(errors))[:, None]
+    log_errors = np.log(np.maximum(errors, _TINY) / tol)
+    # Begin from the low terms one at a time; the polynomial itself then accounts for their cancelling.
+    low = np.arange(1, first)[:, None, None]
+    log_terms = np.log(np.maximum(np.abs(terms[1:first]), _TINY))[:, None]
+    time = np.exp(((log_terms - log_errors) / (powers - low)).max(axis=0).min(axis=0))
+    still = np.abs(terms[1:]).max(axis=0) == 0
+    for _ in range(2):
+        times, moved = np.array([[0.3], [0.65], [1.0]]) * time, 0.0
+        for term in terms[:0:-1]:
+            moved = (moved + term) * times
+        distance = np.where(still, np.abs(terms[0]), np.abs(moved).max(axis=0))
+        shorter = np.exp(((np.log(np.maximum(distance, _TINY)) - log_errors) / powers).min(axis=0))
+        time = np.where(still, shorter, np.minimum(time, shorter))
+    return np.where(errors.max(axis=0) == 0, np.inf, time).min()
