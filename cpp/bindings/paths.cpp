@@ -1,4 +1,5 @@
 #include "bindings/common.hpp"
+#include "paths/adaptive.hpp"
 #include "paths/white.hpp"
 
 namespace driftwell {
@@ -27,10 +28,11 @@ void bind_paths(py::module_& module) {
   module.def("total_steps", total_steps);
 
   local_class<Ensemble>(module, "Ensemble")
-      .def(py::init(
-          [](Timeline timeline, Start start, std::uint64_t seed, Index first, Index paths, const Array& swept) {
-            return Ensemble{std::move(timeline), std::move(start), seed, first, paths, to_matrix(swept)};
-          }));
+      .def(py::init([](Timeline timeline, Start start, std::uint64_t seed, Index first, Index paths, const Array& swept,
+                       Palette colour, Palette errors) {
+        return Ensemble{std::move(timeline), std::move(start), seed, first, paths, to_matrix(swept),
+                        std::move(colour),   std::move(errors)};
+      }));
   local_class<Scheme>(module, "Scheme").def_readonly("dim", &Scheme::dim);
 
   module.def("noise_structure", [](const System& system, const Array& state, double time, const Array& held) {
@@ -59,6 +61,8 @@ void bind_paths(py::module_& module) {
         return pilot_scheme(system, ensemble, method_named(method), dt, stop);
       },
       py::keep_alive<0, 2>());
+
+  module.def("adaptive_scheme", adaptive_scheme, py::keep_alive<0, 2>());
 
   module.def("run_paths", [](const System& system, const Scheme& scheme, const Ensemble& ensemble, py::object x,
                              py::object y, py::object stop_time, py::object failed, Index threads,

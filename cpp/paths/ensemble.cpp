@@ -38,14 +38,18 @@ Index useful_threads(const Scheme& scheme, const Ensemble& ensemble, Index threa
 class Runner {
  public:
   Runner(const System& system, const Scheme& scheme, const Ensemble& ensemble, Index width, Monitor& monitor)
-      : block(scheme.dim, width, ensemble.swept.cols()),
+      : block(scheme.dim, width, ensemble.swept.cols(), ensemble.colour.rows()),
         system_(system),
         ensemble_(ensemble),
         stepper_(scheme.make(width)),
         normals_(width),
         shown_(block.last.size()),
         bounded_(system.is_bounded()),
-        pacer_(monitor) {}
+        pacer_(monitor) {
+    const Index colours = ensemble.colour.rows();
+    block.shows_colour = system.observe.uses(system.drift.arguments - colours, colours) ||
+                         system.obs_noise.uses(system.drift.arguments - colours, colours);
+  }
 
   /// Calls `save(knot, states)` at each saved time.
   template <class Save>
@@ -60,8 +64,8 @@ class Runner {
     for (Index knot = 0; knot < timeline.size(); ++knot) {
       if (knot > 0) {
         const double part = share * (timeline.knots[knot] - timeline.knots[knot - 1]);
-        if (block.remaining > 0) stepper_->advance(knot - 1, block, pacer_, part);
-        pacer_.tick(double(shown_.size()) + 10, block.remaining > 0 ? 0 : part);
+        if (block.remaining > 0 || block.shows_colour) stepper_->advance(knot - 1, block, pacer_, part);
+        pacer_.tick(double(shown_.size()) + 10, block.remaining > 0 || block.shows_colour ? 0 : part);
       }
       block.check(stepper_->state(), timeline.knots[knot]);
       if (timeline.rows[knot] >= 0) save(knot, visible());

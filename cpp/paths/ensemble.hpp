@@ -2,6 +2,7 @@
 
 #include "model/start.hpp"
 #include "model/system.hpp"
+#include "noise/colour.hpp"
 #include "paths/moments.hpp"
 #include "paths/stepper.hpp"
 
@@ -14,6 +15,8 @@ struct Ensemble {
   std::uint64_t seed = 0;
   Index first = 0, paths = 1;
   RowMatrix swept;
+  /// The signals that come last in u, and those that stand in for the independent errors of the observations.
+  Palette colour, errors;
 };
 
 /// Arrays with one entry for each (row of swept, path).

@@ -29,9 +29,11 @@ Expr squared_norm(Graph& graph, const Exprs& vector) {
 
 }  // namespace
 
-Exprs Passage::rows(Terms& terms, const Function& stop, const Exprs& next, Expr h) {
+Exprs Passage::rows(Terms& terms, const Function& stop, const Exprs& next, Expr h, const Exprs& u_before,
+                    const Exprs& u_after) {
   const Expr level = terms.call(stop, terms.x, terms.t)[0];
-  return {level, terms.call(stop, next, terms.t + h)[0], h * squared_norm(terms.graph, exposure(terms, level))};
+  return {stop(join({terms.x, {terms.t}, u_before}))[0], stop(join({next, {terms.t + h}, u_after}))[0],
+          h * squared_norm(terms.graph, exposure(terms, level))};
 }
 
 Tape Passage::landing(Terms& terms, const Function& stop) {
@@ -53,6 +55,10 @@ double Passage::land(const Block& block, Index lane, Index knot, double time) {
   landing_.set(dim_ + 1, timeline_.inputs_at(knot), inputs);
   for (Index k = 0; k * block.width < std::ssize(block.swept); ++k) {
     landing_.set(dim_ + 1 + inputs + k, block.swept[k * block.width + lane]);
+  }
+  for (Index k = 0, first = dim_ + 1 + inputs + std::ssize(block.swept) / block.width;
+       k * block.width < std::ssize(block.colour); ++k) {
+    landing_.set(first + k, block.colour[k * block.width + lane]);
   }
   landing_.run();
   return *landing_.result(0);

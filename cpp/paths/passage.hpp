@@ -15,7 +15,8 @@ class Passage {
  public:
   /// Per lane: s before the step, s after it, and the variance that the noise gives s over it.
   static constexpr Index kRows = 3;
-  static Exprs rows(Terms& terms, const Function& stop, const Exprs& next, Expr h);
+  static Exprs rows(Terms& terms, const Function& stop, const Exprs& next, Expr h, const Exprs& u_before,
+                    const Exprs& u_after);
   /// Of (x, t, u): s, then the state moved onto s = 0 the way the noise would most likely take it.
   static Tape landing(Terms& terms, const Function& stop);
 

@@ -30,6 +30,7 @@ Observer::Observer(const System& system, const Tape& tape, const Ensemble& ensem
       ensemble_(ensemble),
       machine_(tape, width),
       normals_(width),
+      errors_(ensemble.errors, width),
       writer_(system.outputs(), ensemble.timeline.saved(), width) {
   machine_.prepare();
 }
@@ -39,6 +40,7 @@ void Observer::restart(const Block& block, double* paths) {
   previous_ = ensemble_.timeline.knots[0];
   machine_.set_live(block.live);
   normals_.restart({ensemble_.seed, Purpose::observation}, block.paths);
+  errors_.restart(ensemble_.seed, block.paths, previous_, machine_.argument(system_.dim()));
   writer_.restart(paths, block.live);
 }
 
@@ -46,7 +48,11 @@ void Observer::observe(Index knot, const double* states) {
   const Index dim = system_.dim(), time = dim + system_.obs_noises();
   const double now = ensemble_.timeline.knots[knot], interval = now - std::exchange(previous_, now);
   std::copy_n(states, dim * machine_.width(), machine_.argument(0));
-  normals_.fill(machine_.argument(dim), system_.obs_noises());
+  if (ensemble_.errors.terms.empty()) {
+    normals_.fill(machine_.argument(dim), system_.obs_noises());
+  } else {
+    errors_.advance(now - interval, interval, nullptr, machine_.argument(dim));
+  }
   machine_.set(time, now);
   machine_.set(time + 1, !system_.obs_white ? 1 : interval > 0 ? 1 / std::sqrt(interval) : kNaN);
   hold(machine_, time + 2, ensemble_.timeline, knot, *block_);

@@ -5,10 +5,12 @@
 
 namespace driftwell {
 
-/// Sets a machine's arguments u, from `first` on, to a knot's inputs and a block's swept values.
+/// Sets a machine's arguments u, from `first` on, to a knot's inputs and a block's swept values and colour.
 inline void hold(Machine& machine, Index first, const Timeline& timeline, Index knot, const Block& block) {
   machine.set(first, timeline.inputs_at(knot), timeline.inputs.cols());
   if (!block.swept.empty()) std::ranges::copy(block.swept, machine.argument(first + timeline.inputs.cols()));
+  if (block.colour.empty()) return;
+  std::ranges::copy(block.colour, machine.argument(first + timeline.inputs.cols()) + block.swept.size());
 }
 
 /// Turns a block's rows, time by time, into (paths, times, size). It gathers several times before it transposes them,
@@ -48,6 +50,7 @@ class Observer {
   const Block* block_ = nullptr;
   Machine machine_;
   Normals normals_;
+  Colour errors_;
   PathWriter writer_;
   double previous_ = 0;
 };

@@ -10,10 +10,11 @@ namespace driftwell {
 
 /// The paths that share one block of lanes, and how each has ended so far.
 struct Block {
-  Block(Index dim, Index width, Index swept)
+  Block(Index dim, Index width, Index swept, Index colours)
       : width(width),
         paths(width),
         swept(swept * width),
+        colour(colours * width),
         running(width),
         end_time(width),
         failed(width),
@@ -26,6 +27,10 @@ struct Block {
   std::vector<std::uint64_t> paths;
   /// One row a swept value; they follow the inputs in u.
   Buffer swept;
+  /// One row a coloured signal, as of the last knot; they follow the swept values in u.
+  Buffer colour;
+  /// Whether the outputs need those. If so, the stepper keeps them up to date even when no lane is running.
+  bool shows_colour = false;
 
   /// 1 for a live lane that has neither stopped nor failed, else 0. Other lanes may hold anything.
   Buffer running;

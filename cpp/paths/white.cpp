@@ -6,7 +6,8 @@
 namespace driftwell {
 namespace {
 
-/// A step of (state, normals, t, h, u), and how to drive it.
+/// A step of (state, normals, t, h, u), and how to drive it. Coloured signals come last in u, as their means over the
+/// step. After u, a pilot takes their means over its second half step, and a stop their values before and after.
 struct Plan {
   Tape tape;
   Index dim, normals;
@@ -39,6 +40,7 @@ class WhiteStepper : public Stepper {
         ensemble_(ensemble),
         machine_(plan_->tape, width, plan_->dim),
         normals_(width),
+        colour_(ensemble.colour, width),
         stride_(Index(std::clamp(5e4 / (plan_->step_cost() * double(width)), 1.0, 1024.0))) {
     if (plan_->landing) passage_.emplace(*plan_->landing, ensemble.timeline, ensemble.seed, width);
   }
@@ -47,6 +49,7 @@ class WhiteStepper : public Stepper {
 
   void restart(Block& block) override {
     normals_.restart({ensemble_.seed, plan_->purpose}, block.paths);
+    colour_.restart(ensemble_.seed, block.paths, ensemble_.timeline.knots[0], block.colour.data());
     machine_.set_live(block.live);
     taken_ = 0, prepared_for_ = kNaN;
     const Index size = ensemble_.start.dim() * block.width;
@@ -69,16 +72,19 @@ class WhiteStepper : public Stepper {
     }
     double* const draws = machine_.argument(plan.dim);
     const double deviation = std::sqrt(h);
-    for (Index k = 0; k < steps && block.remaining > 0;) {
+    const bool coloured = !block.colour.empty();
+    const auto is_needed = [&] { return block.remaining > 0 || block.shows_colour; };
+    for (Index k = 0; k < steps && is_needed();) {
       const Index count = std::min(stride_, steps - k);
-      if (block.width == 1 && count > 1 && !passage_ && !plan.increments.values) {
+      if (block.width == 1 && count > 1 && !passage_ && !plan.increments.values && !coloured) {
         run_alone(count, from, k, h);
       } else {
-        for (Index i = k; i < k + count && block.remaining > 0; ++i) {
+        for (Index i = k; i < k + count && is_needed(); ++i) {
           const double now = from + double(i) * h;
           normals_.fill(draws, plan.normals, deviation);
           if (plan.increments.values) take_increments(block, draws);
           if (plan.uses_time) machine_.set(time, now);
+          if (coloured) take_colour(block, now, h);
           machine_.advance();
           if (passage_) passage_->inspect(block, knot, now, h, machine_.result(0), state(), machine_.result(plan.dim));
         }
@@ -102,6 +108,20 @@ class WhiteStepper : public Stepper {
       for (Index k = 0; k < normals; ++k) *static_cast<volatile double*>(draws + k) = ahead[i * normals + k];
       draws[normals] = from + double(first + i) * h;
     });
+  }
+
+  void take_colour(Block& block, double now, double h) {
+    const Index size = std::ssize(block.colour), sets = plan_->copies > 1 ? 2 : passage_ ? 3 : 1;
+    double* const means = machine_.argument(plan_->tape.arguments - 1) + block.width - sets * size;
+    if (passage_) std::ranges::copy(block.colour, means + size);
+    if (plan_->copies > 1) {
+      colour_.advance(now, h / 2, means, block.colour.data());
+      colour_.advance(now + h / 2, h / 2, means + size, block.colour.data());
+    } else {
+      colour_.advance(now, h, means, block.colour.data());
+    }
+    if (passage_) std::ranges::copy(block.colour, means + 2 * size);
+    machine_.prepare();
   }
 
   /// Replaces the draws by the user's. An area keeps as much of its own draw as the increments leave undecided.
@@ -129,6 +149,7 @@ class WhiteStepper : public Stepper {
   const Ensemble& ensemble_;
   Machine machine_;
   Normals normals_;
+  Colour colour_;
   Buffer ahead_;
   std::optional<Passage> passage_;
   /// Steps between looks for failed paths and for Ctrl-C.
@@ -140,9 +161,14 @@ class WhiteStepper : public Stepper {
 Scheme scheme_of(const std::shared_ptr<const Plan>& plan, const Ensemble& ensemble) {
   // A block runs until its last path stops, so narrow ones waste less.
   const Index width = plan->landing ? std::min<Index>(plan->tape.block_width(), 32) : plan->tape.block_width();
-  return {plan->dim, width,
-          plan->step_cost() * (ensemble.timeline.span() / plan->dt + double(ensemble.timeline.size())),
+  const double span = ensemble.timeline.span(), steps = span / plan->dt + double(ensemble.timeline.size());
+  return {plan->dim, ensemble.colour.narrowed(width), plan->step_cost() * steps + ensemble.colour.cost(span, steps),
           [plan, &ensemble](Index lanes) { return std::make_unique<WhiteStepper>(plan, ensemble, lanes); }};
+}
+
+/// u with other coloured signals.
+Exprs recoloured(const Terms& terms, const Exprs& colour) {
+  return join({slice(terms.u, 0, std::ssize(terms.u) - std::ssize(colour)), colour});
 }
 
 }  // namespace
@@ -159,9 +185,13 @@ Scheme white_scheme(const System& system, const Ensemble& ensemble, Method metho
   const Exprs normals = terms.graph.variables(normals_per_step(terms, method));
   const Expr h = terms.graph.variable();
   Exprs results = step(terms, method, terms.x, terms.t, h, normals);
-  if (stop) results = join({results, Passage::rows(terms, *stop, results, h)});
-  const Function function(join({terms.x, normals, {terms.t, h}, terms.u}), results);
-  const auto plan = std::make_shared<Plan>(function, system.dim(), system.held(), dt, Purpose::process);
+  const Index colours = stop ? ensemble.colour.rows() : 0;
+  const Exprs before = terms.graph.variables(colours), after = terms.graph.variables(colours);
+  if (stop)
+    results =
+        join({results, Passage::rows(terms, *stop, results, h, recoloured(terms, before), recoloured(terms, after))});
+  const Function function(join({terms.x, normals, {terms.t, h}, terms.u, before, after}), results);
+  const auto plan = std::make_shared<Plan>(function, system.dim(), system.held() + 2 * colours, dt, Purpose::process);
   if (stop) plan->landing = Passage::landing(terms, *stop);
   plan->increments = increments, plan->noises = system.noises(), plan->active = terms.active_noises();
   return scheme_of(plan, ensemble);
@@ -181,8 +211,13 @@ Scheme pilot_scheme(const System& system, const Ensemble& ensemble, Method metho
   for (Index k = count; k < normals; ++k) {
     whole[k] = 0.5 * whole[k] + std::sqrt(0.375) * (early[k - count] - late[k - count]);
   }
-  const Exprs exact = step(terms, method, step(terms, method, fine, t, half, std::sqrt(0.5) * early), t + half, half,
-                           std::sqrt(0.5) * late);
+  const Index colours = ensemble.colour.rows();
+  const Exprs later = graph.variables(colours);
+  const Exprs mean = recoloured(terms, 0.5 * (slice(terms.u, system.held() - colours, colours) + later));
+  const Function one_step = step_function(terms, method);
+  const auto whole_step = [&](const Exprs& state) { return one_step(join({state, whole, {t, h}, mean})); };
+  const Exprs middle = one_step(join({fine, std::sqrt(0.5) * early, {t, half}, terms.u}));
+  const Exprs exact = one_step(join({middle, std::sqrt(0.5) * late, {t + half, half}, recoloured(terms, later)}));
   Expr ends = stopped;
   if (stop) {
     const Expr crosses =
@@ -190,12 +225,11 @@ Scheme pilot_scheme(const System& system, const Ensemble& ensemble, Method metho
     ends = max(stopped, crosses);
   }
   const Exprs before = join({fine, coarse, drawn});
-  Exprs after = join({exact, step(terms, method, coarse, t, h, whole),
-                      kPull * exact + (1 - kPull) * step(terms, method, drawn, t, h, whole)});
+  Exprs after = join({exact, whole_step(coarse), kPull * exact + (1 - kPull) * whole_step(drawn)});
   for (std::size_t k = 0; stop && k < after.size(); ++k) after[k] = where(stopped, before[k], after[k]);
-  const Function function(join({before, {stopped, lived}, early, late, {t, h}, terms.u}),
+  const Function function(join({before, {stopped, lived}, early, late, {t, h}, terms.u, later}),
                           join({after, {ends, where(stopped, lived, lived + h)}}));
-  const auto plan = std::make_shared<Plan>(function, function.results(), system.held(), dt, Purpose::pilot);
+  const auto plan = std::make_shared<Plan>(function, function.results(), system.held() + colours, dt, Purpose::pilot);
   plan->copies = 3;
   return scheme_of(plan, ensemble);
 }

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,12 @@ from .._equations import Equations
 from .._executor import MOST_PIECES, Progress
 from .._native import core
 from ..distributions import Gaussian, Samples, drawable
+from ..kernels.recorded import Smoothed
 from ..model import Model
 from ..timeline import Timeline
+from .forcing import Forcing
+
+ADAPTIVE = "dop853"
 
 
 @dataclass(frozen=True)
@@ -45,25 +49,46 @@ class Job:
     method: str = ""
     dt: float | None = None
     increments: Array | None = None
+    tol: float | None = None
+    """Of adaptive steps."""
+    records: dict[str, Smoothed] = field(default_factory=dict)
+    """The inputs that are smooth. The timeline only holds their places."""
+    _forcings: dict[int, Forcing] = field(default_factory=dict)
+    """Shared by the jobs of one call, and made again in another process."""
 
     @property
     def equations(self) -> Equations:
         return self.model.equations(self.timeline.shapes | self.swept_shapes)
 
+    @property
+    def forcing(self) -> Forcing:
+        equations = self.equations
+        if id(equations) not in self._forcings:
+            span = float(self.timeline.knots[0]), float(self.timeline.knots[-1])
+            self._forcings[id(equations)] = Forcing(equations, self.records, span, self.keep == "paths")
+        return self._forcings[id(equations)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_forcings": {}}
+
     def ensemble(self) -> Any:
-        start = drawable(self.start, "x0")
-        return core.Ensemble(self.timeline.native(), start, self.seed, self.paths.start, len(self.paths), self.swept)
+        start, palettes = drawable(self.start, "x0"), self.forcing.palettes(self.tol)
+        return core.Ensemble(
+            self.timeline.native(), start, self.seed, self.paths.start, len(self.paths), self.swept, *palettes
+        )
 
     def __call__(self, progress: Progress) -> Outcome:
-        equations, ensemble = self.equations, self.ensemble()
-        stop = equations.functions.get("stop")
-        scheme = core.white_scheme(equations.system, ensemble, self.method, self.dt, stop, self.increments)
+        forcing, ensemble = self.forcing, self.ensemble()
+        if self.method == ADAPTIVE:
+            scheme = core.adaptive_scheme(forcing.system, ensemble, self.tol, self.dt or math.inf, forcing.stop)
+        else:
+            scheme = core.white_scheme(forcing.system, ensemble, self.method, self.dt, forcing.stop, self.increments)
         if self.keep == "moments":
             failures, when, moments = core.run_moments(
-                equations.system, scheme, ensemble, self.full_cov, self.threads, progress
+                forcing.system, scheme, ensemble, self.full_cov, self.threads, progress
             )
             return Outcome(failures, when, {}, moments)
-        return self.store(scheme, ensemble, equations.functions["observe"].results, progress)
+        return self.store(scheme, ensemble, forcing.outputs, progress)
 
     def store(self, scheme: Any, ensemble: Any, outputs: int, progress: Progress) -> Outcome:
         shape = (len(self.swept), len(self.paths), len(self.timeline.times))
@@ -73,9 +98,7 @@ class Job:
             "stop_time": np.empty(shape[:2]),
             "failed": np.empty(shape[:2], bool),
         }
-        failures, when = core.run_paths(
-            self.equations.system, scheme, ensemble, *arrays.values(), self.threads, progress
-        )
+        failures, when = core.run_paths(self.forcing.system, scheme, ensemble, *arrays.values(), self.threads, progress)
         return Outcome(failures, when, {name: array for name, array in arrays.items() if array is not None}, [])
 
     def pieces(self, most: int = MOST_PIECES) -> Iterator["Job"]:

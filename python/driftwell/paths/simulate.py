@@ -14,15 +14,16 @@ from .._native import core
 from .._resources import progress_bar, require_memory, thread_count
 from ..distributions import Density, Gaussian, Samples, distribution
 from ..errors import NumericalError, warn_of
+from ..kernels.recorded import Smoothed
 from ..model import Model
-from ..noise import Coloured
 from ..results.base import keeps_cov
 from ..results.paths import Paths
-from ..timeline import Timeline
-from .job import Job, Outcome, assemble
+from ..timeline import Signal, Timeline
+from .job import ADAPTIVE, Job, Outcome, assemble
 from .step_size import choose_step
 
-_METHODS = ("euler", "milstein", "heun", "srk")
+_METHODS = ("euler", "milstein", "heun", "srk", "rk4", ADAPTIVE)
+_LOOKS_AT_TIME = 64
 _MOST_PATHS = 10**12
 _MOST_WORK = 1e16
 _LOST_ORDER = {
@@ -63,14 +64,18 @@ def simulate(
         times: When to save. Steps land exactly on each.
         paths: How many, at each value of a sweep.
         dt: The largest step. With none, the library chooses the step to meet `tol`.
-        tol: For white noise, the bias in means and variances relative to the ensemble's spread (default 1e-2).
-        method: `"euler"` (the default with `dt`), `"milstein"`, `"heun"` or `"srk"`.
+        tol: For white noise, the bias in means and variances relative to the ensemble's spread (default 1e-2),
+            and the same for rough coloured noise. For smooth noise or none, the local error relative to the size of
+            each state (default 1e-8).
+        method: For white noise, `"euler"` (the default with `dt`), `"milstein"`, `"heun"` or `"srk"`. Without it, also
+            `"rk4"`, the default for rough coloured noise, and the adaptive `"dop853"`, the default otherwise.
         keep: `"paths"`, or `"moments"` to store nothing for each path.
         stop: A function of the state. A path ends when its value first reaches zero from below.
         seed: With `dt`, a path depends only on this and on its index. None draws a fresh one.
         params: Values of parameters, for this call.
         sweep: Values to run in turn, by parameter. Several parameters change together. All share their noise.
-        inputs: Each known input, as an array with one row a time or as a `Signal`.
+        inputs: Each known input, as an array with one row a time, a `Signal`, or a `generalised.Smoothed` record. A
+            cause that is not given here is drawn from its prior.
         increments: Your own increments of standard Brownian motion, `(paths, steps, noises)`. With `dt`, there may be
             any whole number of them to a step.
         full_cov: Keep `cov` above 32 states too.
@@ -81,13 +86,16 @@ def simulate(
     """
     _checks.instance_of(model, "model", Model)
     model = model.for_call(params, stop=stop)
-    if any(isinstance(noise, Coloured) for noise in model.noises().values()):
-        raise ValueError("simulate takes white noise only.")
+    given = model.given_inputs(inputs)
+    records = {name: value for name, value in given.items() if isinstance(value, Smoothed)}
+    if records and time_unit is not None:
+        raise ValueError("A Smoothed input counts time in numbers, so times must be numbers too. Drop time_unit.")
+    places = {name: Signal(record.times[:1], record.values[:1]) for name, record in records.items()}
     swept = _swept_values(model, sweep)
     values = len(next(iter(swept.values()), [0]))
     whole = Job(
         model=model,
-        timeline=Timeline.of(times, model.given_inputs(inputs), time_unit),
+        timeline=Timeline.of(times, given | places, time_unit),
         start=_checked_start(x0, model),
         seed=_checks.seed_value(seed),
         paths=range(_checks.whole_number(paths, "paths", 1, _MOST_PATHS)),
@@ -97,12 +105,18 @@ def simulate(
         keep=_checks.one_of(keep, "keep", ("paths", "moments")),
         full_cov=keeps_cov(full_cov, model.dim),
         threads=1 if threads is None and executor is not None else thread_count(threads),
+        records=records,
     )
     jobs = list(_sweep_jobs(whole, swept))
     _require_room(jobs[0], values)
     for job in jobs:
         job.equations.check_covariances(job.timeline.knots, job.timeline.inputs, job.swept)
-    jobs, doubts = _with_steps(jobs, method, dt, tol, increments)
+    _check_method(jobs[0], method, increments)
+    if method == ADAPTIVE or (method is None and jobs[0].forcing.is_smooth):
+        jobs, doubts = _with_tolerance(jobs, dt, tol), list[str]()
+    else:
+        jobs, doubts = _with_steps(jobs, method, dt, tol, increments)
+    doubts += jobs[0].forcing.doubts()
 
     if executor is not None:
         jobs = [piece for job in jobs for piece in job.pieces(max(MOST_PIECES // len(jobs), 1))]
@@ -157,7 +171,7 @@ def _sweep_jobs(whole: Job, swept: dict[str, Any]) -> Iterator[Job]:
 def _require_room(job: Job, values: int) -> None:
     dim, times = job.model.dim, len(job.timeline.times)
     if job.keep == "paths":
-        size = 8.0 * values * len(job.paths) * (times * (dim + job.equations.functions["observe"].results) + 2)
+        size = 8.0 * values * len(job.paths) * (times * (dim + job.forcing.outputs) + 2)
         remedy = 'Use keep="moments", or fewer paths or saved times.'
         require_memory(size, f"Storing {values * len(job.paths):,} paths at {times:,} times", remedy)
     else:
@@ -165,21 +179,49 @@ def _require_room(job: Job, values: int) -> None:
         require_memory(8.0 * copies * times * dim * (1 + dim**job.full_cov), "The moments", "Save fewer times.")
 
 
+def _check_method(job: Job, method: Any, increments: Any) -> None:
+    if method is not None:
+        _checks.one_of(method, "method", _METHODS)
+    if increments is not None and not job.forcing.is_white:
+        raise ValueError(
+            "increments are for White noise. To drive a model by your own record, use dw.generalised.Smoothed."
+        )
+    if (method == "rk4" and job.forcing.is_white) or (method == ADAPTIVE and not job.forcing.is_smooth):
+        kind = "white noise" if job.forcing.is_white else "rough coloured noise"
+        raise ValueError(f"method={method!r} cannot follow {kind}. Leave method out, and one that can is chosen.")
+
+
+def _with_tolerance(jobs: list[Job], dt: Any, tol: Any) -> list[Job]:
+    first, timeline = jobs[0], jobs[0].timeline
+    if not 1e-14 <= (tol := 1e-8 if tol is None else _checks.positive(tol, "tol")) <= 0.1:
+        raise ValueError(f"tol must be from 1e-14 to 0.1 for adaptive steps, but is {tol:g}.")
+    if dt is not None:
+        dt = timeline.check_step(dt)
+    elif any(first.equations.functions[role].uses(first.model.dim) for role in ("drift", "noise", "causes")):
+        # Steps that grew long while nothing happened could pass over a pulse.
+        dt = float(np.ptp(timeline.knots)) / _LOOKS_AT_TIME or None
+    return [replace(job, method=ADAPTIVE, dt=dt, tol=tol) for job in jobs]
+
+
 def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
     """Gives the jobs their method and step, with any doubts about them."""
     first, timeline = jobs[0], jobs[0].timeline
     if tol is not None and (dt is not None or increments is not None):
-        raise ValueError("tol chooses the step for white noise, so it cannot go with dt or increments. Give only one.")
+        raise ValueError("tol chooses the fixed step, so it cannot go with dt or increments. Give only one.")
     dt = None if dt is None else timeline.check_step(dt)
     if increments is not None:
         increments, dt = _checked_increments(first, increments, dt)
-    if method is None and dt is not None:
+    elif dt is not None:
+        dt = timeline.check_step(min(dt, *(job.forcing.longest_step() for job in jobs)))
+    if method is None and not first.forcing.is_white:
+        method = "rk4"
+    elif method is None and dt is not None:
         method = "euler"
     structure = ""
-    if method is None or _checks.one_of(method, "method", _METHODS) != "euler":
+    if method not in ("euler", "rk4"):
         state = first.start.array[0] if isinstance(first.start, Samples) else first.start.mean
-        held = np.r_[timeline.inputs[-1], first.swept[-1]]
-        structure = core.noise_structure(first.equations.system, state, timeline.knots[-1], held)
+        held = np.r_[timeline.inputs[-1], first.swept[-1], np.full(first.forcing.signals, 0.7)]
+        structure = core.noise_structure(first.forcing.system, state, timeline.knots[-1], held)
     doubts = []
     if method is None:
         method = "srk" if structure in ("additive", "separate") else "heun"
@@ -248,9 +290,18 @@ def _wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
         streamed = mean[pick], scatter.reshape(mean.shape + mean.shape[-1:] * job.full_cov)[pick]
     axis = next(iter(swept)) if len(swept) == 1 and next(iter(swept.values())).ndim == 1 else "sweep"
     coords = {"time": job.timeline.labels, "state": job.model.names} | ({axis: swept[axis]} if axis in swept else {})
+    arrays, causes = {name: array[pick] for name, array in outcome.arrays.items()}, {}
+    if "y" in arrays and job.equations.causes:
+        sizes = np.cumsum([job.equations.functions["observe"].results, *map(math.prod, job.equations.causes.values())])
+        seen, *drawn = np.split(arrays.pop("y"), sizes[:-1], axis=-1)
+        arrays |= {"y": seen} if seen.size else {}
+        causes = {
+            name: v.reshape(v.shape[:-1] + shape) for (name, shape), v in zip(job.equations.causes.items(), drawn)
+        }
     return Paths(
         t=job.timeline.times,
-        **{name: array[pick] for name, array in outcome.arrays.items()},
+        **arrays,
+        causes=causes,
         failures=outcome.failures,
         seed=job.seed,
         method=job.method,

@@ -58,14 +58,15 @@ def choose_step(job: Job, tol: float) -> float:
     if span == 0:
         return 1.0
     pilot, equations = _pilot_job(job), job.equations
-    stop, longest = equations.functions.get("stop"), float(np.diff(job.timeline.knots).max())
+    system, stop = job.forcing.system, job.forcing.stop
+    longest = min(float(np.diff(job.timeline.knots).max()), job.forcing.longest_step())
     dt, lost_before = min(span / _FIRST_STEPS, longest), math.inf
     while (steps := span / dt) <= _MOST_STEPS:
         # The pilot is small beside the job, or quick in itself.
         count = np.clip(_PILOT_WORK / (steps * dim * len(pilot.swept)), np.clip(len(job.paths) // 64, 16, 512), 512)
         trial = replace(pilot, paths=range(int(count)))
         ensemble = trial.ensemble()
-        outcome = trial.store(core.pilot_scheme(equations.system, ensemble, job.method, dt, stop), ensemble, 0, None)
+        outcome = trial.store(core.pilot_scheme(system, ensemble, job.method, dt, stop), ensemble, 0, None)
         failed = outcome.arrays["failed"]
         # Paths fail because the step is unstable, which a smaller one cures, or because the model itself explodes.
         lost = failed.mean()

@@ -1,7 +1,7 @@
 """The result of `simulate`."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,10 +22,11 @@ class Paths(Result):
         y: The observations, `(paths, times, obs)`, or None if the model has none.
         failed: Whether each path left the finite numbers.
         stop_time: When each path met `stop`; infinite if it never did.
+        causes: Each cause that was drawn, `(paths, times, *shape)`.
         failures: How many paths failed. The moments leave them out at every time.
         seed: Gives these paths again.
         method: The method that was used.
-        dt: The largest step that was allowed.
+        dt: The largest step that was allowed, or None if adaptive steps had no limit.
     """
 
     axes: ClassVar = {
@@ -43,6 +44,7 @@ class Paths(Result):
     y: Array | None = None
     failed: NDArray[np.bool_] | None = None
     stop_time: Array | None = None
+    causes: dict[str, Array] = field(default_factory=dict)
     failures: int
     seed: int
     method: str

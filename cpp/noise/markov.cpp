@@ -1,0 +1,136 @@
+#include "noise/markov.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/linalg.hpp"
+#include "tape/product.hpp"
+
+namespace driftwell {
+namespace {
+
+Matrix times(const Matrix& a, const Matrix& b) {
+  Matrix product(a.rows(), b.cols());
+  multiply(a, b, product);
+  return product;
+}
+
+/// Cholesky's factor, pivoted on the share of each variance that is left, since a short step makes `cov` nearly
+/// singular.
+Matrix pivoted_root(Matrix cov) {
+  const Vector variances = cov.diagonal().cwiseMax(1e-300);
+  Matrix root = Matrix::Zero(cov.rows(), cov.rows());
+  for (Index j = 0; j < cov.rows(); ++j) {
+    const Vector left = cov.diagonal().cwiseQuotient(variances);
+    const double most = left.maxCoeff();
+    if (!(most > 1e-13)) break;
+    Index pivot = 0;
+    while (left[pivot] < 0.7 * most) ++pivot;  // The first of the nearly equal, so that rounding does not decide.
+    root.col(j) = cov.col(pivot) / std::sqrt(cov(pivot, pivot));
+    for (Index k = 0; k < cov.rows(); ++k) cov.col(k) -= root(k, j) * root.col(j);
+  }
+  return root;
+}
+
+/// From (state, normals) to (new state, mean over the step, new value).
+RowMatrix transition(const Matrix& F, const Vector& output, double h) {
+  // The mean is one more state. A series gives a short step, and doubling the rest, which cannot overflow.
+  const Index n = F.rows();
+  Matrix a = Matrix::Zero(n + 1, n + 1), spread = a;
+  a.topLeftCorner(n, n) = h * F, a.row(n).head(n) = output.transpose();
+  spread.topLeftCorner(n, n) = -h * (F + F.transpose());
+  const int doublings = std::max(0, std::ilogb(a.cwiseAbs().colwise().sum().maxCoeff()) + 3);
+  a *= std::ldexp(1.0, -doublings), spread *= std::ldexp(1.0, -doublings);
+  Matrix power = a, change = a, cov = spread;
+  for (Index k = 2; k < 14 + 2 * n; ++k) {
+    const Matrix half = times(a, spread) / double(k);
+    spread = half + half.transpose(), power = times(a, power) / double(k);
+    cov += spread, change += power;
+  }
+  const Matrix identity = Matrix::Identity(n + 1, n + 1);
+  for (int k = 0; k < doublings; ++k) {
+    const Matrix move = identity + change;
+    cov += times(times(move, cov), move.transpose()), change += times(move, change);
+  }
+  RowMatrix step(n + 2, 2 * n + 1);
+  step.topLeftCorner(n + 1, n) = (identity + change).leftCols(n);
+  step.topRightCorner(n + 1, n + 1) = pivoted_root(cov);
+  step.row(n + 1) = times(output.transpose(), step.topRows(n));
+  return step;
+}
+
+class MarkovProcess : public Process {
+ public:
+  MarkovProcess(const Matrix& F, const Vector& output, Index components, Index width)
+      : F_(F),
+        output_(output),
+        size_(F.rows()),
+        components_(components),
+        width_(width),
+        normals_(width),
+        inputs_(components * (2 * size_ + 1) * width),
+        results_((size_ + 2) * width + kLanes) {}
+
+  void restart(StreamKey key, std::span<const std::uint64_t> paths) override {
+    normals_.restart(key, paths);
+    for (Index c = 0; c < components_; ++c) normals_.fill(state(c), size_);
+  }
+
+  void advance(double, double h, double* means, double* values) override {
+    if (h != length_ && h > 0) step_ = &step_for(length_ = h);
+    for (Index c = 0; c < components_; ++c) {
+      if (h == 0) {
+        for (Index k = 0; k < size_; ++k) add_row(values + c * width_, output_[k], state(c) + k * width_, width_);
+        continue;
+      }
+      normals_.fill(state(c) + size_ * width_, size_ + 1);
+      step_->run(state(c), results_.data(), width_, width_);
+      std::copy_n(results_.data(), size_ * width_, state(c));
+      if (means) add_row(means + c * width_, 1, &results_[size_ * width_], width_);
+      add_row(values + c * width_, 1, &results_[(size_ + 1) * width_], width_);
+    }
+  }
+
+ private:
+  double* state(Index component) { return &inputs_[component * (2 * size_ + 1) * width_]; }
+
+  /// Lengths that differ by rounding alone share one matrix.
+  const Product& step_for(double h) {
+    const double rounded = std::bit_cast<double>((std::bit_cast<std::uint64_t>(h) + (1 << 17)) >> 18 << 18);
+    if (const auto known = steps_.find(rounded); known != steps_.end()) return known->second;
+    if (std::ssize(steps_) * (size_ + 4) * (size_ + 4) > 1 << 20) steps_.clear();
+    return steps_.emplace(rounded, transition(F_, output_, rounded)).first->second;
+  }
+
+  const Matrix& F_;
+  const Vector& output_;
+  Index size_, components_, width_;
+  Normals normals_;
+  Buffer inputs_, results_;
+  std::unordered_map<double, Product> steps_;
+  const Product* step_ = nullptr;
+  double length_ = 0;
+};
+
+class MarkovSource : public Source {
+ public:
+  MarkovSource(Matrix F, Vector output) : F_(std::move(F)), output_(std::move(output)) {}
+
+  std::unique_ptr<Process> make(Index components, Index width) const override {
+    return std::make_unique<MarkovProcess>(F_, output_, components, width);
+  }
+  double cost() const override { return 3 * double(F_.rows() + 1); }
+  Index memory() const override { return 2 * F_.rows() + 1; }
+
+ private:
+  Matrix F_;
+  Vector output_;
+};
+
+}  // namespace
+
+std::shared_ptr<Source> markov_source(Matrix F, Vector output) {
+  return std::make_shared<MarkovSource>(std::move(F), std::move(output));
+}
+
+}  // namespace driftwell

@@ -1,0 +1,17 @@
+/// Adaptive steps, for smooth noise or none.
+#pragma once
+
+#include "paths/ensemble.hpp"
+
+namespace driftwell {
+
+/// Solves each path's ordinary differential equation by DOP853, to a local error of `tolerance` relative to the size of
+/// each state, with steps of at most `dt`. The ensemble's colour must be smooth, and the system's white noise is
+/// unused.
+///
+/// The lanes of a block meet at every knot and at the edges of the noise's cells. In between, each takes steps of its
+/// own, so that a path does not depend on its neighbours and is not slowed to their steps for long.
+Scheme adaptive_scheme(const System& system, const Ensemble& ensemble, double tolerance, double dt,
+                       const std::optional<Function>& stop);
+
+}  // namespace driftwell

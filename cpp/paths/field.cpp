@@ -1,0 +1,50 @@
+#include "paths/field.hpp"
+
+namespace driftwell {
+
+Tape field_tape(const System& system, const std::optional<Function>& stop) {
+  Terms terms(system);
+  Graph& graph = terms.graph;
+  const Exprs inside = terms.confined(terms.x);
+  Exprs slopes = terms.call(system.drift, inside, terms.t);
+  for (Index i = 0; i < system.dim(); ++i) {
+    Expr& slope = slopes[i];
+    const Expr x = terms.x[i], lower = graph.constant(system.lower[i]), upper = graph.constant(system.upper[i]);
+    if (std::isfinite(system.lower[i])) slope = where(lower < x, slope, max(slope, graph.zero()));
+    if (std::isfinite(system.upper[i])) slope = where(x < upper, slope, min(slope, graph.zero()));
+  }
+  return Tape(terms.function(stop ? join({slopes, terms.call(*stop, inside, terms.t)}) : slopes));
+}
+
+// A running error bound: each operation adds its own size to its operands' errors, as its slopes carry them.
+Tape rounding_tape(const System& system) {
+  Terms terms(system);
+  Graph& graph = terms.graph;
+  const Exprs slopes = terms.call(system.drift, terms.confined(terms.x), terms.t);
+  const Expr zero = graph.zero();
+  Exprs sizes(graph.nodes.size(), zero);
+  std::unordered_map<NodeId, Exprs> carried;
+  for (const NodeId id : graph.needed_by(slopes)) {
+    const auto [op, in] = graph.nodes[id];
+    const Expr node = graph.at(id);
+    if (op == Op::constant || id == terms.t.id) continue;
+    if (op == Op::call) {
+      const auto routine = graph.calls[in[0]].routine;
+      Exprs errors;
+      graph.for_operands(id, [&](NodeId operand) { errors.push_back(sizes[operand]); });
+      carried[id] =
+          routine->is_linear() ? routine->tangent(graph.arguments_of(id), errors) : Exprs(routine->results(), zero);
+      continue;
+    }
+    sizes[id] = op == Op::result ? abs(node) + abs(carried[in[0]][in[1]]) : abs(node);
+    for (int k = 0; op != Op::result && k < arity(op); ++k) {
+      const auto only = [&](int operand) { return operand == k ? sizes[in[k]] : zero; };
+      sizes[id] += abs(chain_rule(node, only(0), only(1), only(2)));
+    }
+  }
+  Exprs results;
+  for (const Expr slope : slopes) results.push_back(sizes[slope.id]);
+  return Tape(terms.function(results));
+}
+
+}  // namespace driftwell

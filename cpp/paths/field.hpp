@@ -1,0 +1,15 @@
+/// The tapes that an adaptive solver evaluates. Each takes (x, t, u).
+#pragma once
+
+#include "model/system.hpp"
+#include "tape/tape.hpp"
+
+namespace driftwell {
+
+/// The drift, with no outward part at a bound, and then the stop function if there is one.
+Tape field_tape(const System& system, const std::optional<Function>& stop);
+
+/// For each entry of the drift, the size of the terms that it is made from: its rounding error over epsilon.
+Tape rounding_tape(const System& system);
+
+}  // namespace driftwell

@@ -1,0 +1,100 @@
+"""A model's equations, rewritten to take its coloured noise, unknown causes and smoothed records as arguments."""
+
+import functools
+import math
+import weakref
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from .._equations import Equations
+from .._native import core
+from .._tracing import Scope, Symbolic
+from ..noise import Coloured, White
+
+_AFFINE = 1
+_KNOWN: "weakref.WeakKeyDictionary[Equations, dict[Any, Driven]]" = weakref.WeakKeyDictionary()
+
+
+class Driven:
+    """The signals come last in `u`. Those of noises and causes are independent, and have unit variance.
+
+    Attributes:
+        system: The `core.System`. Its drift includes the coloured noise, and its outputs end with the drawn causes.
+        stop: The stop function on the same arguments, or None.
+        outputs: The number of the system's outputs.
+        signals: For each group of signals, the name of its record or the role of its kernel, and its size.
+    """
+
+    @classmethod
+    def of(cls, equations: Equations, records: Collection[str], observed: bool) -> "Driven":
+        known, key = _KNOWN.setdefault(equations, {}), (tuple(records), observed)
+        if key not in known:
+            known[key] = cls(equations, records, observed)
+        return known[key]
+
+    def __init__(self, equations: Equations, records: Collection[str], observed: bool) -> None:
+        self.signals: list[tuple[str, int]] = []
+        if equations.causes or records or isinstance(equations.noise, Coloured):
+            self._rewrite(equations, records, observed)
+        else:
+            self.system, self.stop = equations.system, equations.functions.get("stop")
+            self.outputs = equations.functions["observe"].results
+
+    def _rewrite(self, equations: Equations, records: Collection[str], observed: bool) -> None:
+        functions, scope, white = equations.functions, Scope(), isinstance(equations.noise, White)
+        x, t = scope.variable(equations.dim), scope.variable()
+        placeholders = {name: scope.variable(shape) for name, shape in equations.known.items()}
+        signals: list[Symbolic] = []
+
+        def signal(name: str, count: int) -> Symbolic:
+            self.signals += [(name, count)] * (count > 0)
+            signals.append(scope.variable(count))
+            return signals[-1]
+
+        known = [signal(name, value.size) if name in records else value for name, value in placeholders.items()]
+        draws = [signal(f"causes[{name!r}]", math.prod(shape)) for name, shape in equations.causes.items()]
+        causes = scope.call(functions["causes"], x, t, *known, *draws, *draws)
+
+        def call(role: str, *more: Any) -> Symbolic:
+            return scope.call(functions[role], x, t, *known, causes, *more)
+
+        drift, shared = call("drift"), functions["drift"].arguments
+        normals = scope.variable(functions["noise"].arguments - shared if white else 0)
+        if isinstance(equations.noise, Coloured):
+            probe, unit = scope.variable(equations.dim), scope.lift(np.zeros(equations.dim))
+            active = np.isin(probe.ids, scope.graph.variables_in(call("noise", probe).ids))
+            unit[active] = signal("noise", int(active.sum()))
+            drift = drift + call("noise", unit)
+        noise = call("noise", normals) if white else scope.lift(np.zeros(equations.dim))
+        errors = scope.variable(functions["obs_noise"].arguments - shared)
+        shown = scope.join(call("observe"), causes) if observed else scope.join()
+        shown_errors = scope.join(call("obs_noise", errors), np.zeros(causes.size)) if observed else scope.join()
+
+        def function(results: Symbolic, *more: Symbolic) -> Any:
+            return scope.function([x, t, *placeholders.values(), *signals, *more], results)
+
+        self.outputs, self.stop = shown.size, function(call("stop")) if "stop" in functions else None
+        self.system = core.System(
+            drift=function(drift),
+            noise=function(noise, normals),
+            stratonovich=isinstance(equations.noise, White) and equations.noise.calculus == "stratonovich",
+            observe=function(shown),
+            obs_noise=function(shown_errors, errors),
+            obs_white=equations.obs_white,
+            log_likelihood=None,
+            lower=equations.bounds[0],
+            upper=equations.bounds[1],
+            periods=np.zeros(shown.size),
+        )
+        self._terms = x, scope.join(*signals), drift, noise
+
+    @functools.cached_property
+    def is_additive(self) -> bool:
+        """Whether the signals only add to the drift, with gains that are free of the state."""
+        x, signals, drift, noise = self._terms
+        scope, graph = x.scope, x.scope.graph
+        if graph.dependence(noise.ids, signals.ids) or graph.dependence(drift.ids, signals.ids) > _AFFINE:
+            return False
+        return not graph.dependence(graph.derivative(drift.ids, signals.ids, scope.variable(signals.size).ids), x.ids)
