@@ -17,8 +17,12 @@ Motion to_motion(Graph& graph, const Ids& ids) {
 
 Flow to_flow(bool exact) { return exact ? Flow::exact : Flow::local; }
 
+struct RowMap {
+  Tape tape;
+};
+
 /// An argument is an array with one row or `rows`, or (count, seed, purpose) for normal draws.
-Index map_arrays(const Function& function, const py::list& arguments, const py::array& results, Index threads) {
+Index map_arrays(const RowMap& map, const py::list& arguments, const py::array& results, Index threads) {
   std::vector<Array> alive;
   std::vector<Columns> columns;
   const Index rows = results.shape(0);
@@ -34,11 +38,11 @@ Index map_arrays(const Function& function, const py::list& arguments, const py::
     }
     total += columns.back().count;
   }
-  if (total != function.arguments || results.size() != rows * function.results()) throw std::logic_error("Bad rows.");
+  if (total != map.tape.arguments || results.size() != rows * map.tape.results) throw std::logic_error("Bad rows.");
   double* const out = output(results);
   Index failures = 0;
   run_released(py::none(),
-               [&](Monitor& monitor) { failures = map_rows(function, columns, rows, out, threads, monitor); });
+               [&](Monitor& monitor) { failures = map_rows(map.tape, columns, rows, out, threads, monitor); });
   return failures;
 }
 
@@ -73,7 +77,9 @@ void bind_generalised(py::module_& module) {
     return to_ids(stacked(
         zigzag(to_exprs(graph, drift), to_exprs(graph, x), graph.at(t), to_motion(graph, noise), to_flow(exact))));
   });
-  module.def("map_rows", map_arrays);
+  local_class<RowMap>(module, "RowMap")
+      .def(py::init([](const Function& function) { return RowMap{Tape(function)}; }))
+      .def("__call__", map_arrays);
   module.def("embed", [](const Array& times, const Array& y, Index order, Index lookahead, bool differences) {
     Array coords({y.shape(0), order + 1, y.shape(1)});
     double* const out = coords.mutable_data();

@@ -43,9 +43,8 @@ Index count_not_finite(const double* block, Index results, Index width, Index li
 
 }  // namespace
 
-Index map_rows(const Function& function, const std::vector<Columns>& arguments, Index rows, double* results,
-               Index threads, Monitor& monitor) {
-  const Tape tape(function);
+Index map_rows(const Tape& tape, const std::vector<Columns>& arguments, Index rows, double* results, Index threads,
+               Monitor& monitor) {
   const Index width = tape.width_for(rows), blocks = ceil_div(rows, width);
   const double cost = (tape.cost + double(tape.arguments + tape.results)) * double(width);
   std::atomic<Index> failures = 0;
@@ -60,7 +59,9 @@ Index map_rows(const Function& function, const std::vector<Columns>& arguments, 
       Index next = 0;
       for (const auto& [count, data, stride, key] : arguments) {
         double* const block = machine.argument(std::exchange(next, next + count));
-        if (data) {
+        if (data && stride == 0) {
+          if (first == begin * width) machine.set(next - count, data, count);
+        } else if (data) {
           transpose(data + first * stride, stride, live, count, block, width);
         } else {
           normals.restart(key, first);

@@ -3,11 +3,11 @@
 
 #include "core/random.hpp"
 #include "core/threads.hpp"
-#include "tape/function.hpp"
+#include "tape/tape.hpp"
 
 namespace driftwell {
 
-/// Consecutive arguments of the function: `count` values a row, read from `data`, or normal draws if that is null.
+/// Consecutive arguments of the tape: `count` values a row, read from `data`, or normal draws if that is null.
 struct Columns {
   Index count;
   const double* data = nullptr;
@@ -17,8 +17,8 @@ struct Columns {
   StreamKey key{};
 };
 
-/// Writes the function's results for each of `rows` rows. Returns how many rows have a result that is not finite.
-Index map_rows(const Function& function, const std::vector<Columns>& arguments, Index rows, double* results,
-               Index threads, Monitor& monitor);
+/// Writes the tape's results for each of `rows` rows. Returns how many rows have a result that is not finite.
+Index map_rows(const Tape& tape, const std::vector<Columns>& arguments, Index rows, double* results, Index threads,
+               Monitor& monitor);
 
 }  // namespace driftwell

@@ -1,7 +1,9 @@
 """A model in generalised coordinates, as expressions that the public functions build on."""
 
+import functools
 import math
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from ..model import Model
 from ..noise import Coloured
 
 MOST_ORDERS = 60
+_MOST_KEPT = 16
+_COMPILED: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 def checked_order(order: Any, least: int = 1) -> int:
@@ -48,11 +52,11 @@ def prepared(model: Any, params: Any, inputs: Any) -> tuple[Model, dict[str, Any
     return model.for_call(params), given
 
 
-def map_rows(function: Any, arguments: list[Any], shape: Shape, threads: Any = None) -> tuple[Array, int]:
-    """The function's results, with one row on the first axis, and the number of rows that are not finite."""
+def map_rows(compiled: Any, arguments: list[Any], shape: Shape, threads: Any = None) -> tuple[Array, int]:
+    """The results of a `core.RowMap`, with one row on the first axis, and the number of rows that are not finite."""
     _resources.require_memory(8 * math.prod(shape), "The result", "Ask for fewer rows at a time, or a lower order.")
     results = np.empty(shape)
-    return results, core.map_rows(function, arguments, results, _resources.thread_count(threads)) if results.size else 0
+    return results, compiled(arguments, results, _resources.thread_count(threads)) if results.size else 0
 
 
 class Expansion:
@@ -61,8 +65,6 @@ class Expansion:
     def __init__(self, model: Model, shapes: Mapping[str, Shape]) -> None:
         self.model, self.dim = model, model.dim
         self.equations = model.equations(shapes)
-        self.scope = Scope()
-        self.x, self.t, self.u = (self.scope.variable(shape) for shape in (self.dim, (), self.equations.held))
         self.held = np.zeros((1, 1 + self.equations.held))
         """The values of `(t, u)`, as a row."""
 
@@ -75,6 +77,21 @@ class Expansion:
         held = expansion.held = np.concatenate([[_checks.real_number(t, "t")], *map(np.ravel, values.values())])[None]
         expansion.equations.check_covariances(held[:, 0], held[:, 1:])
         return expansion
+
+    # The graph is made on demand, since a repeated call finds its tape already compiled.
+    scope = functools.cached_property(lambda self: Scope())
+    x = functools.cached_property(lambda self: self.scope.variable(self.dim))
+    t = functools.cached_property(lambda self: self.scope.variable())
+    u = functools.cached_property(lambda self: self.scope.variable(self.equations.held))
+
+    def compiled(self, key: tuple[Any, ...], build: Callable[[], Any]) -> Any:
+        """The `core.RowMap` of the function from `build`, which `key`, the equations and the held values decide."""
+        known, key = _COMPILED.setdefault(self.equations, {}), (*key, self.held.tobytes())
+        if (found := known.get(key)) is None:
+            if len(known) >= _MOST_KEPT:
+                known.clear()
+            found = known[key] = core.RowMap(build())
+        return found
 
     def call(self, role: str, *more: Any) -> Symbolic:
         return self.scope.call(self.equations.functions[role], self.x, self.t, self.u, *more)
@@ -118,14 +135,22 @@ class Expansion:
         count = noise.arguments - self.dim - self.held.size
         return noise(np.hstack([np.tile(np.append(np.zeros(self.dim), self.held), (count, 1)), np.eye(count)])).T
 
-    def evaluate(self, results: Symbolic, coords: Symbolic, values: Array, what: str) -> Array:
-        """`results` at each generalised state in `values`."""
-        rows = values.reshape(-1, coords.size)
-        found, failures = map_rows(self.function([coords], results), [rows, self.held], (len(rows), *results.shape))
+    def evaluate(
+        self, key: Any, build: Callable[[Symbolic], Symbolic], values: Array, shape: Shape, what: str
+    ) -> Array:
+        """`build(coords)`, which has that shape, at each generalised state in `values`. A key of None is not kept."""
+
+        def function() -> Any:
+            coords = self.coords(values.shape[-2] - 1)
+            return self.function([coords], build(coords))
+
+        rows = values.reshape(-1, math.prod(values.shape[-2:]))
+        compiled = core.RowMap(function()) if key is None else self.compiled((what, key, rows.shape[1]), function)
+        found, failures = map_rows(compiled, [rows, self.held], (len(rows), *shape))
         if failures:
             state = rows[np.isfinite(found.reshape(len(rows), -1)).all(axis=1).argmin(), : self.dim]
             raise ValueError(
                 f"{what} is not finite at {failures} of {len(rows)} states, such as {state}. Check that the model's "
                 "functions are defined and smooth there."
             )
-        return found.reshape(values.shape[:-2] + results.shape)[()]
+        return found.reshape(values.shape[:-2] + shape)[()]

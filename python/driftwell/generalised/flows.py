@@ -55,10 +55,15 @@ def flow_jacobian(
 
 def _lifted(expansion: Expansion, coords: Any, flow: str, of: str, jacobian: bool) -> Array:
     of_drift = _checks.one_of(of, "of", ("drift", "observe")) == "drift"
-    values, function = checked_coords(coords, expansion.dim, 1 + of_drift), expansion.call(of)
-    if not function.size:
+    values, exact = checked_coords(coords, expansion.dim, 1 + of_drift), is_exact(flow)
+    count, size = values.shape[-2] - of_drift, expansion.equations.functions[of].results
+    if not size:
         raise ValueError("The model has no outputs. Give it observe or obs_noise.")
-    symbols = expansion.coords(values.shape[-2] - 1)
     lift = expansion.generalised_jacobian if jacobian else expansion.generalised
-    results = lift(function, symbols, len(symbols) - of_drift, is_exact(flow))
-    return expansion.evaluate(results, symbols, values, "The generalised flow")
+    return expansion.evaluate(
+        (of, exact, jacobian),
+        lambda symbols: lift(expansion.call(of), symbols, count, exact),
+        values,
+        (count, size, *values.shape[-2:] * jacobian),
+        "The generalised flow",
+    )

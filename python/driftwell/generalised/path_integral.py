@@ -44,9 +44,8 @@ def lagrangian(
         Shape `(...)`.
     """
     expansion = Expansion.at(model, t, params, inputs)
-    values = checked_coords(coords, model.dim)
-    symbols = expansion.coords(values.shape[-2] - 1)
-    return expansion.evaluate(_lagrangian(expansion, symbols, is_exact(flow)), symbols, values, "The Lagrangian")
+    values, exact = checked_coords(coords, model.dim), is_exact(flow)
+    return expansion.evaluate(exact, lambda x: _lagrangian(expansion, x, exact), values, (), "The Lagrangian")
 
 
 def lagrangian_gradient(
@@ -60,9 +59,10 @@ def lagrangian_gradient(
 ) -> Array:
     """The exact gradient of `lagrangian`, which takes the same arguments. It has the shape of `coords`."""
     expansion = Expansion.at(model, t, params, inputs)
-    values = checked_coords(coords, model.dim)
-    symbols = expansion.coords(values.shape[-2] - 1)
-    return expansion.evaluate(_gradient(expansion, symbols, is_exact(flow)), symbols, values, "The gradient")
+    values, exact = checked_coords(coords, model.dim), is_exact(flow)
+    return expansion.evaluate(
+        exact, lambda x: _gradient(expansion, x, exact), values, values.shape[-2:], "The gradient"
+    )
 
 
 def action(
@@ -146,7 +146,7 @@ def least_action(
         raise ValueError(f"rate must be zero or more, but is {rate:g}.")
     if (order + 1) * model.dim > _MOST_COORDINATES:
         raise ValueError(
-            f"An Ozaki step on {(order + 1) * model.dim:,} coordinates is too slow; the limit is {_MOST_COORDINATES:,}. "
+            f"An Ozaki step on {(order + 1) * model.dim:,} coordinates is too slow ({_MOST_COORDINATES:,} at most). "
             "Lower the order, or simulate the model without its noise, which gives the same path."
         )
     expansion = Expansion(model, timeline.shapes)
@@ -165,18 +165,20 @@ def least_action(
         [coords], scope.join(velocity, scope.jacobian(velocity, scope.join(coords, expansion.t)))
     )
     still = expansion.zigzag(np.zeros((order, model.dim)), exact)
-    first = expansion.evaluate(still, expansion.x[None], start[None], "The drift or a derivative of it")
+    first = expansion.evaluate(None, lambda _: still, start[None], still.shape, "The drift or a derivative of it")
 
     path = np.empty((len(timeline.times), order + 1, model.dim))
     with _resources.progress_bar(progress, "least_action") as report:
         steps = core.ozaki_path(field, first, timeline.native(), model.dim, max(tol, 1e-13), path, report)
     checks = expansion.function([coords], scope.join(_lagrangian(expansion, coords, exact), expansion.call("drift")))
-    values, _ = map_rows(checks, [path.reshape(len(path), -1), rows[timeline.rows >= 0]], (len(path), 1 + model.dim))
+    values, _ = map_rows(
+        core.RowMap(checks), [path.reshape(len(path), -1), rows[timeline.rows >= 0]], (len(path), 1 + model.dim)
+    )
     gaps, speeds = np.linalg.norm(path[:, 1] - values[:, 1:], axis=0), np.linalg.norm(values[:, 1:], axis=0)
     # A switch of the inputs changes the drift at once, and the velocity only after it.
     steady = (timeline.inputs == timeline.inputs[0]).all()
     if steady and (gaps > _FAR * speeds + 1e-6 * np.ptp(path[:, 0], axis=0) / (np.ptp(timeline.knots) or 1)).any():
-        warn_of([f"At rate={rate:g} the velocity is far from the drift, so the path is not the likeliest. Raise rate."])
+        warn_of([f"At rate={rate:g} the descent strays far from the most likely path. Raise rate."])
     return LeastAction(
         t=timeline.times,
         x=path[:, 0].copy(),
@@ -194,9 +196,8 @@ def _derivatives_of(path: Callable[..., Any], expansion: Expansion, order: int) 
     state = traced(expansion.scope, {**signature.defaults, name: expansion.t}).reshape(-1)
     if state.size != expansion.dim:
         raise ValueError(f"path returned shape {traced.shape}, but must return {expansion.dim} numbers, one a state.")
-    unused = expansion.x[None]
-    motion = expansion.generalised(state, unused, order + 1, exact=True)
-    return expansion.evaluate(motion, unused, np.zeros(unused.shape), "A derivative of path")
+    motion = expansion.generalised(state, expansion.x[None], order + 1, exact=True)
+    return expansion.evaluate(None, lambda _: motion, np.zeros((1, state.size)), motion.shape, "A derivative of path")
 
 
 def _whitened(expansion: Expansion, coords: Symbolic, exact: bool) -> Symbolic:

@@ -9,7 +9,7 @@ import numpy as np
 from .. import _checks
 from .._checks import Array
 from .._tracing import Symbolic
-from ..distributions import Samples, distribution, moments_of
+from ..distributions import Gaussian, Samples, distribution, moments_of
 from ..errors import NumericalError, warn_of
 from ..model import Model
 from ..noise import Coloured
@@ -53,27 +53,14 @@ def zigzag(
     expansion = Expansion.at(model, t0, params, inputs)
     order, exact, seed, dim = checked_order(order), is_exact(flow), _checks.seed_value(seed), model.dim
     paths, tol = _checks.whole_number(paths, "paths"), _checks.positive(tol, "tol")
-    scope = expansion.scope
+    drives: list[Any] = [] if model.noise is None else [(order * dim, seed, "process")]
     if noise is not None:
         given = _checked_noise(noise, paths, order, dim)
-        paths, drive = len(given), scope.variable((order, dim))
-        variables, arguments = [drive], list[Any]([given.reshape(paths, -1)])
-    elif model.noise is None:
-        drive, variables, arguments = scope.lift(np.zeros((order, dim))), [], []
-    else:
-        root, normals = expansion.kernel("zigzag").root(order, t0), scope.variable((order, dim))
-        mixed = [scope.product(root, column) for column in normals.T]
-        drive = scope.lift([expansion.call("noise", row) for row in scope.lift(mixed).T])
-        variables, arguments = [normals], [(normals.size, seed, "process")]
-    solve = expansion.function([expansion.x, *variables], expansion.zigzag(drive, exact))
-
-    start, start_variables, start_arguments = _start(expansion, x0, paths, seed)
-    function = expansion.function(
-        [*start_variables, *variables], scope.call(solve, start, *variables, expansion.t, expansion.u)
-    )
-    coords, failures = map_rows(
-        function, [*start_arguments, *arguments, expansion.held], (paths, order + 1, dim), threads
-    )
+        paths, drives = len(given), [given.reshape(len(given), -1)]
+    points, normal = _starts(x0, dim, paths, seed)
+    key = ("zigzag", order, exact, noise is None, normal and (normal.mean.tobytes(), normal.cov.tobytes()))
+    compiled = expansion.compiled(key, lambda: _solver(expansion, order, exact, noise is None, normal))
+    coords, failures = map_rows(compiled, [points, *drives, expansion.held], (paths, order + 1, dim), threads)
     if failures:
         _checks.real_array(0 if noise is None else noise, "noise")
         cause = "The drift may be undefined or not smooth at the start, or the order too high for floating point."
@@ -103,31 +90,53 @@ def _checked_noise(noise: Any, paths: int, order: int, dim: int) -> Array:
     return given
 
 
-def _start(expansion: Expansion, x0: Any, paths: int, seed: int) -> tuple[Any, list[Symbolic], list[Any]]:
-    """Each path's start, the variables that it is made from, and their values."""
-    start, scope = distribution(x0, "x0", expansion.dim), expansion.scope
-    point = scope.variable(expansion.dim)
+def _starts(x0: Any, dim: int, paths: int, seed: int) -> tuple[Any, Gaussian | None]:
+    """The paths' starts; or normal draws, and the distribution that they are to be given."""
+    if np.shape(x0) == (dim,):
+        return _checks.real_array(x0, "x0")[None], None
+    start = distribution(x0, "x0", dim)
     if isinstance(start, Samples):
-        return point, [point], [np.resize(start.array, (paths, expansion.dim))]
+        return np.resize(start.array, (paths, dim)), None
     normal = moments_of(start, "x0")
-    if not normal.cov.any():
-        return point, [point], [normal.mean[None]]
-    root = normal.root()
-    spread = root * point if root.ndim == 1 else scope.product(root, point)
-    return normal.mean + spread, [point], [(point.size, seed, "start")]
+    return ((dim, seed, "start"), normal) if normal.cov.any() else (normal.mean[None], None)
+
+
+def _solver(expansion: Expansion, order: int, exact: bool, drawn: bool, normal: Gaussian | None) -> Any:
+    """The coordinates, as a function of the start and the noise, or of the normal draws behind them."""
+    scope = expansion.scope
+    if drawn and expansion.model.noise is None:
+        source, drive = scope.variable(0), scope.lift(np.zeros((order, expansion.dim)))
+    else:
+        source = drive = scope.variable((order, expansion.dim))
+        if drawn:
+            root = expansion.kernel("zigzag").root(order, expansion.held[0, 0])
+            mixed = scope.lift([scope.product(root, column) for column in source.T])
+            drive = scope.lift([expansion.call("noise", row) for row in mixed.T])
+    solve = expansion.function([expansion.x, source], expansion.zigzag(drive, exact))
+    if normal is None:
+        return solve
+    draws, root = scope.variable(expansion.dim), normal.root()
+    start = normal.mean + (root * draws if root.ndim == 1 else scope.product(root, draws))
+    return expansion.function([draws, source], scope.call(solve, start, source, expansion.t, expansion.u))
 
 
 def _trusted(
     expand: Callable[[], Expansion], held: Array, exact: bool, drawn: bool, tol: float, threads: Any, values: Array
 ) -> Array:
-    """Estimates the error of each polynomial by the exact series taken two orders further.
+    expansion, order = expand(), values.shape[1] - 1
+    expansion.held = held
+    key = ("trust", order, exact, drawn, tol)
+    compiled = expansion.compiled(key, lambda: _trust_function(expansion, order, exact, drawn, tol))
+    times, _ = map_rows(compiled, [values.reshape(len(values), -1), held], (len(values),), threads)
+    return np.nan_to_num(times, nan=0.0, posinf=np.inf)
+
+
+def _trust_function(expansion: Expansion, order: int, exact: bool, drawn: bool, tol: float) -> Any:
+    """Estimates the error of a polynomial by the exact series taken two orders further.
 
     That shows both the terms that were cut off and those that the local flow gets wrong.
     """
-    expansion = expand()
-    expansion.held = held
-    scope, order = expansion.scope, values.shape[1] - 1
-    coords = expansion.coords(order)
+    scope, coords = expansion.scope, expansion.coords(order)
     noise = coords[1:] - expansion.generalised(expansion.call("drift"), coords, order, exact)
     padded = scope.join(noise, np.zeros(2 * expansion.dim)).reshape(order + 2, -1)
     longer = expansion.zigzag(padded, not expansion.equations.functions["drift"].is_opaque)
@@ -135,10 +144,7 @@ def _trusted(
     first = order + 1 if exact else min(3, order + 1)
     weights = 1 / factorials(order + 3)[:, None]
     time = _time_within(coords * weights[:-2], (errors.reshape(order + 3, -1) * weights)[first:], first, tol)
-    times, _ = map_rows(
-        expansion.function([coords], time), [values.reshape(len(values), -1), held], (len(values),), threads
-    )
-    return np.nan_to_num(times, nan=0.0, posinf=np.inf)
+    return expansion.function([coords], time)
 
 
 def _next_noise(expansion: Expansion, noise: Symbolic, drawn: bool) -> Any:
