@@ -30,6 +30,8 @@ void solve_in_place(ConstMatrixRef a, MatrixRef right) { right = Eigen::PartialP
 
 void multiply(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out) { out.noalias() = a * b; }
 
+void multiply_transposed(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out) { out.noalias() = a.transpose() * b; }
+
 // The series and the squarings work on exp(a) - I, which keeps the digits of slow modes beside fast ones.
 Matrix exponential(Matrix a) {
   const Index n = a.rows();

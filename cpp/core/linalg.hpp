@@ -12,6 +12,26 @@ void solve_in_place(ConstMatrixRef a, MatrixRef right);
 /// out = a b. Eigen's general product is instantiated here, once.
 void multiply(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out);
 
+/// out = a' b.
+void multiply_transposed(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out);
+
+/// y += a' x. For the few entries of a small filter, Eigen's kernel takes longer to set up than to run.
+inline void add_transposed_product(const Matrix& a, const double* x, double* y) {
+  const Index rows = a.rows();
+  for (Index j = 0; j < a.cols(); ++j) {
+    const double* column = a.data() + j * rows;
+    double sum = 0;
+    Index i = 0;
+    if (rows >= 2 * kLanes) {
+      Batch sums = 0.0;
+      for (; i + kLanes <= rows; i += kLanes) sums = mul_add(load(column + i), load(x + i), sums);
+      sum = xsimd::reduce_add(sums);
+    }
+    for (; i < rows; ++i) sum = mul_add(column[i], x[i], sum);
+    y[j] += sum;
+  }
+}
+
 /// The matrix exponential, by scaling and squaring after balancing, so that the units of the rows do not matter.
 Matrix exponential(Matrix a);
 

@@ -27,11 +27,9 @@ class Machine {
   /// Call after changing a held argument.
   void prepare() { execute(setup_); }
   void run() { execute(body_[flipped_]); }
-  /// Swaps the roles of two sets of rows, so the state is never copied.
-  void advance() {
-    run();
-    flipped_ ^= 1;
-  }
+  /// Makes the carried results the arguments, by swapping the roles of their rows.
+  void flip() { flipped_ ^= 1; }
+  void advance() { run(), flip(); }
 
   /// `count` calls of `advance`, each after `feed(step)`, which must leave the carried rows alone.
   template <class Feed>

@@ -7,6 +7,8 @@ from ._tracing import callback
 from .density import *
 from .distributions import Density, Gaussian, Samples
 from .errors import AccuracyWarning, NumericalError, TraceError
+from .filters import EnsembleKalman, Kalman, Localisation, OnlineFilter, Particle, filter, smooth
+from .filters.grid import *
 from .model import Model
 from .noise import Coloured, Independent, White
 from .paths import simulate

@@ -154,15 +154,26 @@ class Equations:
     @functools.cached_property
     def system(self) -> Any:
         """The `core.System`."""
+        return self.system_of(self.functions, *self.bounds)
+
+    def system_of(self, functions: dict[str, Any], lower: Array, upper: Array) -> Any:
+        """A `core.System` with other functions, but this one's kinds of noise and outputs."""
         return core.System(
-            drift=self.functions["drift"],
-            noise=self.functions["noise"],
+            **{role: functions[role] for role in ("drift", "noise", "observe", "obs_noise")},
             stratonovich=isinstance(self.noise, White) and self.noise.calculus == "stratonovich",
-            observe=self.functions["observe"],
-            obs_noise=self.functions["obs_noise"],
             obs_white=self.obs_white,
-            log_likelihood=self.functions.get("log_likelihood"),
-            lower=self.bounds[0],
-            upper=self.bounds[1],
+            log_likelihood=functions.get("log_likelihood"),
+            lower=lower,
+            upper=upper,
             periods=self.periods,
         )
+
+    @property
+    def has_independent_errors(self) -> bool:
+        """Whether no two outputs share an error."""
+        scope, function = Scope(), self.functions["obs_noise"]
+        others = scope.variable(self.functions["drift"].arguments)
+        errors = scope.call(function, others, scope.variable(function.arguments - others.size))
+        used = np.concatenate([scope.graph.variables_in(error.ids) for error in errors])
+        used = used[used > others.ids[-1]]
+        return len(set(used)) == len(used)

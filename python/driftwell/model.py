@@ -159,7 +159,7 @@ class Model:
             known: The inputs, supplied causes and swept parameters, which stay arguments.
             outputs: The length of a row of data, which a `log_likelihood` needs.
         """
-        outputs = outputs if "log_likelihood" in self._parts else None
+        outputs = outputs if self.has_likelihood else None
         key = (tuple(known.items()), outputs)
         if key not in self._equations:
             shapes = self._shapes() | {name: known[name] for name in known if name not in self._params}
@@ -171,6 +171,10 @@ class Model:
             )
             self._equations[key] = Equations(self, dict(self._parts), dict(known), outputs)
         return self._equations[key]
+
+    @property
+    def has_likelihood(self) -> bool:
+        return "log_likelihood" in self._parts
 
     def noises(self) -> dict[str, Noise]:
         """By role: `"noise"`, `"obs_noise"`, then the causes."""
@@ -295,7 +299,7 @@ class Model:
 
     def _check_equations(self) -> None:
         """Finds wrong shapes and covariances now, unless they may hang on the shapes of data not yet seen."""
-        if not self.inputs and "log_likelihood" not in self._parts:
+        if not self.inputs and not self.has_likelihood:
             self.equations({})
 
     def _evaluate(self, x: Any, t: float, inputs: Mapping[str, Any], derivative: bool) -> Array:

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "bindings/common.hpp"
+#include "filters/filter.hpp"
+
+namespace driftwell {
+
+/// Points a report at those of its arrays that are in the dictionary.
+Report report_into(const py::dict& arrays);
+
+void bind_grid_filter(py::module_& module);
+void bind_stream(py::module_& module);
+
+}  // namespace driftwell

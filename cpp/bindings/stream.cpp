@@ -1,0 +1,149 @@
+#include "bindings/filters.hpp"
+#include "filters/driver.hpp"
+
+namespace driftwell {
+namespace {
+
+/// Below this many nanoseconds a row, releasing the GIL would be most of the work.
+constexpr double kQuickUpdate = 2000;
+
+/// One row's results. They become arrays only if they are asked for, since that costs more than a small update.
+struct Estimate {
+  Sizes sizes;
+  bool has_cov;
+  double time = 0, log_density = 0;
+  std::vector<double> values = std::vector<double>(2 * (sizes.shown + sizes.outputs) + has_cov * sizes.dim * sizes.dim);
+
+  Report report() {
+    double *const mean = values.data(), *const predicted = mean + 2 * sizes.shown;
+    return {mean, mean + sizes.shown, has_cov ? predicted + 2 * sizes.outputs : nullptr, predicted,
+            predicted + sizes.outputs};
+  }
+};
+
+class Online {
+ public:
+  Online(const Filter& prior, double time, const Array& held, bool full_cov, Index threads)
+      : stream_(prior, time, to_vector(held)), full_cov_(full_cov), threads_(threads) {}
+
+  /// Returns None, having done nothing, unless `t` is a number and `y` a plain row of floats.
+  py::object update(py::handle t, py::handle y, py::handle inputs) {
+    const Filter& filter = stream_.filter();
+    if (!PyFloat_Check(t.ptr()) && !PyLong_Check(t.ptr())) return py::none();
+    if (!read_row(y, filter.sizes.outputs)) return py::none();
+    const double time = t.cast<double>();
+    const double* u = inputs.is_none() ? nullptr : output(inputs);
+    const Turn turn(busy_);
+    stream_.check(time, row_.data());
+    Estimate estimate{filter.sizes, full_cov_, time};
+    const auto work = [&](Monitor& monitor, Index threads) {
+      Team team(threads, monitor);
+      Pacer pacer(monitor);
+      stream_.advance(time, u, {team, pacer});
+      estimate.log_density = stream_.update(row_.data(), estimate.report(), {team, pacer});
+    };
+    if (filter.cost < kQuickUpdate) {
+      work(idle_, 1);
+    } else {
+      run_released(py::none(), [&](Monitor& monitor) { work(monitor, threads_); });
+    }
+    double* predicted = estimate.report().predicted;
+    for (Index k = 0; k < filter.sizes.outputs; ++k) predicted[k] = wrapped(row_[k] - predicted[k], filter.periods[k]);
+    py::object result = py::cast(std::move(estimate));
+    if (!filter.doubt.empty()) {
+      py::module_::import("driftwell.errors")
+          .attr("warn_of")(py::make_tuple(std::exchange(stream_.filter().doubt, "")));
+    }
+    return result;
+  }
+
+  void forecast(const Timeline& timeline, const py::dict& arrays) {
+    const Turn turn(busy_);
+    const Report report = report_into(arrays);
+    double* const log_density = output(arrays["log_density"]);
+    run_released(py::none(), [&](Monitor& monitor) {
+      const std::vector<double> missing(timeline.saved() * stream_.filter().sizes.outputs, kNaN);
+      Team team(threads_, monitor);
+      Pacer pacer(monitor);
+      Stream(stream_).run(timeline, missing.data(), report, log_density, {team, pacer}, 1);
+    });
+  }
+
+  const Stream& stream() const { return stream_; }
+
+ private:
+  struct Turn {
+    explicit Turn(bool& busy) : busy(busy) {
+      if (std::exchange(busy, true))
+        throw std::runtime_error("This OnlineFilter is busy. Use it from one thread at a time.");
+    }
+    ~Turn() { busy = false; }
+    bool& busy;
+  };
+
+  bool read_row(py::handle y, Index outputs) {
+    if (busy_) return true;
+    row_.resize(outputs);
+    if (PyFloat_Check(y.ptr())) return outputs == 1 && (row_[0] = PyFloat_AS_DOUBLE(y.ptr()), true);
+    if (PyList_CheckExact(y.ptr()) || PyTuple_CheckExact(y.ptr())) {
+      if (PySequence_Fast_GET_SIZE(y.ptr()) != outputs) return false;
+      for (Index k = 0; k < outputs; ++k) {
+        PyObject* entry = PySequence_Fast_GET_ITEM(y.ptr(), k);
+        if (!PyFloat_Check(entry)) return false;
+        row_[k] = PyFloat_AS_DOUBLE(entry);
+      }
+      return true;
+    }
+    if (!py::type::handle_of(y).is(plain_array_)) return false;
+    const auto array = py::reinterpret_borrow<py::array>(y);
+    if (!array.dtype().is(doubles_) || array.ndim() != 1 || array.size() != outputs) return false;
+    for (Index k = 0; k < outputs; ++k)
+      std::memcpy(&row_[k], static_cast<const char*>(array.data()) + k * array.strides()[0], 8);
+    return true;
+  }
+
+  Stream stream_;
+  bool full_cov_, busy_ = false;
+  Index threads_;
+  Monitor idle_;
+  std::vector<double> row_;
+  py::object plain_array_ = py::module_::import("numpy").attr("ndarray"), doubles_ = py::dtype::of<double>();
+};
+
+}  // namespace
+
+void bind_stream(py::module_& module) {
+  local_class<Estimate>(module, "Estimate")
+      .def_readonly("t", &Estimate::time)
+      .def_readonly("log_density", &Estimate::log_density)
+      .def_property_readonly("mean", [](Estimate& row) { return Array(row.sizes.dim, row.report().mean); })
+      .def_property_readonly("std", [](Estimate& row) { return Array(row.sizes.dim, row.report().std); })
+      .def_property_readonly("cov",
+                             [](Estimate& row) {
+                               py::module_::import("driftwell.results.base").attr("full_covariance")(row.has_cov);
+                               return Array({row.sizes.dim, row.sizes.dim}, row.report().cov);
+                             })
+      .def_property_readonly(
+          "cause_mean",
+          [](Estimate& row) { return Array(row.sizes.shown - row.sizes.dim, row.report().mean + row.sizes.dim); })
+      .def_property_readonly(
+          "cause_std",
+          [](Estimate& row) { return Array(row.sizes.shown - row.sizes.dim, row.report().std + row.sizes.dim); })
+      .def_property_readonly("innovations",
+                             [](Estimate& row) { return Array(row.sizes.outputs, row.report().predicted); })
+      .def_property_readonly("innovation_var",
+                             [](Estimate& row) { return Array(row.sizes.outputs, row.report().predicted_var); })
+      .def("__repr__", [](const py::object& row) {
+        return py::str("Estimate(t={:g}, mean={}, std={})").format(row.attr("t"), row.attr("mean"), row.attr("std"));
+      });
+
+  local_class<Online>(module, "Online")
+      .def(py::init<const Filter&, double, const Array&, bool, Index>())
+      .def("update", &Online::update)
+      .def("forecast", &Online::forecast)
+      .def_property_readonly("extras", [](const Online& online) { return online.stream().filter().sizes.extras; })
+      .def_property_readonly("time", [](const Online& online) { return online.stream().time(); })
+      .def_property_readonly("log_likelihood", [](const Online& online) { return online.stream().log_likelihood(); });
+}
+
+}  // namespace driftwell

@@ -1,0 +1,86 @@
+#include "filters/analysis.hpp"
+
+#include "core/linalg.hpp"
+#include "filters/sensor.hpp"
+
+namespace driftwell {
+
+void Subspace::find(ConstMatrixRef s, ConstMatrixRef probes) {
+  const Index rank = std::min(s.rows(), s.cols());
+  gram_.resize(rank, rank), basis.resize(s.rows(), rank), projected.resize(probes.rows(), rank);
+  if (s.cols() < s.rows()) {
+    multiply_transposed(s, s, gram_);
+    symmetric_eigen(gram_, values, vectors_);
+    values = values.cwiseMax(0);
+    multiply(s, vectors_, basis), multiply(probes, vectors_, projected);
+    return;
+  }
+  work_ = s.transpose();
+  multiply(s, work_, gram_);
+  symmetric_eigen(gram_, values, vectors_);
+  basis.resize(probes.rows(), rank);
+  multiply(probes, work_, basis), multiply(basis, vectors_, projected);
+  basis = vectors_;
+  const double least = 8 * kEpsilon * values.maxCoeff();
+  for (Index k = 0; k < rank; ++k) {
+    const double singular = values[k] > least ? std::sqrt(values[k]) : (values[k] = 0);
+    basis.col(k) *= singular, projected.col(k) *= singular > 0 ? 1 / singular : 0;
+  }
+}
+
+void Analysis::solve(ConstMatrixRef outputs, ConstMatrixRef probes, Index members, double r, double s) {
+  subspace_.find(outputs, probes);
+  const auto& [basis, values, projected] = std::tie(subspace_.basis, subspace_.values, subspace_.projected);
+  const double scale = 1 / std::sqrt(double(members - 1));
+  weights_.resize(members, values.size());
+  double misfit = probes.row(0).squaredNorm();
+  for (Index k = 0; k < values.size(); ++k) {
+    const double value = values[k], innovation = projected(0, k), noise_share = 1 / (1 + r * value);
+    misfit += std::log1p(value) - innovation * innovation * value / (1 + value);
+    const double gain = r * noise_share,
+                 shift = scale * innovation * gain * (s == 0 ? 1 : gain_factor(noise_share, r, s));
+    const auto own = basis.col(k).head(members).array();
+    if (probes.rows() > 1) {
+      weights_.col(k) = shift + gain * (scale / std::sqrt(r) * projected.col(k).tail(members).array() - own);
+    } else {
+      weights_.col(k) = shift - gain / (1 + std::sqrt(noise_share)) * own;  // ((1 + r value)^(-1/2) - 1) / value
+    }
+  }
+  log_density_ = -(misfit + double(outputs.cols()) * std::log(2 * std::numbers::pi)) / 2;
+}
+
+void Analysis::apply(ConstMatrixRef anomalies, MatrixRef points) {
+  coordinates_.resize(weights_.cols(), anomalies.cols()), change_.resize(points.rows(), points.cols());
+  multiply_transposed(subspace_.basis, anomalies, coordinates_);
+  multiply(weights_, coordinates_, change_);
+  points += change_;
+}
+
+// Stewart's product of reflections is uniform over rotations of the last members - 1 coordinates. A first and a last
+// reflection exchange the direction of the mean with the one coordinate that it leaves alone.
+void rotate_anomalies(MatrixRef anomalies, Matrix& normals) {
+  const Index members = anomalies.rows();
+  RowMatrix rows = anomalies;
+  Eigen::RowVectorXd sums(rows.cols());
+  const auto reflect = [&](ConstVectorRef v) {
+    const Index first = members - v.size();
+    sums.setZero();
+    for (Index i = 0; i < v.size(); ++i) sums += v[i] * rows.row(first + i);
+    sums *= 2 / v.squaredNorm();
+    for (Index i = 0; i < v.size(); ++i) rows.row(first + i) -= v[i] * sums;
+  };
+  Vector exchange = Vector::Ones(members);
+  exchange[0] += std::sqrt(double(members));
+  reflect(exchange);
+  for (Index length = 1; length < members; ++length) {
+    auto v = normals.col(length).head(length);
+    const double sign = std::copysign(1.0, v[0]);
+    rows.row(members - length) *= -sign;
+    v[0] += sign * v.norm();
+    reflect(v);
+  }
+  reflect(exchange);
+  anomalies = rows;
+}
+
+}  // namespace driftwell

@@ -1,0 +1,48 @@
+/// The linear algebra of an ensemble's update. Matrices have one member a row.
+#pragma once
+
+#include "core/matrix.hpp"
+#include "core/simd.hpp"
+
+namespace driftwell {
+
+/// The singular directions of a matrix S, from whichever of S' S and S S' is smaller.
+struct Subspace {
+  /// S V, for orthonormal V. Its columns are orthogonal, with squared norms `values`.
+  Matrix basis;
+  Vector values;
+  /// probes V.
+  Matrix projected;
+
+  void find(ConstMatrixRef s, ConstMatrixRef probes);
+
+ private:
+  Matrix gram_, vectors_, work_;
+};
+
+/// One Kalman update of the (r, s) family, as weights on the ensemble's own anomalies.
+class Analysis {
+ public:
+  /// `outputs` holds the anomalies of the outputs, whitened and divided by sqrt(members - 1). Rows beyond `members`
+  /// only add to the covariance. `probes` holds the whitened innovation, and for a stochastic update, a row of centred
+  /// unit normals for each member.
+  void solve(ConstMatrixRef outputs, ConstMatrixRef probes, Index members, double r, double s);
+
+  /// Adds the update to `points`, given their `anomalies` with the same extra rows.
+  void apply(ConstMatrixRef anomalies, MatrixRef points);
+
+  /// Of the whitened innovation.
+  double log_density() const { return log_density_; }
+  /// The largest ratio of the ensemble's variance to the errors'.
+  double sharpness() const { return subspace_.values.maxCoeff(); }
+
+ private:
+  Subspace subspace_;
+  Matrix weights_, coordinates_, change_;
+  double log_density_ = 0;
+};
+
+/// Mixes the members by a uniformly random rotation that keeps their mean. `normals` is members x members.
+void rotate_anomalies(MatrixRef anomalies, Matrix& normals);
+
+}  // namespace driftwell

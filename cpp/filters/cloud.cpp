@@ -1,0 +1,118 @@
+#include "filters/cloud.hpp"
+
+#include <numeric>
+
+#include "paths/methods.hpp"
+
+namespace driftwell {
+namespace {
+
+constexpr Index kStreamLanes = 16, kScouts = 32;
+
+Method choose_method(Terms& terms, bool has_dt) {
+  if (terms.noises() == 0) return Method::rk4;
+  if (has_dt) return terms.is_additive() ? Method::heun : Method::euler;
+  return terms.is_additive() || terms.noises() == 1 || is_diagonal(terms) ? Method::srk : Method::heun;
+}
+
+}  // namespace
+
+Cloud::Cloud(const FilterSetup& setup, const Start& start, Index size, std::uint64_t seed)
+    : Cloud(setup, Terms(*setup.system), start, size, seed) {}
+
+Cloud::Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index size, std::uint64_t seed)
+    : points(size, setup.system->dim()), system_(setup.system), dt_(setup.dt) {
+  const Index dim = system_->dim();
+  const Method method = choose_method(terms, std::isfinite(dt_));
+  const Function step = step_function(terms, method);
+  const Tape tape(step, 1 + system_->held());
+  draws_ = normals_per_step(terms, method), uses_time_ = step.uses(dim + draws_),
+  cost_ = tape.cost + double(draws_ + dim);
+  // The width decides which draws a point gets, so it must not hang on details of the tape, such as the units.
+  machines_.emplace_back(tape, std::min<Index>(round_up(size, kLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32), dim);
+  lanes_ = std::gcd(machines_[0].width(), kStreamLanes);
+  if (!std::isfinite(dt_)) scouts_.emplace(*system_, method, std::min(size, kScouts), draws_ ? 3e-3 : 1e-4, kInfinity);
+
+  for (Index first = 0; first < size; first += kGroup) {
+    streams_.emplace_back(lanes_).restart({seed, Purpose::filter_process}, first);
+    const Index count = std::min(kGroup, size - first), width = round_up(count, kLanes);
+    std::vector<std::uint64_t> indices(width);
+    std::iota(indices.begin(), indices.end(), first);
+    Normals normals(width);
+    Matrix drawn(width, dim);
+    start.draw({seed, Purpose::filter_start}, indices, normals, drawn.data());
+    points.middleRows(first, count) = drawn.topRows(count);
+  }
+  confine();
+}
+
+void Cloud::draw(Index group, Index rows, Index columns, Matrix& normals) {
+  Vector flat(round_up(rows * columns, lanes_));
+  streams_[group].fill(flat.data(), flat.size() / lanes_);
+  normals = Eigen::Map<Matrix>(flat.data(), rows, columns);
+}
+
+void Cloud::confine() {
+  for (Index k = 0; k < points.cols(); ++k) {
+    const double lower = system_->lower[k], upper = system_->upper[k];
+    if (lower == -kInfinity && upper == kInfinity) continue;
+    for (double& x : points.col(k)) x = std::clamp(x, lower, upper);
+  }
+}
+
+// The outermost points are the likeliest to find the model stiff, so half the scouts are those.
+void Cloud::send_scouts(double from, double to, const double* u, Pacer& pacer) {
+  auto scouts = scouts_->points();
+  for (Index i = 0; i < scouts.rows(); ++i) {
+    Index chosen = i * size() / scouts.rows();
+    if (size() > kScouts && i < std::min(kScouts / 2, 2 * points.cols())) {
+      const auto column = points.col(i / 2);
+      const double extreme = i % 2 ? column.maxCoeff() : column.minCoeff();
+      chosen = std::min<Index>(std::find(column.data(), column.data() + size(), extreme) - column.data(), size() - 1);
+    }
+    scouts.row(i) = points.row(chosen);
+  }
+  ends_.clear();
+  scouts_->run(from, to, u, pacer, &ends_);
+}
+
+void Cloud::move_block(Machine& machine, Index group, Index first, Index count, double from, double to, Pacer& pacer) {
+  const Index dim = points.cols(), width = machine.width();
+  for (Index k = 0; k < dim; ++k) {
+    std::fill(std::copy_n(&points(first, k), count, machine.argument(k)), machine.argument(k) + width,
+              points(first, k));
+  }
+  machine.set_live(count);
+  const Index steps = scouts_ ? std::ssize(ends_) : step_count(to - from, dt_);
+  double time = from;
+  for (Index k = 0; k < steps; ++k) {
+    const double h = scouts_ ? ends_[k] - time : (to - from) / double(steps);
+    if (*machine.argument(dim + draws_ + 1) != h) machine.set(dim + draws_ + 1, h), machine.prepare();
+    if (uses_time_) machine.set(dim + draws_, time);
+    if (draws_) streams_[group].fill(machine.argument(dim), draws_ * width / lanes_, std::sqrt(h));
+    machine.advance();
+    time = scouts_ ? ends_[k] : from + double(k + 1) * h;
+    pacer.tick(cost_ * double(width));
+  }
+  for (Index k = 0; k < dim; ++k) std::copy_n(machine.argument(k), count, &points(first, k));
+}
+
+void Cloud::move(double from, double to, const double* u, Context context) {
+  if (scouts_) send_scouts(from, to, u, context.pacer);
+  machines_.resize(std::max<Index>(context.team.size(), std::ssize(machines_)), machines_[0]);
+  for (Machine& machine : machines_) {
+    machine.set(points.cols() + draws_ + 1, kNaN);
+    machine.set(points.cols() + draws_ + 2, u, system_->held());
+  }
+  for_groups(context.team, [&](Index group, Index first, Index count, Index worker) {
+    Machine& machine = machines_[worker];
+    Pacer own(context.team.monitor());
+    for (Index done = 0; done < count; done += machine.width()) {
+      move_block(machine, group, first + done, std::min(machine.width(), count - done), from, to,
+                 worker ? own : context.pacer);
+    }
+  });
+  confine();
+}
+
+}  // namespace driftwell

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "filters/integrator.hpp"
+#include "filters/kalman.hpp"
+#include "model/start.hpp"
+
+namespace driftwell {
+
+/// The members of an ensemble or the particles of a filter, and how they move.
+///
+/// They come in groups of a fixed size, each with its own random streams, and a group is one task for a thread.
+class Cloud {
+ public:
+  static constexpr Index kGroup = 1024;
+
+  Cloud(const FilterSetup& setup, const Start& start, Index size, std::uint64_t seed);
+
+  /// One point a row.
+  Matrix points;
+
+  Index size() const { return points.rows(); }
+  Index groups() const { return std::ssize(streams_); }
+  /// Roughly in nanoseconds a step.
+  double cost() const { return cost_ * double(size()); }
+
+  /// Runs `task(group, first point, count, worker)` for each group.
+  template <class Task>
+  void for_groups(Team& team, Task task) const {
+    const auto run = [&](Index group, Index worker) {
+      task(group, group * kGroup, std::min(kGroup, size() - group * kGroup), worker);
+    };
+    if (team.size() == 1 || groups() < 4) {
+      for (Index group = 0; group < groups(); ++group) run(group, 0);
+      return;
+    }
+    team.for_ranges(groups(), [&](Index begin, Index end, Index worker) {
+      for (Index group = begin; group < end; ++group) run(group, worker);
+    });
+  }
+
+  /// Standard normals from a group's streams.
+  void draw(Index group, Index rows, Index columns, Matrix& normals);
+
+  /// By steps of at most dt, or else by the steps that a few of the points find accurate.
+  void move(double from, double to, const double* u, Context context);
+  void confine();
+
+ private:
+  Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index size, std::uint64_t seed);
+  void send_scouts(double from, double to, const double* u, Pacer& pacer);
+  void move_block(Machine& machine, Index group, Index first, Index count, double from, double to, Pacer& pacer);
+
+  std::shared_ptr<const System> system_;
+  double dt_, cost_;
+  Index draws_, lanes_;
+  bool uses_time_;
+  /// One a worker.
+  std::vector<Machine> machines_;
+  std::vector<Normals> streams_;
+  std::optional<Integrator> scouts_;
+  std::vector<double> ends_;
+};
+
+}  // namespace driftwell

@@ -1,0 +1,92 @@
+/// What every filter is: a belief that can be carried forward in time and conditioned on a row of data.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/threads.hpp"
+#include "model/timeline.hpp"
+
+namespace driftwell {
+
+struct Context {
+  Team& team;
+  Pacer& pacer;
+};
+
+struct Observation {
+  double time;
+  /// Since the row before, or since the prior's time.
+  double interval;
+  /// NaN marks a missing entry.
+  const double* y;
+  /// The held values from this time on.
+  const double* u;
+  /// How many later rows follow `y` in memory, and their times. A stream has none.
+  Index ahead = 0;
+  const double* later_times = nullptr;
+};
+
+struct Sizes {
+  /// The model's states, and those with the unknown causes after them.
+  Index dim, shown;
+  Index outputs;
+  /// Numbers a row that only this method reports.
+  Index extras = 0;
+};
+
+/// Where one row's results go. Any pointer may be null, and is then skipped.
+struct Report {
+  /// `shown` entries each, then dim x dim.
+  double *mean = nullptr, *std = nullptr, *cov = nullptr;
+  /// The mean, variances and covariance of the row before it was seen, errors included.
+  double *predicted = nullptr, *predicted_var = nullptr, *predicted_cov = nullptr;
+  double* extras = nullptr;
+
+  /// The place of a later row, if this is the start of arrays.
+  Report at(Index row, const Sizes& sizes) const {
+    const auto shift = [&](double* array, Index size) { return array ? array + row * size : nullptr; };
+    return {shift(mean, sizes.shown),
+            shift(std, sizes.shown),
+            shift(cov, sizes.dim * sizes.dim),
+            shift(predicted, sizes.outputs),
+            shift(predicted_var, sizes.outputs),
+            shift(predicted_cov, sizes.outputs * sizes.outputs),
+            shift(extras, sizes.extras)};
+  }
+
+  /// Writes a belief whose covariance is root' root, from the first columns of `root`.
+  void set_belief(const Sizes& sizes, const double* centre, ConstMatrixRef root) const;
+  void set_prediction(ConstVectorRef centre, ConstMatrixRef root) const;
+};
+
+/// A new filter holds the prior, and each series runs on a copy of it. One that is made for smoothing keeps its past.
+class Filter {
+ public:
+  virtual ~Filter() = default;
+  virtual std::unique_ptr<Filter> clone() const = 0;
+
+  /// Carries the belief forward, with `to` > `from` and the held values `u` constant between.
+  virtual void predict(double from, double to, const double* u, Context context) = 0;
+  /// Conditions on a row, even one that is all missing, and returns the log of its predictive density.
+  /// If it throws, the belief is still the prediction.
+  virtual double update(const Observation& row, const Report& report, Context context) = 0;
+  /// After the last update, overwrites every row's belief with the one given all rows.
+  virtual void smooth(const Report& first_row, Context context) = 0;
+
+  Sizes sizes{};
+  /// Of each output, or zero.
+  std::vector<double> periods;
+  bool needs_interval = false;
+  /// Roughly in nanoseconds a row, for deciding what is worth a thread.
+  double cost = 0;
+  /// The first reason to doubt the results, as a sentence or two.
+  std::string doubt;
+};
+
+/// The difference of two angles, or of two plain numbers if `period` is zero.
+inline double wrapped(double difference, double period) {
+  return period > 0 ? difference - period * std::nearbyint(difference / period) : difference;
+}
+
+}  // namespace driftwell

@@ -1,0 +1,121 @@
+#include "filters/integrator.hpp"
+
+#include "core/errors.hpp"
+#include "model/timeline.hpp"
+#include "paths/halving.hpp"
+
+namespace driftwell {
+namespace {
+
+constexpr Index kMostAttempts = 20'000'000;
+
+/// Of (x, normals, t, h, u): the next state, and if `checked`, the same by one whole step.
+Tape step_tape(const System& system, Method method, bool checked) {
+  Terms terms(system);
+  if (!checked) return Tape(step_function(terms, method), 1 + system.held());
+  const Exprs normals = terms.graph.variables(2 * normals_per_step(terms, method));
+  const Expr h = terms.graph.variable();
+  const Exprs halves = two_half_steps(terms, method, terms.x, terms.t, h, normals);
+  const Exprs whole = step(terms, method, terms.x, terms.t, h, joined_normals(terms, normals));
+  return Tape({join({terms.x, normals, {terms.t, h}, terms.u}), join({halves, whole})}, 1 + system.held());
+}
+
+}  // namespace
+
+Integrator::Integrator(const System& system, Method method, Index points, double tolerance, double largest)
+    : Integrator(step_tape(system, method, tolerance > 0), system, points, tolerance, largest) {}
+
+Integrator::Integrator(const Tape& tape, const System& system, Index points, double tolerance, double largest)
+    : machine_(tape, round_up(points, kLanes), system.dim()),
+      normals_(machine_.width()),
+      points_(points),
+      dim_(system.dim()),
+      held_(system.held()),
+      draws_(tape.arguments - dim_ - held_ - 2),
+      tolerance_(tolerance),
+      largest_(largest),
+      cost_(tape.cost * double(machine_.width()) + 50),
+      scales_(dim_) {
+  machine_.set_live(points);
+  normals_.restart({0, Purpose::pilot}, 0);
+}
+
+void Integrator::attempt(double time, double h) {
+  normals_.fill(machine_.argument(dim_), draws_, std::sqrt(h));
+  machine_.set(dim_ + draws_, time), machine_.set(dim_ + draws_ + 1, h);
+  machine_.prepare();
+  machine_.run();
+}
+
+double Integrator::error() {
+  double worst = 0;
+  for (Index k = 0; k < dim_; ++k) {
+    const Eigen::Map<const Eigen::ArrayXd> fine(machine_.result(k), points_),
+        coarse(machine_.result(dim_ + k), points_);
+    if (!std::isfinite((fine - coarse).sum())) return kInfinity;
+    const double low = fine.minCoeff(), high = fine.maxCoeff();
+    const double scale = std::max(scales_[k], (high - low) / 2 + 1e-5 * std::max(-low, high));
+    worst = std::max(worst, (fine - coarse).abs().maxCoeff() / (tolerance_ * scale + 1e-300));
+  }
+  return worst;
+}
+
+bool Integrator::replace_lost_points() {
+  const Eigen::Map<Matrix> results(machine_.result(dim_), machine_.width(), dim_);
+  Index sound = 0;
+  while (sound < points_ && !results.row(sound).allFinite()) ++sound;
+  bool replaced = false;
+  for (Index i = 0; sound < points_ && i < points_; ++i) {
+    if (!results.row(i).allFinite()) points().row(i) = points().row(sound), replaced = true;
+  }
+  return replaced;
+}
+
+void Integrator::run(double from, double to, const double* u, Pacer& pacer, std::vector<double>* ends) {
+  const auto lost = [&](double time) {
+    return NumericalError(
+        time,
+        "the prediction left the finite numbers. The model may explode or leave its domain within the "
+        "belief's spread: give it bounds, a tighter prior or a smaller dt.");
+  };
+  machine_.set(dim_ + draws_ + 2, u, held_);
+  for (Index k = 0; k < dim_; ++k) {
+    const auto column = points().col(k);
+    std::fill(machine_.argument(k) + points_, machine_.argument(k) + machine_.width(), column[0]);
+    scales_[k] = (column.maxCoeff() - column.minCoeff()) / 2 + 1e-5 * column.cwiseAbs().maxCoeff();
+  }
+  if (tolerance_ == 0) {
+    const Index steps = step_count(to - from, largest_);
+    for (Index k = 0; k < steps; ++k) {
+      attempt(from + double(k) * (to - from) / double(steps), (to - from) / double(steps));
+      machine_.flip(), pacer.tick(cost_);
+    }
+    if (!points().allFinite()) throw lost(to);
+    return;
+  }
+  // Under noise, or at a jump in the drift, the error may not fall with the step. The shortest one then stands.
+  const double shortest = std::max((to - from) * (draws_ ? 1e-6 : 1e-11), 8 * kEpsilon * std::abs(to));
+  const double exponent = draws_ ? -0.6 : -0.2;
+  Index attempts = 0;
+  for (double time = from; time < to;) {
+    const Index steps = step_count(to - time, std::max(std::min(next_step_, largest_), shortest));
+    const double h = (to - time) / double(steps);
+    attempt(time, h), pacer.tick(cost_);
+    const double excess = error();
+    if (++attempts > kMostAttempts) {
+      throw NumericalError(time,
+                           "one prediction took 20 million steps. The model is too stiff, or a kernel too narrow: use "
+                           "White noise for it.");
+    }
+    // Points that only choose the steps may be lost. The filter then deals with its own.
+    if (excess == kInfinity && h <= shortest && !(ends && replace_lost_points())) throw lost(time);
+    const double proposed = h * std::clamp(0.8 * std::pow(excess, exponent), 0.1, 4.0);
+    next_step_ = excess < 0.3 ? std::max(proposed, std::min(next_step_, 4 * proposed)) : proposed;
+    if (excess == kInfinity || (excess > 1 && h > shortest)) continue;
+    machine_.flip();
+    time = steps == 1 ? to : time + h;
+    if (ends) ends->push_back(time);
+  }
+}
+
+}  // namespace driftwell

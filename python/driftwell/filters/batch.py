@@ -1,0 +1,210 @@
+"""`filter` and `smooth`: a whole series at once, or many."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._executor import MOST_PIECES, Progress, run_pieces
+from .._native import core
+from .._resources import progress_bar, require_memory, thread_count
+from ..errors import warn_of
+from ..model import Model
+from ..results.base import keeps_cov
+from ..results.estimates import Posterior
+from ..timeline import Timeline
+from .kalman import Kalman
+from .method import Method, Problem
+
+
+def filter(
+    model: Model,
+    times: Any,
+    y: Any,
+    *,
+    prior: Any,
+    method: Method | None = None,
+    t0: Any = None,
+    dt: float | None = None,
+    time_unit: Any = None,
+    inputs: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    full_cov: bool = False,
+    threads: int | None = None,
+    executor: Any = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Estimates the state at each time from the rows up to that time.
+
+    Args:
+        model: The dynamics and the observations.
+        times: Numbers or datetimes. They may repeat, but not fall.
+        y: `(times, obs)`, or `(times,)` for one output, or `(series, times, obs)`. NaN marks a missing entry.
+        prior: The state at `t0`: a point, a `Gaussian`, `Samples`, or for a grid a `Density`.
+        method: By default `Kalman()`.
+        t0: By default the first time.
+        dt: The largest inner step. With none, the library chooses accurate ones.
+        time_unit: The model's unit of time, such as `"1h"`, if `times` are datetimes.
+        inputs: Each known input, as an array with one row a time or as a `Signal`.
+        params: Values of parameters, for this call.
+        full_cov: Keep `cov` above 32 states too.
+        threads: By default, every core; on an executor, one for each piece.
+        executor: A `concurrent.futures` executor or a Dask client to share many series with.
+        progress: Whether to show a bar. By default, long work in a terminal or notebook does.
+    """
+    batch = Batch.of(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor)
+    return batch.posterior(full_cov, executor, progress)
+
+
+def smooth(
+    model: Model,
+    times: Any,
+    y: Any,
+    *,
+    prior: Any,
+    method: Method | None = None,
+    t0: Any = None,
+    dt: float | None = None,
+    time_unit: Any = None,
+    inputs: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    full_cov: bool = False,
+    threads: int | None = None,
+    executor: Any = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Estimates the state at each time from all the rows. It takes the arguments of `filter`.
+
+    The innovations and the log-likelihood are still the filter's.
+    """
+    batch = Batch.of(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor)
+    return replace(batch, problem=replace(batch.problem, smoothing=True)).posterior(full_cov, executor, progress)
+
+
+def chosen_method(method: Any) -> Method:
+    if method is not None and not isinstance(method, Method):
+        raise TypeError(f"method must be a filter, such as dw.Kalman() or dw.Particle(1000), but got {method!r:.60}.")
+    return (method or Kalman()).settled()
+
+
+def _checked_rows(y: Any, times: int, outputs: int | None) -> Array:
+    """Shape (series, times, outputs). A model with a log_likelihood takes rows of any length."""
+    rows = _checks.real_array(y, "y", missing=True)
+    shaped = rows.reshape(1, -1, 1) if rows.ndim == 1 else rows[None] if rows.ndim == 2 else rows
+    if shaped.ndim == 3 and shaped.shape[1:] == (times, outputs or shaped.shape[2]) and shaped.size:
+        return shaped
+    width = outputs or "obs"
+    if rows.ndim == 2 and rows.shape[1] == times and outputs in (None, len(rows)):
+        remedy = "Pass y.T." + " For several series, pass y[..., None]." * (outputs is None)
+    elif rows.ndim == 2 and rows.shape[1] == times and outputs == 1:
+        remedy = "For several series, pass y[..., None]."
+    else:
+        remedy = f"Give ({times}, {width}), or (series, {times}, {width})."
+    raise ValueError(
+        f"y has shape {rows.shape} but there are {times} times{f' and {outputs} outputs' * bool(outputs)}. {remedy}"
+    )
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    """The outputs at a result's means, evaluated only if they are asked for."""
+
+    function: Any
+    known: Array
+
+    def __call__(self, result: Posterior) -> Array:
+        known = np.broadcast_to(self.known, (*result.mean.shape[:-1], self.known.shape[-1]))
+        points = np.concatenate([result.mean, known, *(cause.mean for cause in result.causes.values())], axis=-1)
+        return self.function(points.reshape(-1, points.shape[-1])).reshape(result.y.shape)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some series with all that it takes to filter them, anywhere."""
+
+    problem: Problem
+    timeline: Timeline
+    method: Method
+    y: Array
+    many: bool
+    output_names: Any
+    threads: int
+    kept: Mapping[str, Any]
+    """The shape of a row of each array to fill, beside the log densities."""
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        times: Any,
+        y: Any,
+        prior: Any,
+        method: Any = None,
+        t0: Any = None,
+        dt: Any = None,
+        time_unit: Any = None,
+        inputs: Any = None,
+        params: Any = None,
+        threads: Any = None,
+        executor: Any = None,
+    ) -> "Batch":
+        _checks.instance_of(model, "model", Model)
+        model = model.for_call(params)
+        timeline = Timeline.of(times, model.given_inputs(inputs), time_unit, t0)
+        outputs = None if model.has_likelihood else model.equations(timeline.shapes).outputs or None
+        rows = _checked_rows(y, len(timeline.times), outputs)
+        step = None if dt is None else timeline.check_step(dt)
+        shapes = {"known": timeline.shapes, "outputs": rows.shape[2]}
+        problem = Problem.of(model, prior, **shapes, t0=timeline.knots[0], dt=step, timeline=timeline)
+        problem.equations.check_covariances(timeline.knots, timeline.inputs)
+        threads = 1 if threads is None and executor is not None else thread_count(threads)
+        return cls(
+            problem, timeline, chosen_method(method), rows, np.ndim(y) == 3, getattr(y, "columns", None), threads, {}
+        )
+
+    def __call__(self, progress: Progress = None) -> tuple[dict[str, Array], str]:
+        """The arrays, and any doubt about them."""
+        prior = self.method.build(self.problem)
+        shapes = {**self.kept, "log_density": ()} | ({"extras": (prior.extras,)} if self.kept and prior.extras else {})
+        size = 8.0 * math.prod(self.y.shape[:2]) * sum(map(math.prod, shapes.values()))
+        require_memory(size, "The results", "Filter fewer series or rows at a time, or use OnlineFilter.")
+        arrays = {name: np.empty(self.y.shape[:2] + shape) for name, shape in shapes.items()}
+        smoothing = self.problem.smoothing
+        return arrays, core.run_filter(prior, self.timeline.native(), self.y, arrays, smoothing, self.threads, progress)
+
+    def run(self, executor: Any, progress: Progress) -> tuple[dict[str, Array], str]:
+        if executor is None:
+            return self(progress)
+        pieces = [replace(self, y=part) for part in np.array_split(self.y, min(len(self.y), MOST_PIECES))]
+        parts, doubts = zip(*run_pieces(pieces, executor, progress))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, next(
+            iter(d for d in doubts if d), ""
+        )
+
+    def posterior(self, full_cov: bool, executor: Any, progress: bool | None) -> Posterior:
+        problem, timeline = self.problem, self.timeline
+        kept = problem.row_shapes(keeps_cov(full_cov, problem.model.dim))
+        with progress_bar(progress, "smooth" if problem.smoothing else "filter") as report:
+            arrays, doubt = replace(self, kept=kept).run(executor, report)
+        warn_of([doubt])
+        pick = slice(None) if self.many else 0
+        arrays = {name: array[pick] for name, array in arrays.items()}
+        totals = arrays["log_density"].sum(axis=-1)
+        known = np.column_stack([timeline.knots, timeline.inputs])[timeline.rows >= 0]
+        return Posterior(
+            t=timeline.times,
+            **problem.beliefs(arrays),
+            extras=self.method.extras(problem, arrays["extras"]) if "extras" in arrays else {},
+            y=self.y[pick].copy(),
+            innovation_var=arrays.get("predicted_var"),
+            log_density=arrays["log_density"],
+            log_likelihood=totals if self.many else float(totals),
+            _periods=problem.equations.periods,
+            _outputs_at=_Outputs(problem.equations.functions["observe"], known) if problem.has_outputs else None,
+            coords_of={"time": timeline.labels, "state": problem.model.names, "output": self.output_names},
+            leading=("series",) * self.many,
+        )

@@ -1,0 +1,152 @@
+"""Carries unknown causes and coloured noise in the state, which leaves a system driven by white noise alone."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _covariance
+from .._checks import Array
+from .._equations import Equations
+from .._native import core
+from .._tracing import Scope, Symbolic
+from ..distributions import Samples, moments_of
+from ..kernels import Kernel
+from .method import Problem
+
+# An approximate Markov form is too sure of the noise's finest detail, so this share of an error's variance stays white.
+_WHITE_SHARE = 1e-3
+_ORDER = 4
+
+
+def _output_first(kernel: Kernel) -> tuple[Array, Array]:
+    """The drift and the noise's factor of the kernel's Markov form, turned so that its output is its first state.
+    Its stationary covariance is the identity."""
+    drift, rate, _, output = kernel.markov(_ORDER)
+    turn = np.linalg.qr(output[:, None], mode="complete")[0]
+    turn *= np.sign(turn[:, 0] @ output)
+    factor = _covariance.factor(rate)
+    return turn.T @ drift @ turn, turn.T @ factor[:, factor.any(axis=0)]
+
+
+class _Channel:
+    """The Markov form of `mean + factor @ w`, where `w` holds independent unit noises with one kernel.
+
+    `states`, `drift` and `noise` have a row for each state of the form. The first row is the noise itself.
+    """
+
+    def __init__(self, scope: Scope, kernel: Kernel, mean: Array, factor: Array) -> None:
+        drift, kick = _output_first(kernel)
+        self.mean, self.factor = mean, factor
+        self.states, self.normals = (
+            scope.variable((len(drift), len(mean))),
+            scope.variable((kick.shape[1], factor.shape[1])),
+        )
+        self.drift = drift @ np.vstack([self.states[0] - mean, self.states[1:]])
+        self.noise = kick @ self.normals @ factor.T
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The state is the model's, then each channel's noise (causes first), then the channels' other states.
+
+    Attributes:
+        mean: The prior mean of the added states.
+        factors: The blocks along the diagonal of a factor of their covariance.
+    """
+
+    system: Any
+    mean: Array
+    factors: list[Array]
+
+    @classmethod
+    def of(cls, equations: Equations) -> "Carried":
+        kernels, functions = equations.kernels, equations.functions
+        if not equations.causes and not kernels.keys() & {"noise", "obs_noise"}:
+            return cls(equations.system, np.empty(0), [])
+        scope = Scope()
+        channels = list(_cause_channels(scope, equations))
+        causes = scope.join(*(channel.states[0] for channel in channels))
+        x, t, known = scope.variable(equations.dim), scope.variable(), scope.variable(equations.held - causes.size)
+
+        def call(role: str, *more: Any) -> Symbolic:
+            return scope.call(functions[role], x, t, known, causes, *more)
+
+        def units(role: str) -> Symbolic:
+            return scope.variable(functions[role].arguments - functions["drift"].arguments)
+
+        def coloured(role: str) -> Symbolic:
+            """Noises with no variance need no states."""
+            values = units(role)
+            used = np.isin(values.ids, scope.graph.variables_in(call(role, values).ids))
+            channels.append(_Channel(scope, kernels[role], np.zeros(used.sum()), np.eye(used.sum())))
+            values[used] = channels[-1].states[0]
+            return call(role, values)
+
+        normals, errors, y = units("noise"), units("obs_noise"), scope.variable(equations.outputs)
+        drift, noise, seen, error = call("drift"), call("noise", normals), call("observe"), call("obs_noise", errors)
+        if "noise" in kernels:
+            drift, noise = drift + coloured("noise"), scope.lift(np.zeros(x.size))
+        if "obs_noise" in kernels:
+            white = 0.0 if kernels["obs_noise"].is_markov else _WHITE_SHARE
+            seen = seen + math.sqrt(1 - white) * coloured("obs_noise")
+            error = math.sqrt(white) * error if white else scope.lift(np.zeros(seen.size))
+
+        def in_order(own: Any, part: str) -> Symbolic:
+            rows = [getattr(channel, part) for channel in channels]
+            return scope.join(own, *(row[0] for row in rows), *(row[1:] for row in rows))
+
+        state = in_order(x, "states")
+        free = np.full(state.size - x.size, np.inf)
+        replaced = {
+            "drift": scope.function([state, t, known], in_order(drift, "drift")),
+            "noise": scope.function(
+                [state, t, known, normals, *(c.normals for c in channels)], in_order(noise, "noise")
+            ),
+            "observe": scope.function([state, t, known], seen),
+            "obs_noise": scope.function([state, t, known, errors], error),
+        }
+        if "log_likelihood" in functions:
+            replaced["log_likelihood"] = scope.function([state, t, known, y], call("log_likelihood", y))
+        system = equations.system_of(replaced, np.r_[equations.bounds[0], -free], np.r_[equations.bounds[1], free])
+        mean = np.concatenate([channel.mean for channel in channels])
+        factors = [c.factor for c in channels] + [c.factor for c in channels for _ in range(len(c.states) - 1)]
+        return cls(system, np.pad(mean, (0, len(free) - len(mean))), factors)
+
+    def setup(self, problem: Problem) -> Any:
+        dt = math.inf if problem.dt is None else problem.dt
+        return core.FilterSetup(self.system, problem.model.dim, problem.shown, dt, problem.smoothing)
+
+    def extend(self, points: Array, factor: Array) -> tuple[Array, Array]:
+        """Adds the carried states to points, and to a factor of a covariance or a vector of deviations."""
+        if not self.factors:
+            return points, factor
+        blocks = [np.diag(factor) if factor.ndim == 1 else factor, *self.factors]
+        whole, end = np.zeros((len(factor) + len(self.mean),) * 2), 0
+        for block in blocks:
+            own = slice(end, end := end + len(block))
+            whole[own, own] = block
+        return np.hstack([points, np.tile(self.mean, (len(points), 1))]), whole
+
+    def start(self, prior: Any, count: int) -> Any:
+        """The `core.Start` of `count` members. From more samples than that, it takes evenly spaced ones."""
+        if isinstance(prior, Samples):
+            points = (
+                prior.array[np.arange(count) * len(prior.array) // count] if len(prior.array) > count else prior.array
+            )
+            return core.Start(*self.extend(points, np.zeros(points.shape[1])))
+        normal = moments_of(prior, "prior")
+        return core.Start(*self.extend(normal.mean[None], normal.root()))
+
+
+def _cause_channels(scope: Scope, equations: Equations) -> Any:
+    function, others = equations.functions["causes"], equations.functions["drift"].arguments
+    if function.uses(0, others):
+        raise ValueError("To be estimated, a cause needs a cov that depends on parameters alone, not on t or inputs.")
+    units, end = scope.variable(function.results), 0
+    mean = scope.call(function, np.zeros(function.arguments)).constants()
+    factor = scope.jacobian(scope.call(function, np.zeros(others), units), units).constants()
+    for name, shape in equations.causes.items():
+        own = slice(end, end := end + math.prod(shape))
+        yield _Channel(scope, equations.kernels[f"causes[{name!r}]"], mean[own], factor[own, own])

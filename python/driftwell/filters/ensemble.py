@@ -1,0 +1,147 @@
+"""The ensemble Kalman filter, and its localisation."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .. import _checks, _covariance
+from .._checks import Array
+from .._equations import Equations
+from .._native import core
+from .._resources import require_memory
+from .._tracing import Scope
+from .carried import Carried
+from .method import Method, Problem, check_family
+
+_UPDATES = ("sqrt", "stochastic", "deterministic")
+_HALF_WIDTH = 1.82  # in radii: the taper then falls like a Gaussian whose deviation is the radius
+
+
+def _gaspari_cohn(z: Array) -> Array:
+    near = np.polyval([-1 / 4, 1 / 2, 5 / 8, -5 / 3, 0, 1], z)
+    far = np.polyval([1 / 12, -1 / 2, 5 / 8, 5 / 3, -5, 4], z) - 2 / (3 * np.maximum(z, 1))
+    return np.where(z <= 1, near, np.maximum(far, 0))
+
+
+def _dependencies(equations: Equations, role: str) -> list[Any]:
+    """The states that each result of a function depends on."""
+    scope = Scope()
+    x, rest = scope.variable(equations.dim), scope.variable(1 + equations.held)
+    used = (scope.graph.variables_in(value.ids) - x.ids[0] for value in scope.call(equations.functions[role], x, rest))
+    return [states[states < equations.dim] for states in used]
+
+
+@dataclass(frozen=True, eq=False)
+class Localisation:
+    """Lets each state heed only the outputs near it, through Gaspari and Cohn's taper.
+
+    Attributes:
+        radius: The distance at which the taper has fallen to about `exp(-1/2)`. It ends at 3.64 radii.
+        positions: Of the states, `(dim,)` or `(dim, axes)`. By default their indices, on a ring if the drift of the
+            first depends on the last or the other way round.
+        output_positions: By default, the middle of the states that each output depends on.
+        period: The length of each periodic axis, and 0 for the others.
+    """
+
+    radius: float
+    positions: Any = None
+    output_positions: Any = None
+    period: Any = None
+
+    def __post_init__(self) -> None:
+        _checks.positive(self.radius, "The radius of Localisation")
+
+    def weights(self, equations: Equations) -> tuple[Any, Any, Array]:
+        """In compressed rows: where each state's entries start, their outputs and their weights."""
+        from scipy.spatial import KDTree
+
+        dim, period = equations.dim, self.period
+        states = self._placed(np.arange(dim) if self.positions is None else self.positions, "positions", dim)
+        if self.positions is None and period is None:
+            coupled = _dependencies(equations, "drift")
+            period = dim * (dim - 1 in coupled[0] or 0 in coupled[-1])
+        box = _checks.per_component(0 if period is None else period, "The period of Localisation", states.shape[1])
+        turn = np.where(box > 0, box, 1.0)
+        if self.output_positions is None:
+            places = [states[used] if len(used) else states[:1] for used in _dependencies(equations, "observe")]
+            outputs = np.array([(p - box * np.rint((p - p[0]) / turn)).mean(axis=0) for p in places])
+        else:
+            outputs = self._placed(self.output_positions, "output_positions", equations.outputs)
+        trees = [KDTree(np.where(box > 0, points % turn % turn, points), boxsize=box) for points in (states, outputs)]
+        width = _HALF_WIDTH * self.radius
+        pairs = np.sort(trees[0].sparse_distance_matrix(trees[1], 2 * width, output_type="ndarray"), order=["i", "j"])
+        return np.searchsorted(pairs["i"], np.arange(dim + 1)), pairs["j"], _gaspari_cohn(pairs["v"] / width)
+
+    @staticmethod
+    def _placed(given: Any, name: str, count: int) -> Array:
+        positions = _checks.real_array(given, name)
+        if positions.ndim not in (1, 2) or len(positions) != count:
+            raise ValueError(f"{name} has shape {positions.shape}. Give ({count},) or ({count}, axes).")
+        return positions.reshape(count, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class EnsembleKalman(Method):
+    """The ensemble Kalman filter, for large states.
+
+    Attributes:
+        size: The number of members.
+        r: As in `Kalman`, as is `s`.
+        update: `"sqrt"` is the symmetric transform. `"stochastic"` perturbs the observations, as in (4.6).
+            `"deterministic"` follows (4.7) through each row, evaluating the outputs anew on the way, so it equals
+            `"sqrt"` where they are linear.
+        inflation: Scales the anomalies after each analysis.
+        rotate: Mixes the members at random after each analysis, which keeps outliers from forming.
+        localisation: A `Localisation`, or its radius.
+        seed: None draws a fresh one.
+        reference: A covariance that is added to the ensemble's in the gain: the paper's `epsilon T` of (4.9), (4.10).
+    """
+
+    size: int
+    r: float = 1
+    s: float = 0
+    update: str = "sqrt"
+    inflation: float = 1
+    rotate: bool = False
+    localisation: Localisation | float | None = None
+    seed: int | None = None
+    reference: Any = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", _checks.whole_number(self.size, "size", 2, 10**8))
+        check_family(self)
+        _checks.one_of(self.update, "update", _UPDATES)
+        _checks.positive(self.inflation, "inflation")
+        _checks.seed_value(self.seed)
+        if self.localisation is not None and not isinstance(self.localisation, Localisation):
+            object.__setattr__(self, "localisation", Localisation(self.localisation))
+        if self.reference is not None:
+            object.__setattr__(self, "reference", _covariance.checked(self.reference, "reference"))
+
+    def settled(self) -> "EnsembleKalman":
+        return replace(self, seed=_checks.seed_value(self.seed))
+
+    def build(self, problem: Problem) -> Any:
+        problem.require_outputs("EnsembleKalman")
+        equations, dim = problem.equations, problem.model.dim
+        carried = Carried.of(equations)
+        states = dim + len(carried.mean)
+        each = (8 + 2 * problem.smoothing * problem.rows) * states + 8 * problem.outputs + self.rotate * self.size
+        require_memory(8.0 * self.size * each, f"{self.size:,} members", "Use fewer, or do not rotate or smooth them.")
+        reference = np.empty((0, states))
+        if self.reference is not None:
+            _covariance.check_shape(self.reference.shape, "reference", dim)
+            root = _covariance.factor(_covariance.as_matrix(self.reference, dim)).T
+            reference = np.pad(root[root.any(axis=1)], ((0, 0), (0, states - dim)))
+        weights: tuple[Any, ...] = ([], [], [])
+        if isinstance(self.localisation, Localisation):
+            if carried.factors or not equations.has_independent_errors:
+                raise ValueError(
+                    "localisation needs white noise, no unknown causes, and errors that are independent between "
+                    "outputs. Drop it, or give obs_noise a diagonal cov."
+                )
+            weights = self.localisation.weights(equations)
+        start, update = carried.start(problem.prior, self.size), _UPDATES.index(self.update)
+        options = (self.size, self.r, self.s, update, self.inflation, bool(self.rotate), reference, *weights, self.seed)
+        return core.ensemble_filter(carried.setup(problem), start, *options)

@@ -1,0 +1,3 @@
+"""The Kushner-Stratonovich equation on a grid."""
+
+__all__: list[str] = []

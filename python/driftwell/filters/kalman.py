@@ -1,0 +1,54 @@
+"""The Kalman filter."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._native import core
+from .._resources import require_memory
+from ..distributions import moments_of
+from .carried import Carried
+from .method import Method, Problem, check_family
+
+_MOST_STATES = 2000
+
+
+@dataclass(frozen=True)
+class Kalman(Method):
+    """The square-root Kalman filter, and the default. It is exact for linear models, which it recognises.
+
+    Coloured noise and unknown causes are carried in the state. With `White` observation noise it is the Kalman-Bucy
+    filter.
+
+    Attributes:
+        r: Scales the information that a row adds to the covariance. Bayes' rule is `r=1, s=0`.
+        s: Below `r`. The mean's gain goes with `r - s`, which `dw.misspecified` tunes for a wrong model.
+        moments: For a nonlinear model, `"cubature"` (sigma points) or `"linearised"` (the extended filter).
+    """
+
+    r: float = 1
+    s: float = 0
+    moments: str = "cubature"
+
+    def __post_init__(self) -> None:
+        check_family(self)
+        _checks.one_of(self.moments, "moments", ("cubature", "linearised"))
+
+    def build(self, problem: Problem) -> Any:
+        problem.require_outputs("Kalman")
+        carried, prior = Carried.of(problem.equations), moments_of(problem.prior, "prior")
+        size = problem.model.dim + len(carried.mean)
+        if size + problem.outputs > 2 * _MOST_STATES or size > _MOST_STATES:
+            raise ValueError(
+                f"Kalman would carry {size:,} states and {problem.outputs:,} outputs, and its limits are "
+                f"{_MOST_STATES:,} states and {2 * _MOST_STATES:,} together. Use EnsembleKalman."
+            )
+        if problem.smoothing:
+            require_memory(
+                16.0 * problem.rows * size * (size + 1), "Smoothing", "Split the series, or use EnsembleKalman."
+            )
+        (mean,), factor = carried.extend(prior.mean[None], prior.root())
+        root = np.diag(factor) if factor.ndim == 1 else factor.T
+        return core.kalman_filter(carried.setup(problem), mean, root, self.r, self.s, self.moments == "linearised")

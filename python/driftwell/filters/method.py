@@ -1,0 +1,104 @@
+"""What a filtering method is given, and what it must provide."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array, Shape
+from .._equations import Equations
+from ..distributions import Density, Gaussian, Samples, distribution
+from ..model import Model
+from ..results.estimates import Cause
+from ..timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model and a prior, with the shapes of the data that will come.
+
+    Attributes:
+        known: The shapes of the inputs and supplied causes.
+        outputs: The length of a row.
+        timeline: Of a batch; a stream has none. A method may use it to check sizes, but must not let it change any
+            row's result, or streaming would not match.
+    """
+
+    model: Model
+    prior: Gaussian | Samples | Density
+    known: dict[str, Shape]
+    outputs: int
+    t0: float
+    dt: float | None
+    smoothing: bool = False
+    timeline: Timeline | None = None
+
+    @classmethod
+    def of(cls, model: Model, prior: Any, **rest: Any) -> "Problem":
+        problem = cls(model, distribution(prior, "prior", model.dim), **rest)
+        if problem.equations.outputs == 0:
+            raise ValueError("The model has no observations. Give it observe and obs_noise, or a log_likelihood.")
+        return problem
+
+    @property
+    def equations(self) -> Equations:
+        return self.model.equations(self.known, self.outputs)
+
+    @property
+    def has_outputs(self) -> bool:
+        return "log_likelihood" not in self.equations.functions
+
+    @property
+    def shown(self) -> int:
+        """The states and the entries of the unknown causes."""
+        return self.model.dim + sum(map(math.prod, self.equations.causes.values()))
+
+    @property
+    def rows(self) -> int:
+        return 0 if self.timeline is None else len(self.timeline.times)
+
+    def require_outputs(self, method: str) -> None:
+        if not self.has_outputs:
+            raise ValueError(f"{method} needs observe and obs_noise. For a log_likelihood, use Particle or GridFilter.")
+
+    def beliefs(self, arrays: dict[str, Array]) -> dict[str, Any]:
+        """The fields of `Beliefs` that come from a core's arrays."""
+        dim = end = self.model.dim
+        causes = {}
+        for name, shape in self.equations.causes.items():
+            entries = slice(end, end := end + math.prod(shape))
+            causes[name] = Cause(mean=arrays["mean"][..., entries], std=arrays["std"][..., entries])
+        states = {name: np.ascontiguousarray(arrays[name][..., :dim]) for name in ("mean", "std")}
+        return states | {"causes": causes, "predicted": arrays.get("predicted"), "_cov": arrays.get("cov")}
+
+    def row_shapes(self, with_cov: bool) -> dict[str, Shape]:
+        """Of the arrays that every method fills."""
+        dim = self.model.dim
+        shapes: dict[str, Shape] = {"mean": (self.shown,), "std": (self.shown,)} | (
+            {"cov": (dim, dim)} if with_cov else {}
+        )
+        return shapes | dict.fromkeys(("predicted", "predicted_var") * self.has_outputs, (self.outputs,))
+
+
+class Method:
+    """A way of filtering. Methods are immutable descriptions, so one can serve many calls."""
+
+    def settled(self) -> "Method":
+        """With whatever is left to chance decided, so that every piece of a call agrees."""
+        return self
+
+    def build(self, problem: Problem) -> Any:
+        """The `core.Filter`, holding the prior. Refuses, by name, a problem that it cannot take."""
+        raise NotImplementedError
+
+    def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
+        """Names the core's extra results, which lie along the last axis."""
+        return {}
+
+
+def check_family(method: Any) -> None:
+    r, s = _checks.positive(method.r, "r"), _checks.real_number(method.s, "s")
+    if s >= r:
+        raise ValueError(f"The (r, s) family needs s < r, but got r={r:g} and s={s:g}. Bayes' rule is r=1, s=0.")

@@ -1,0 +1,51 @@
+"""The particle filter."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .. import _checks
+from .._checks import Array
+from .._native import core
+from .._resources import require_memory
+from .carried import Carried
+from .method import Method, Problem
+
+
+@dataclass(frozen=True)
+class Particle(Method):
+    """The bootstrap particle filter, for any likelihood. It reports `effective_size`, `(times,)`.
+
+    It resamples when half the particles' worth is left, jitters them by as much as the model's noise fails to, and
+    takes a sharp observation in stages.
+
+    Attributes:
+        size: The number of particles.
+        seed: None draws a fresh one.
+    """
+
+    size: int
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", _checks.whole_number(self.size, "size", 2, 10**9))
+        _checks.seed_value(self.seed)
+
+    def settled(self) -> "Particle":
+        return replace(self, seed=_checks.seed_value(self.seed))
+
+    def build(self, problem: Problem) -> Any:
+        if "obs_noise" in problem.equations.kernels:
+            raise ValueError(
+                "Particle cannot take Coloured observation noise, which leaves no independent error to weigh the "
+                "particles by. Use Kalman, EnsembleKalman or Generalised."
+            )
+        carried = Carried.of(problem.equations)
+        states = problem.model.dim + len(carried.mean)
+        copies = 4 + problem.smoothing * problem.rows
+        require_memory(8.0 * self.size * copies * (states + 2), f"{self.size:,} particles", "Use fewer, or fewer rows.")
+        return core.particle_filter(
+            carried.setup(problem), carried.start(problem.prior, self.size), self.size, self.seed
+        )
+
+    def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
+        return {"effective_size": values[..., 0]}

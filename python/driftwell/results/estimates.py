@@ -1,0 +1,116 @@
+"""The results of filtering, smoothing and forecasting."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._checks import Array
+from .base import Result, full_covariance
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Cause:
+    """The estimate of an unknown cause: its `mean` and `std`, each `(times, components)`."""
+
+    mean: Array
+    std: Array
+
+    def __repr__(self) -> str:
+        return f"Cause(mean: {self.mean.shape}, std: {self.std.shape})"
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Beliefs(Result):
+    """A belief about the state at each time.
+
+    Attributes:
+        t: The times, as numbers.
+        mean: Shape `(times, dim)`, as is `std`.
+        causes: Each unknown cause's estimate.
+        predicted: The outputs' mean before the row was seen, `(times, obs)`. None for a model with a `log_likelihood`,
+            as is all else that concerns outputs.
+        extras: What only this method reports. Each entry is an attribute too.
+    """
+
+    t: Array
+    mean: Array
+    std: Array
+    causes: dict[str, Cause]
+    predicted: Array | None
+    extras: dict[str, Any] = field(default_factory=dict)
+    _cov: Array | None
+
+    @property
+    def cov(self) -> Array:
+        """Shape `(times, dim, dim)`. Above 32 states it needs `full_cov=True`."""
+        full_covariance(self._cov is not None)
+        assert self._cov is not None
+        return self._cov
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("extras", ()):
+            return self.extras[name]
+        return object.__getattribute__(self, name)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Posterior(Beliefs):
+    """What `filter` and `smooth` return. Many series put their axis first in every array but `t`.
+
+    Attributes:
+        y: The data, `(times, obs)`.
+        innovation_var: The variance of each entry of `y` given the rows before it.
+        log_density: The log predictive density of each row.
+        log_likelihood: Their sum.
+    """
+
+    axes: ClassVar = {
+        "mean": ("time", "state"),
+        "std": ("time", "state"),
+        "cov": ("time", "state", "state2"),
+        **dict.fromkeys(("y", "fitted", "predicted", "innovations", "innovation_var"), ("time", "output")),
+        "log_density": ("time",),
+        "log_likelihood": (),
+    }
+
+    y: Array
+    innovation_var: Array | None
+    log_density: Array
+    log_likelihood: Any
+    _periods: Array
+    _outputs_at: Callable[["Posterior"], Array] | None
+
+    @functools.cached_property
+    def innovations(self) -> Array | None:
+        """`y - predicted`, the short way round for angles, and NaN where `y` is."""
+        if self.predicted is None:
+            return None
+        gaps = self.y - self.predicted
+        return gaps - self._periods * np.rint(gaps / np.where(self._periods > 0, self._periods, np.inf))
+
+    @functools.cached_property
+    def fitted(self) -> Array | None:
+        """The outputs at `mean`, `(times, obs)`."""
+        return self._outputs_at and self._outputs_at(self)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Forecast(Beliefs):
+    """What `OnlineFilter.forecast` returns.
+
+    Attributes:
+        predicted_cov: The covariance of a row at each time, errors included, `(times, obs, obs)`.
+    """
+
+    axes: ClassVar = {
+        "mean": ("time", "state"),
+        "std": ("time", "state"),
+        "cov": ("time", "state", "state2"),
+        "predicted": ("time", "output"),
+        "predicted_cov": ("time", "output", "output2"),
+    }
+
+    predicted_cov: Array | None
