@@ -9,17 +9,16 @@
 
 namespace driftwell {
 
-/// c[0] + c[1] x + ..., as two interleaved Horner chains, which halves the latency.
-template <std::size_t N>
+/// c[K] + c[K + 1] x + ..., by Horner's rule in x^2, which halves the latency.
+template <std::size_t K = 0, std::size_t N>
 DRIFTWELL_INLINE Batch polynomial(Batch x, const std::array<double, N>& c) {
-  const Batch square = x * x;
-  const auto pair = [&](std::size_t k) { return k + 1 < N ? mul_add(c[k + 1], x, c[k]) : Batch(c[k]); };
-  return [&]<std::size_t... K>(std::index_sequence<K...>) {
-    constexpr std::size_t top = (N - 1) / 2;
-    Batch total = pair(2 * top);
-    ((total = mul_add(total, square, pair(2 * (top - 1 - K)))), ...);
-    return total;
-  }(std::make_index_sequence<(N - 1) / 2>{});
+  if constexpr (K + 1 == N) {
+    return c[K];
+  } else if constexpr (K + 2 == N) {
+    return mul_add(c[K + 1], x, c[K]);
+  } else {
+    return mul_add(polynomial<K + 2>(x, c), x * x, mul_add(c[K + 1], x, c[K]));
+  }
 }
 
 /// `fast` in the lanes where it is `valid`, and `exact(a, b)` in the others.
@@ -78,10 +77,24 @@ DRIFTWELL_INLINE Batch safe_log(Batch x) {
   return guarded(normal_log(x), is_positive_normal(x), [](double a, double) { return std::log(a); }, x);
 }
 
-/// xsimd's exp flushes to zero too early. Far below the subnormals its zero is right, and weights often lie there.
+/// For |x| < 708. Unlike xsimd's, it needs no division and no conversion to integers.
+DRIFTWELL_INLINE Batch normal_exp(Batch x) {
+  constexpr std::array series{0.5000000000000001,     0.16666666666666669,    0.04166666666662413,
+                              0.008333333333330062,   0.0013888888917213717,  0.00019841269863053618,
+                              2.4801521295954376e-05, 2.7557268459997064e-06, 2.7620088445409746e-07,
+                              2.510038549551032e-08};
+  constexpr double rounder = 0x1.8p52 + 1023;
+  const Batch shifted = mul_add(x, std::numbers::log2e, rounder), doublings = shifted - rounder;
+  for (const double piece : {0x1.62e42feep-1, 0x1.a39ef35793c76p-33}) x = mul_add(doublings, -piece, x);
+  return (1.0 + mul_add(x * x, polynomial(x, series), x)) * from_bits(to_bits(shifted) << 52);
+}
+
+/// Weights often lie far below the subnormals, so that range is quick too.
 DRIFTWELL_INLINE Batch safe_exp(Batch x) {
+  const Mask vanishes = x < -746.0;
   return guarded(
-      xsimd::exp(x), (xsimd::abs(x) < 708.0) | (x < -746.0), [](double a, double) { return std::exp(a); }, x);
+      xsimd::select(vanishes, Batch(0.0), normal_exp(x)), (xsimd::abs(x) < 708.0) | vanishes,
+      [](double a, double) { return std::exp(a); }, x);
 }
 
 double log_gamma(double x);

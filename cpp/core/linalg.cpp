@@ -32,6 +32,28 @@ void multiply(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out) { out.noalias()
 
 void multiply_transposed(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out) { out.noalias() = a.transpose() * b; }
 
+// Right-looking on the lower triangle, whose columns are contiguous.
+double cholesky_in_place(MatrixRef a) {
+  const Index n = a.rows();
+  double log_sum = 0, product = 1;
+  for (Index j = 0; j < n; ++j) {
+    double* column = a.col(j).data();
+    if (!(column[j] > 0)) return kNaN;
+    if (product *= column[j]; product > 1e100 || product < 1e-100) log_sum += std::log(std::exchange(product, 1));
+    const double scale = 1 / std::sqrt(column[j]);
+    for (Index i = j; i < n; ++i) a(j, i) = column[i] = column[i] * scale;
+    for (Index k = j + 1; k < n; ++k) {
+      double* target = a.col(k).data();
+      const double weight = -column[k];
+      Index i = k;
+      for (; i + kLanes <= n; i += kLanes)
+        store(target + i, mul_add(Batch(weight), load(column + i), load(target + i)));
+      for (; i < n; ++i) target[i] = mul_add(weight, column[i], target[i]);
+    }
+  }
+  return log_sum + std::log(product);
+}
+
 // The series and the squarings work on exp(a) - I, which keeps the digits of slow modes beside fast ones.
 Matrix exponential(Matrix a) {
   const Index n = a.rows();

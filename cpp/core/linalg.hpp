@@ -32,6 +32,9 @@ inline void add_transposed_product(const Matrix& a, const double* x, double* y) 
   }
 }
 
+/// Overwrites the upper triangle of a positive definite matrix with R, where a = R' R. Returns log det a, or NaN.
+double cholesky_in_place(MatrixRef a);
+
 /// The matrix exponential, by scaling and squaring after balancing, so that the units of the rows do not matter.
 Matrix exponential(Matrix a);
 

@@ -28,8 +28,54 @@ void Subspace::find(ConstMatrixRef s, ConstMatrixRef probes) {
   }
 }
 
+// The transform is (I + r S S')^(-1/2). Newton-Schulz iteration of third order finds it in a few matrix products,
+// provided that the row is not so sharp as to make the matrix ill conditioned.
+bool Analysis::solve_by_products(ConstMatrixRef outputs, ConstMatrixRef innovation, double r) {
+  const Index size = outputs.rows();
+  work_ = outputs.transpose();
+  gram_.resize(size, size);
+  multiply(outputs, work_, gram_);
+  sharpness_ = gram_.norm();
+  if (r * sharpness_ > 40) return false;
+  Vector pull = Vector::Zero(size), half = pull, shift = pull;
+  const Vector misses = innovation.transpose();
+  add_transposed_product(work_, misses.data(), pull.data());
+
+  factor_ = gram_ + Matrix::Identity(size, size);
+  const double log_determinant = cholesky_in_place(factor_);
+  Vector explained = pull;
+  whiten(factor_, explained.data());
+  log_density_ = misses.squaredNorm() - explained.squaredNorm() + log_determinant;
+
+  const double scale = 2 / (2 + r * sharpness_);
+  gram_ *= r * scale, gram_.diagonal().array() += scale;
+  work_.resize(size, size);
+  const auto image = [](double w) { return w * std::pow((15 - 10 * w + 3 * w * w) / 8, 2); };
+  for (double low = scale, high = 2 - scale, first = 1;; first = 0) {
+    multiply(gram_, gram_, factor_);
+    factor_ = (3 * factor_ - 10 * gram_) / 8, factor_.diagonal().array() += 15.0 / 8;
+    if (first)
+      weights_ = std::sqrt(scale) * factor_;
+    else
+      multiply(weights_, factor_, work_), weights_.swap(work_);
+    low = image(low), high = image(high);
+    if (!(high - low > 1e-13)) break;
+    multiply(gram_, factor_, work_), multiply(work_, factor_, gram_);
+  }
+  add_transposed_product(weights_, pull.data(), half.data()),
+      add_transposed_product(weights_, half.data(), shift.data());
+  weights_.diagonal().array() -= 1;
+  weights_.rowwise() += r / std::sqrt(double(size - 1)) * shift.transpose();
+  return true;
+}
+
 void Analysis::solve(ConstMatrixRef outputs, ConstMatrixRef probes, Index members, double r, double s) {
+  const double constant = double(outputs.cols()) * std::log(2 * std::numbers::pi);
+  const bool usual = s == 0 && probes.rows() == 1 && outputs.rows() == members && 3 * outputs.cols() > 2 * members;
+  if ((by_products_ = usual && solve_by_products(outputs, probes, r)))
+    return void(log_density_ = -(log_density_ + constant) / 2);
   subspace_.find(outputs, probes);
+  sharpness_ = subspace_.values.maxCoeff();
   const auto& [basis, values, projected] = std::tie(subspace_.basis, subspace_.values, subspace_.projected);
   const double scale = 1 / std::sqrt(double(members - 1));
   weights_.resize(members, values.size());
@@ -46,13 +92,13 @@ void Analysis::solve(ConstMatrixRef outputs, ConstMatrixRef probes, Index member
       weights_.col(k) = shift - gain / (1 + std::sqrt(noise_share)) * own;  // ((1 + r value)^(-1/2) - 1) / value
     }
   }
-  log_density_ = -(misfit + double(outputs.cols()) * std::log(2 * std::numbers::pi)) / 2;
+  log_density_ = -(misfit + constant) / 2;
 }
 
 void Analysis::apply(ConstMatrixRef anomalies, MatrixRef points) {
   coordinates_.resize(weights_.cols(), anomalies.cols()), change_.resize(points.rows(), points.cols());
-  multiply_transposed(subspace_.basis, anomalies, coordinates_);
-  multiply(weights_, coordinates_, change_);
+  if (!by_products_) multiply_transposed(subspace_.basis, anomalies, coordinates_);
+  by_products_ ? multiply(weights_, anomalies, change_) : multiply(weights_, coordinates_, change_);
   points += change_;
 }
 

@@ -33,13 +33,18 @@ class Analysis {
 
   /// Of the whitened innovation.
   double log_density() const { return log_density_; }
-  /// The largest ratio of the ensemble's variance to the errors'.
-  double sharpness() const { return subspace_.values.maxCoeff(); }
+  /// About the largest ratio of the ensemble's variance to the errors'.
+  double sharpness() const { return sharpness_; }
 
  private:
+  /// The usual case, at a third of the cost: no eigenvectors, and weights on the anomalies themselves.
+  bool solve_by_products(ConstMatrixRef outputs, ConstMatrixRef innovation, double r);
+
   Subspace subspace_;
+  bool by_products_ = false;
+  Matrix gram_, factor_, work_;
   Matrix weights_, coordinates_, change_;
-  double log_density_ = 0;
+  double log_density_ = 0, sharpness_ = 0;
 };
 
 /// Mixes the members by a uniformly random rotation that keeps their mean. `normals` is members x members.

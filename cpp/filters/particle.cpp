@@ -181,7 +181,7 @@ class Particle : public Filter {
       Batch total = 0.0, squares = 0.0;
       for (Index i = first; i < first + count; i += kLanes) {
         // Weights too small to square are dropped here, but live on in their logarithms.
-        const Batch gap = load(&trial_[i]) - all.top, weight = xsimd::select(gap > -300.0, xsimd::exp(gap), Batch(0.0));
+        const Batch gap = load(&trial_[i]) - all.top, weight = xsimd::select(gap > -300.0, normal_exp(gap), Batch(0.0));
         store(&trial_[i], weight), total += weight, squares = mul_add(weight, weight, squares);
       }
       groups_[group].total = xsimd::reduce_add(total), groups_[group].squares = xsimd::reduce_add(squares);

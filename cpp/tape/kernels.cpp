@@ -8,8 +8,9 @@
 namespace driftwell {
 namespace {
 
+// With so many kernels in one unit, the compiler's budget for inlining would run out.
 template <class V, Op op, Op inner, int slot, unsigned forwarded>
-double kernel(const Code* code, double* registers, Index width, double latest) {
+[[gnu::flatten]] double kernel(const Code* code, double* registers, Index width, double latest) {
   constexpr bool scalar = std::is_same_v<V, double>;
   constexpr int skip = arity(inner), count = arity(op) + (skip ? skip - 1 : 0);
   const Code at = *code;

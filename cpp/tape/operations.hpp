@@ -74,7 +74,7 @@ DRIFTWELL_INLINE Batch on_batch(Batch a, Batch b, Batch c) {
   else if constexpr (op == cbrt) return DRIFTWELL_GUARDED(xsimd::cbrt(a), moderate(a), std::cbrt(x));
   else if constexpr (op == power) {
     const Batch exponent = b * normal_log(a);  // exp multiplies its rounding error by its size
-    return DRIFTWELL_GUARDED(xsimd::exp(exponent), is_positive_normal(a) & (abs(exponent) < 32.0), std::pow(x, y));
+    return DRIFTWELL_GUARDED(normal_exp(exponent), is_positive_normal(a) & (abs(exponent) < 32.0), std::pow(x, y));
   }
   else if constexpr (op == hypot)
     return DRIFTWELL_GUARDED(xsimd::sqrt(a * a + b * b), moderate(size + abs(b)), std::hypot(x, y));
