@@ -1,0 +1,3 @@
+"""Generalised filtering."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Learning a model from data."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Stacks models into a hierarchy."""
+
+__all__: list[str] = []
