@@ -2,13 +2,15 @@
 
 import os
 
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1")
+# One thread against one thread: this sizes XLA's pool, which otherwise takes every core.
+os.environ["PJRT_NPROC"] = "1"
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.jet import jet
 
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def zigzag(drift, start):

@@ -23,7 +23,7 @@ def driven_by(kernel):
 
 
 SMOOTH = driven_by(dw.kernels.Gaussian(coloured.SIGMA))
-TOL = 1e-8
+TOL = 6e-9
 
 
 def ours(model, paths, tol=TOL, threads=1):
