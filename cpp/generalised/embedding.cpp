@@ -43,11 +43,17 @@ void embed(std::span<const double> times, const double* y, Index outputs, Index 
         window.push_back(next);
       }
     }
+    const double gap = row > 0 ? times[row] - times[row - 1] : 0;
+    const double rounding = std::min(4 * kEpsilon * std::abs(times[row]), 1e-9 * gap);
     for (Index output = 0; output < outputs; ++output) {
       const std::vector<Index>& window = windows[output];
       offsets.clear();
       for (const Index sample : window) offsets.push_back(times[sample] - times[row]);
-      if (offsets != weighted) embedding_weights(weighted = offsets, weights.leftCols(std::ssize(offsets)), method);
+      // Evenly spaced times differ by their own rounding, which is no reason for new weights.
+      const auto same = [&](double a, double b) { return std::abs(a - b) <= rounding; };
+      if (!std::ranges::equal(offsets, weighted, same)) {
+        embedding_weights(weighted = offsets, weights.leftCols(std::ssize(offsets)), method);
+      }
       // About the newest sample, so that a large mean costs the derivatives no digits.
       const double level = window.empty() ? kNaN : y[window.back() * outputs + output];
       for (Index k = 0; k < size; ++k) {

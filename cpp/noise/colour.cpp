@@ -13,8 +13,8 @@ Index Palette::rows() const {
 double Palette::cost(double span, double steps) const {
   double total = 0;
   for (const auto& [source, first, count, stream] : terms) {
-    const double cells = std::isfinite(source->cell()) ? 1 + span / source->cell() : steps;
-    total += double(count) * (source->cost() * cells + 5 * steps + double(source->memory()));
+    const double cells = std::isfinite(source->cell()) ? span / source->cell() : steps;
+    total += double(count) * (source->cost() * cells + 5 * steps);
   }
   return total;
 }

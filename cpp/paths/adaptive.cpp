@@ -70,7 +70,9 @@ class AdaptiveStepper : public Stepper {
     const double start = ensemble_.timeline.knots[0];
     stages_.machine.set_live(block.live);
     stages_.colour.restart(ensemble_.seed, block.paths, start, block.colour.data());
-    std::ranges::fill(proposal_, plan_->dt), std::ranges::fill(limit_, kInfinity);
+    // Hidden code might raise an exception at the wild stages of a first step that is far too long.
+    const double first = plan_->system.drift.is_opaque() ? 1e-6 * ensemble_.timeline.span() : kInfinity;
+    std::ranges::fill(proposal_, std::min(first, plan_->dt)), std::ranges::fill(limit_, kInfinity);
     for (Buffer* rows : {&sizes_, &pace_, &longest_, &wary_, &level_}) std::ranges::fill(*rows, 0.0);
     if (plan_->stops) stop_at_knot(0, block);
   }

@@ -41,7 +41,8 @@ class WhiteStepper : public Stepper {
         machine_(plan_->tape, width, plan_->dim),
         normals_(width),
         colour_(ensemble.colour, width),
-        stride_(Index(std::clamp(5e4 / (plan_->step_cost() * double(width)), 1.0, 1024.0))) {
+        step_cost_(plan_->step_cost() + ensemble.colour.cost(std::min(plan_->dt, ensemble.timeline.span()), 1)),
+        stride_(Index(std::clamp(5e4 / (step_cost_ * double(width)), 1.0, 1024.0))) {
     if (plan_->landing) passage_.emplace(*plan_->landing, ensemble.timeline, ensemble.seed, width);
   }
 
@@ -91,7 +92,7 @@ class WhiteStepper : public Stepper {
       }
       k += count;
       if (k < steps) block.check(state(), from + double(k) * h);
-      pacer.tick(double(count * block.width) * plan.step_cost(),
+      pacer.tick(double(count * block.width) * step_cost_,
                  count == steps ? share : share * double(count) / double(steps));
     }
   }
@@ -152,6 +153,7 @@ class WhiteStepper : public Stepper {
   Colour colour_;
   Buffer ahead_;
   std::optional<Passage> passage_;
+  double step_cost_;
   /// Steps between looks for failed paths and for Ctrl-C.
   Index stride_;
   Index taken_ = 0;

@@ -106,8 +106,9 @@ class Shape:
         terms, nearby = self.series(np.array([0, 2.0**-20]), _TERMS)
         for k in range(1, _TERMS):
             # A term that jumps between two tiny lags comes from a fractional power, or from rounding in 0 / 0.
-            size = max(np.abs(terms[max(k - 2, 0) : k]).max(), 1e-8**k)
-            if not abs(terms[k] - nearby[k]) < 0.02 * size or (k % 2 and abs(terms[k]) > 1e-7 * size):
+            before = max(np.abs(terms[max(k - 2, 0) : k]).max(), 1e-6**k)
+            size = max(before, abs(terms[k + k % 2]))
+            if not abs(terms[k] - nearby[k]) < 0.02 * size or (k % 2 and abs(terms[k]) > 1e-7 * before):
                 return terms[:k]
         return terms
 

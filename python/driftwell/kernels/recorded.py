@@ -10,11 +10,12 @@ from .. import _checks, _resources
 from .._checks import Array
 from .._native import core
 from ..timeline import Clock
-from ._cells import NODES, TERMS, in_powers
+from ._cells import NODES, TERMS, TO_CHEBYSHEV, in_powers
 from .base import MOST_DERIVATIVES
 from .standard import Gaussian
 
 _REACH = 9.0
+_CELL = 2.5
 _BATCH = 1 << 20
 
 
@@ -61,7 +62,7 @@ class Smoothed:
 
         at, count = _checks.real_array(times, "times"), _checks.whole_number(count, "count", 1, MOST_DERIVATIVES)
         # The record is a sum of steps, and each is smoothed in closed form.
-        levels = np.pad(self.values.reshape(len(self.times), -1), ((1, 1), (0, 0)))
+        levels = self._levels()
         jumps, flat = np.diff(levels, axis=0, append=levels[-1:]), at.ravel()
         first, last = (np.searchsorted(self._edges, flat + side * _REACH * self.sigma) for side in (-1, 1))
         window = np.arange((last - first).max(initial=0))
@@ -84,13 +85,36 @@ class Smoothed:
         return bool(self._edges[0] - slack <= start and end <= self._edges[-1] + slack)
 
     def source(self, start: float, end: float) -> Any:
-        """The `core.Source` for those times."""
-        cell = 2.5 * self.sigma
+        """The `core.Source` for those times.
+
+        The steps in a cell act on the cells nearby only through their Chebyshev moments, so the cost is a few dozen
+        operations a sample however many samples a width holds.
+        """
+        from scipy.special import ndtr
+
+        cell, reach = _CELL * self.sigma, math.ceil(_REACH / _CELL)
+        places = (self._edges - self._edges[0]) / cell
         first = math.floor((start - self._edges[0]) / cell)
         cells = math.floor((end - self._edges[0]) / cell + 1e-5) - first + 1
-        _resources.require_memory(80 * cells * TERMS * self.values[0].size, "The smoothed record", "Raise sigma.")
-        origin = self._edges[0] + first * cell
-        values = self(origin + (np.arange(cells)[:, None] + (NODES + 1) / 2) * cell).reshape(cells, TERMS, -1)
-        sizes = np.abs(values).max(axis=(0, 1)) + 1e-300
+        _resources.require_memory(40 * cells * TERMS * self.values[0].size, "The smoothed record", "Raise sigma.")
+        levels = self._levels()
+        bounds = np.searchsorted(places, np.arange(first - reach, first + cells + reach + 1))
+        jumps, place = np.diff(levels[bounds[0] : bounds[-1] + 1], axis=0), places[bounds[0] : bounds[-1]]
+        filled, twice = np.flatnonzero(np.diff(bounds)), (4 * (place % 1) - 2)[:, None]
+        moments = np.zeros((len(bounds) - 1, TERMS, levels.shape[1]))
+        lower, term = twice / 2 * jumps, jumps
+        for k in range(TERMS if len(filled) else 0):
+            moments[filled, k] = np.add.reduceat(term, bounds[filled] - bounds[0])
+            lower, term = term, twice * term - lower
+        values = np.repeat(levels[bounds[:cells], None], TERMS, axis=1)
+        for k in range(2 * reach + 1):
+            steps = ndtr(_CELL * (reach - k + (NODES[:, None] - NODES) / 2))
+            values += steps @ TO_CHEBYSHEV.T @ moments[k : k + cells]
+        sizes = np.maximum(np.abs(values).max(axis=(0, 1)), 1e-2 * np.abs(levels).max(axis=0)) + 1e-300
         table = in_powers(values / sizes, 1e-12) * sizes
+        origin = self._edges[0] + first * cell
         return core.table_source(origin, cell, table.shape[1], table.reshape(-1, table.shape[2]), False)
+
+    def _levels(self) -> Array:
+        """The record before each edge, and after the last."""
+        return np.pad(self.values.reshape(len(self.times), -1), ((1, 1), (0, 0)))

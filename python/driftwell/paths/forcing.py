@@ -43,10 +43,13 @@ class Forcing:
 
     def longest_step(self) -> float:
         """A fixed step sees each signal's mean over it. That will do at any length only for an additive signal."""
-        if not self._drivers or (self.stop is None and self._driven.is_additive):
+        if not self._drivers:
             return math.inf
-        scales = [part.time_scale for part in self._parts(self._drivers)]
-        return min(scales + [record.sigma for record in self.records.values()]) / 8
+        parts, widths = list(self._parts(self._drivers)), [record.sigma for record in self.records.values()]
+        if self.stop is not None or not self._driven.is_additive:
+            return min(widths + [part.time_scale for part in parts]) / 8
+        # Smooth noise costs by the cell and not by the step, and a step cannot be interrupted.
+        return 100 * min(widths + [part.time_scale for part in parts if not _sources.is_rough(part)], default=math.inf)
 
     def doubts(self) -> Iterator[str]:
         for name, record in self.records.items():
