@@ -158,7 +158,8 @@ class AdaptiveStepper : public Stepper {
     Mask excused(false);
     for (Index row = 0, at = i; row < dim_; ++row, at += width_) {
       const Batch after(load<V>(next + at));
-      Batch size = xsimd::max(new_size(at, after, born, 1.0), least);
+      const Batch before = xsimd::abs(get(x_, at));
+      Batch size = xsimd::max(xsimd::max(get(sizes_, at), least), xsimd::max(before, grown(before, after, born)));
       if (rounding) {
         const Batch floor = noisy * Batch(load<V>(rounding + at));
         const Mask higher = (floor > size) & (floor < kInfinity);
@@ -175,10 +176,15 @@ class AdaptiveStepper : public Stepper {
     return xsimd::select(error == error, error, Batch(kInfinity));
   }
 
-  Batch new_size(Index at, Batch after, Batch born, Batch fade) const {
-    const Batch before = xsimd::abs(get(x_, at));
-    return xsimd::max(xsimd::max(before, get(sizes_, at)) * fade,
-                      xsimd::abs(after) * xsimd::select(before == 0.0, born, Batch(1.0)));
+  /// A full step, whose `ageing` is 1, takes a tenth off the size, or more if the state is falling quickly.
+  Batch new_size(Index at, Batch after, Batch born, Batch ageing) const {
+    const Batch before = xsimd::abs(get(x_, at)), size = xsimd::max(before, get(sizes_, at));
+    const Batch faded = xsimd::min(0.9 * size, 4.0 * before) * ageing + size * (1.0 - ageing);
+    return xsimd::max(faded, grown(before, after, born));
+  }
+
+  static Batch grown(Batch before, Batch after, Batch born) {
+    return xsimd::abs(after) * xsimd::select(before == 0.0, born, Batch(1.0));
   }
 
   /// Accepts or rejects the steps of the lanes from `i`, and proposes their next.
@@ -193,8 +199,8 @@ class AdaptiveStepper : public Stepper {
 
     const Batch factor = kSafety / xsimd::sqrt(xsimd::sqrt(xsimd::sqrt(error)));
     // A step that was cut short to land on a time says nothing against a longer one.
-    const Batch grown = xsimd::max(h * kMostGrowth, get(proposal_, i));
-    const Batch proposal = xsimd::select(factor >= kMostGrowth, grown, h * xsimd::max(factor, Batch(kMostShrinking)));
+    const Batch freed = xsimd::max(h * kMostGrowth, get(proposal_, i));
+    const Batch proposal = xsimd::select(factor >= kMostGrowth, freed, h * xsimd::max(factor, Batch(kMostShrinking)));
     put(proposal_, i, xsimd::select(active, xsimd::min(proposal, Batch(plan_->dt)), get(proposal_, i)));
     const Batch pace = xsimd::select(accurate, xsimd::max(h, 0.95 * get(pace_, i)), get(pace_, i));
     const Batch longest = xsimd::max(pace, get(longest_, i));
@@ -206,12 +212,12 @@ class AdaptiveStepper : public Stepper {
     put(accepted_, i, xsimd::select(accurate, get(block.running, i), Batch(0.0)));
     if (plan_->stops) watch_stop(i, time, block);
     const Mask accepted = get(accepted_, i) > 0.0;
-    const Batch fade = 1.0 - 0.9 * h / xsimd::max(pace, 1e-4 * longest);
+    const Batch ageing = h / xsimd::max(pace, 1e-4 * longest);
     const double* const next = stages_.machine.argument(0);
     for (Index row = 0, at = i; row < dim_; ++row, at += width_) {
       const Batch after =
           xsimd::clip(Batch(load<V>(next + at)), Batch(plan_->system.lower[row]), Batch(plan_->system.upper[row]));
-      put(sizes_, at, xsimd::select(accepted, new_size(at, after, born, fade), get(sizes_, at)));
+      put(sizes_, at, xsimd::select(accepted, new_size(at, after, born, ageing), get(sizes_, at)));
       put(x_, at, xsimd::select(accepted, after, get(x_, at)));
     }
     const Batch reached = xsimd::select(get(last_, i) == 1.0, Batch(length), get(elapsed_, i) + h);
