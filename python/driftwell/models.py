@@ -34,7 +34,8 @@ def _model(drift: Callable[..., Any], names: list[str], options: dict[str, Any],
         defaults.pop("observe", None)
     if options.keys() & {"observe", "obs_noise"}:
         defaults.pop("log_likelihood", None)
-    return Model(drift, dim=len(names), **{"names": names} | defaults | options)
+    defaults["names"] = names
+    return Model(drift, dim=len(names), **defaults | options)
 
 
 def _additive(sigma: float) -> White:
