@@ -80,6 +80,11 @@ def rows():
         yield smooth_noise(f"The same, {paths:,} path{'s' * (paths > 1)}", paths)
     cauchy = driven_by(dw.kernels.Cauchy(2 * coloured.SIGMA))
     yield smooth_noise("1,000 paths with a Cauchy kernel (the rival's is Gaussian)", 1000, model=cauchy)
+    short, long = (
+        lambda end=end, paths=paths: dw.simulate(SMOOTH, coloured.START, [0, end], paths=paths, seed=0, threads=1)
+        for end, paths in ((2, 3200), (200, 32))
+    )
+    yield race("32 paths, 100 times as long", long, {"3,200 short ones": short})
     yield race("Two threads against one", ours(SMOOTH, 20_000, threads=2), {"one": ours(SMOOTH, 20_000)}, goal=1.8)
     yield no_noise("No noise, Lorenz-63, one path", lorenz, coloured.START, 10)
     yield no_noise("No noise, Lorenz-96 with 200 states, one path", lorenz96, 8 + np.sin(np.arange(200.0)), 3)

@@ -56,6 +56,7 @@ void bind_generalised(py::module_& module) {
     for (std::size_t k = 1; k < coefficients.size(); ++k) results.push_back(series.next(coefficients[k]));
     return to_ids(stacked(results));
   });
+  module.def("switches", [](Graph& graph, const Ids& values) { return to_ids(switches(to_exprs(graph, values))); });
   module.def("generalised", [](Graph& graph, const Ids& values, const Ids& coords, NodeId t, Index count, bool exact) {
     const Motion motion = with_time(to_motion(graph, coords), graph.at(t));
     return to_ids(stacked(generalised(to_exprs(graph, values), motion, count, to_flow(exact))));

@@ -63,6 +63,31 @@ def test_the_trusted_time_is_near_that_at_which_the_error_reaches_the_tolerance(
     assert ratios.min() > 0.5 and ratios.max() < 1.3
 
 
+@pytest.mark.parametrize(
+    "drift",
+    [
+        lambda x: 1 + abs(x - 0.3) + x,
+        lambda x: np.where(x < 0.3, 1.3, 5),
+        lambda x: 1.3 + np.floor(x / 0.6 + 0.5),
+        lambda t: np.maximum(t, 0.3 / 1.3),
+    ],
+)
+def test_trust_ends_at_a_kink(drift):
+    assert zigzag(dw.Model(drift, dim=1), 0.0, 5).trusted[0] == pytest.approx(0.3 / 1.3)
+
+
+@pytest.mark.parametrize(("kernel", "order"), [(Matern(0.5, 2.0), 1), (KERNEL, 1), (KERNEL, 8), (Cauchy(1.0), 8)])
+def test_trust_allows_for_the_noise_that_was_not_drawn(kernel, order):
+    model = dw.Model(dim=1, noise=dw.Coloured(1.0, kernel))
+    time = np.median(zigzag(model, 0.0, order, paths=1000, seed=0).trusted)
+    # The error's variance, from its covariance with the derivatives that were drawn.
+    weights = time ** np.arange(1, order + 1) / special.factorial(np.arange(1, order + 1))
+    shared = integrate.quad_vec(lambda s: kernel.autocovariance(order, s)[:, 0], 0, time, epsrel=1e-12)[0]
+    whole = linear_moments(model, 0, [0, time]).cov[1, 0, 0]
+    error = np.sqrt(whole - 2 * weights @ shared + weights @ covariance(kernel, order) @ weights)
+    assert 0.001 < error / np.sqrt(whole) < 0.01
+
+
 def test_trust_does_not_depend_on_units_and_is_endless_for_a_polynomial():
     def trusted(size, time):
         noise = dw.Coloured(0.01 * (size / time) ** 2, Gaussian(0.7 * time))

@@ -58,6 +58,15 @@ def test_a_lattice_has_the_kernels_covariance_beyond_any_sampling_error(name, er
     assert_allclose(found, kernel(times - times[0]), atol=error, rtol=0)
 
 
+@pytest.mark.parametrize("name", ["own, periodic", "own, band-limited"])
+def test_an_expansion_over_the_horizon_has_the_kernels_covariance(name):
+    kernel, times = KERNELS[name], np.linspace(0, 150, 400)
+    cell, table = _sources._expansion(kernel._shape, 150 / kernel.time_scale)
+    cells, place = np.divmod(times / (cell * kernel.time_scale), 1)
+    rows = np.array([np.polynomial.polynomial.polyval(2 * s - 1, table[int(k)]) for k, s in zip(cells, place)])
+    assert_allclose(rows @ rows.T, kernel(times - times[:, None]), atol=1e-7, rtol=0)
+
+
 @pytest.mark.parametrize(
     "name", ["gaussian", "cauchy", "smooth sum", "fourier", "own, short memory", "own, long memory"]
 )

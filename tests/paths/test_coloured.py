@@ -1,5 +1,7 @@
 """Paths under coloured noise and causes, alone and mixed with white noise."""
 
+import _thread
+import threading
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -225,6 +227,16 @@ def test_a_long_horizon_keeps_the_stationary_variance_and_builds_no_table(kernel
     tracemalloc.stop()
     assert x.var() == pytest.approx(linear_moments(model, 0, [0, 1e5]).cov[1, 0, 0], rel=0.07)
     assert peak < 500_000
+
+
+@pytest.mark.parametrize("noise", [None, dw.White(1.0)])
+def test_ctrl_c_stops_a_run_through_very_quick_noise(noise):
+    model = dw.Model(lambda x, v: v - x, dim=1, noise=noise, causes={"v": dw.Coloured(1.0, Cauchy(1e-7))})
+    timer = threading.Timer(0.2, _thread.interrupt_main)
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        dw.simulate(model, 0, [0, 100], paths=100, dt=0.1)
+    timer.join()
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,7 @@ from ..distributions import Gaussian
 from ..kernels import FourierSeries, Kernel
 
 _TERMS = 14
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
-_TAIL = np.polynomial.legendre.legvander(_NODES, 15)[:, -2:].T * _WEIGHTS
+_POINTS = 16
 _BATCH_ENTRIES = 1 << 19
 
 
@@ -166,7 +165,9 @@ def _integrate(
     integrand: Callable[[Array, Array], Array], cases: Array, lower: Array, upper: Array, shortest: float, totals: Array
 ) -> None:
     """Adds Gauss's rule on each panel to its case's total, halving the panels whose Legendre series is unfinished."""
-    batch, scale = max(_BATCH_ENTRIES // (len(_NODES) * totals[0].size), 1), np.zeros(totals.shape[1:])
+    batch, scale = max(_BATCH_ENTRIES // (_POINTS * totals[0].size), 1), np.zeros(totals.shape[1:])
+    nodes, weights = np.polynomial.legendre.leggauss(_POINTS)
+    last_terms = np.polynomial.legendre.legvander(nodes, _POINTS - 1)[:, -2:].T * weights
     pending = [(cases, lower, upper)]
     while pending:
         whole = pending.pop()
@@ -174,13 +175,13 @@ def _integrate(
             pending.append((whole[0][batch:], whole[1][batch:], whole[2][batch:]))
         cases, lower, upper = (part[:batch] for part in whole)
         half = (upper - lower)[:, None] / 2
-        values = integrand(cases[:, None], lower[:, None] + half * (1 + _NODES)) * half[..., None, None, None]
+        values = integrand(cases[:, None], lower[:, None] + half * (1 + nodes)) * half[..., None, None, None]
         scale = np.maximum(scale, np.abs(values).max(axis=(0, 1), initial=0))
         sizes = np.sqrt(np.diagonal(scale, axis1=1, axis2=2))
         allowed = 1e-9 * np.maximum(scale, 1e-3 * sizes[:, :, None] * sizes[:, None, :])
-        tails = np.abs(np.tensordot(_TAIL, values, (1, 1))).max(axis=0)
+        tails = np.abs(np.tensordot(last_terms, values, (1, 1))).max(axis=0)
         split = (tails > allowed).any(axis=(1, 2, 3)) & (upper - lower > np.maximum(shortest, 1e-14 * upper))
-        np.add.at(totals, cases[~split], np.tensordot(_WEIGHTS, values[~split], (0, 1)))
+        np.add.at(totals, cases[~split], np.tensordot(weights, values[~split], (0, 1)))
         if split.any():
             middle = (lower + upper)[split] / 2
             pending.append((np.tile(cases[split], 2), np.append(lower[split], middle), np.append(middle, upper[split])))

@@ -1,6 +1,7 @@
 """The zigzag method, and how long its polynomials can be trusted."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 
 from .. import _checks
 from .._checks import Array
+from .._native import core
 from .._tracing import Symbolic
 from ..distributions import Gaussian, Samples, distribution, moments_of
 from ..errors import NumericalError, warn_of
 from ..model import Model
-from ..noise import Coloured
 from ..results.generalised import Zigzag
 from ._expansion import Expansion, checked_order, factorials, is_exact, map_rows
 
@@ -139,34 +140,43 @@ def _trust_function(expansion: Expansion, order: int, exact: bool, drawn: bool, 
     scope, coords = expansion.scope, expansion.coords(order)
     noise = coords[1:] - expansion.generalised(expansion.call("drift"), coords, order, exact)
     padded = scope.join(noise, np.zeros(2 * expansion.dim)).reshape(order + 2, -1)
-    longer = expansion.zigzag(padded, not expansion.equations.functions["drift"].is_opaque)
-    errors = scope.join(np.abs(longer[:-2] - coords), np.abs(longer[-2:]) + _next_noise(expansion, noise, drawn))
+    traced = not expansion.equations.functions["drift"].is_opaque
+    longer, weights = expansion.zigzag(padded, traced), 1 / factorials(order + 3)[:, None]
     first = order + 1 if exact else min(3, order + 1)
-    weights = 1 / factorials(order + 3)[:, None]
-    time = _time_within(coords * weights[:-2], (errors.reshape(order + 3, -1) * weights)[first:], first, tol)
+    gaps = np.abs(longer - scope.join(coords, np.zeros(2 * expansion.dim)).reshape(longer.shape)) * weights
+    errors = {float(power): gaps[power] for power in range(first, order + 3)}
+    for power, size in _unknown_noise(expansion, noise, drawn).items():
+        errors[power] = errors.get(power, 0.0) + size / math.gamma(power + 1)
+    time = _time_within(coords * weights[:-2], errors, tol)
+    if (levels := Symbolic(scope, core.switches(scope.graph, expansion.call("drift").ids))).size:
+        terms = np.abs(expansion.generalised(levels, coords, order + 1, traced)) * weights[:-2]
+        # A polynomial's nearest zero is about where a later term first matches the constant one.
+        reach = (terms[0] / terms[1:]) ** (1 / np.arange(1, order + 1)[:, None])
+        time = np.minimum(time, np.where(terms[1:] > 0, reach, np.inf).min())
     return expansion.function([coords], time)
 
 
-def _next_noise(expansion: Expansion, noise: Symbolic, drawn: bool) -> Any:
-    """Typical sizes of the next two derivatives of the noise, which the polynomials know nothing of."""
-    order = len(noise)
-    if not isinstance(expansion.model.noise, Coloured):
-        return 0.0
-    kernel = expansion.equations.kernels["noise"]
-    known = int(min(order + 1, kernel.derivatives)) + 1
-    deviations = np.linalg.norm(kernel.root(known, expansion.held[0, 0]), axis=1)
-    deviations = np.append(deviations, deviations[-1] * (3 / kernel.time_scale) ** np.arange(1, order + 3 - known))
+def _unknown_noise(expansion: Expansion, noise: Symbolic, drawn: bool) -> dict[float, Any]:
+    """Typical sizes of the state's next derivatives that come from noise which the polynomials know nothing of."""
+    order, kernel = len(noise), expansion.equations.kernels.get("noise")
+    if kernel is None or order - 1 > kernel.derivatives:
+        return {}
+    count = int(min(order + 1, kernel.derivatives)) + 1
+    deviations = np.hypot.reduce(kernel.root(count, expansion.held[0, 0]), axis=1)
     if drawn:
-        size = np.linalg.norm(expansion.noise_root(), axis=1)
+        size = 2 * np.linalg.norm(expansion.noise_root(), axis=1)
     else:
         standard = noise / np.where(deviations > 0, deviations, np.inf)[:order, None]
-        size = np.sqrt((standard * standard).mean(axis=0))
-    return 2 * deviations[-2:, None] * size
+        size = 2 * np.sqrt((standard * standard).mean(axis=0))
+    if count == order:  # the last derivative wanders like Brownian motion
+        return {order + 0.5: size * deviations[-1] * math.sqrt(2 * order / kernel.time_scale)}
+    return {k + 1.0: size * deviations[k] for k in range(order, count)}
 
 
-def _time_within(terms: Symbolic, errors: Symbolic, first: int, tol: float) -> Symbolic:
-    """When a term of `errors`, whose first has the power `first`, reaches `tol` times the distance moved."""
-    powers = np.arange(first, first + len(errors))[:, None]
+def _time_within(terms: Symbolic, by_power: dict[float, Any], tol: float) -> Symbolic:
+    """When a term of the error reaches `tol` times the distance moved."""
+    errors, powers = terms.scope.lift(list(by_power.values())), np.array(list(by_power))[:, None]
+    first = math.ceil(min(by_power))
     log_errors = np.log(np.maximum(errors, _TINY) / tol)
     # Begin from the low terms one at a time; the polynomial itself then accounts for their cancelling.
     low = np.arange(1, first)[:, None, None]

@@ -3,7 +3,6 @@
 import functools
 import math
 from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -135,18 +134,18 @@ class Matern(Stretched):
 
 @functools.cache
 def _matern_polynomials(p: int, count: int) -> Array:
-    """Column n times exp(-r) is the nth derivative in r. Exact fractions keep the zeros of the odd ones exact."""
-    terms: list[Any] = [Fraction(math.comb(p, k) * 2**k, math.perm(2 * p, k)) for k in range(p + 1)]
+    """Column n times exp(-r) is the nth derivative in r. Whole numbers keep the zeros of the odd ones exact."""
+    terms = [math.comb(p, k) * 2**k * math.factorial(2 * p - k) for k in range(p + 1)]
     columns = []
     for _ in range(count):
-        columns.append([float(term) for term in terms])
+        columns.append([term / math.factorial(2 * p) for term in terms])
         terms = [(k + 1) * following - term for k, (term, following) in enumerate(zip(terms, [*terms[1:], 0]))]
     return np.array(columns).T
 
 
 @functools.cache
 def _matern_markov(p: int) -> Markov:
-    F, Q, P, c = _markov.all_pole([Fraction(math.comb(p + 1, k)) for k in range(p + 2)])
+    F, Q, P, c = _markov.all_pole([math.comb(p + 1, k) for k in range(p + 2)])
     return F * math.sqrt(2 * p + 1), Q * math.sqrt(2 * p + 1), P, c
 
 
