@@ -4,6 +4,8 @@ import difflib
 import math
 import numbers
 import os
+import re
+import sys
 from collections.abc import Collection
 from typing import Any, TypeAlias
 
@@ -14,21 +16,51 @@ Array: TypeAlias = NDArray[np.float64]
 Shape: TypeAlias = tuple[int, ...]
 
 
-def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool = False) -> Array:
-    """A C-ordered float64 array. Masked entries, None and pandas' NA become NaN, which needs `missing`."""
+def _unwrapped(value: Any) -> Any:
+    """A plain or masked array, keeping what NumPy's own conversion would lose."""
     if hasattr(value, "isna") and hasattr(value, "to_numpy"):
         kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
-        value = value.to_numpy(dtype=float, na_value=np.nan) if kinds <= set("biuf") else value.to_numpy(na_value=None)
+        if kinds <= set("biuf"):
+            return value.to_numpy(dtype=float, na_value=np.nan)
+        return np.where(value.isna(), np.array(None), value.to_numpy(dtype=object))
+    listed = set(map(type, value)) if isinstance(value, list | tuple) and "numpy.ma" in sys.modules else ()
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in listed):
+        return np.ma.stack([_unwrapped(entry) for entry in value])
+    return np.asanyarray(value)
+
+
+def _is_missing(entry: Any) -> bool:
+    return entry is None or type(entry).__name__ == "NAType"
+
+
+def _not_numbers(value: Any, name: str, raw: Any) -> TypeError:
+    """Names the first entry that is no number, preferring one that does not even look like one."""
+    entries = np.ndenumerate(raw) if raw is not None and raw.ndim and raw.dtype.kind in "OUS" else ()
+    odd = [(place, v) for place, v in entries if not (_is_missing(v) or isinstance(v, numbers.Number | np.bool_))]
+    if not odd:
+        found = f"dtype {value.dtype}" if hasattr(value, "dtype") else f"{value!r:.60}"
+        return TypeError(f"{name} must hold real numbers, in rows of equal length, but got {found}.")
+    place, entry = next((pair for pair in odd if not re.fullmatch(r"[-+]?\d*\.?\d+", str(pair[1]))), odd[0])
+    column = f", in the column {value.columns[place[1]]!r}," if hasattr(value, "columns") else ""
+    remedy = "Convert text with pd.to_numeric or pd.to_datetime." if isinstance(entry, str) else "Pass only numbers."
+    shown = str(entry) if isinstance(entry, str) else entry
+    return TypeError(f"{name} must hold real numbers, but {name}{list(place)}{column} is {shown!r:.60}. {remedy}")
+
+
+def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool = False) -> Array:
+    """A C-ordered float64 array. Masked entries, None and pandas' NA become NaN, which needs `missing`."""
+    raw: Any = None
     try:
-        raw = np.asanyarray(value)
+        raw = entries = value if type(value) is np.ndarray else _unwrapped(value)
         if raw.dtype.kind not in "biufO" or value is None:
             raise TypeError
-        if raw.dtype.kind == "O" and any(isinstance(entry, str | bytes) for entry in raw.flat):
-            raise TypeError
-        array = np.asarray(raw, dtype=float, order="C")
+        if raw.dtype.kind == "O":
+            if any(isinstance(entry, str | bytes) for entry in raw.flat):
+                raise TypeError
+            entries = np.reshape([np.nan if _is_missing(v) else float(v) for v in np.asarray(raw).flat], raw.shape)
+        array = np.asarray(entries, dtype=float, order="C")
     except (TypeError, ValueError):
-        found = f"dtype {value.dtype}" if hasattr(value, "dtype") else f"{value!r:.60}"
-        raise TypeError(f"{name} must hold real numbers, in rows of equal length, but got {found}.") from None
+        raise _not_numbers(value, name, raw) from None
     if hasattr(raw, "mask"):
         array = np.where(raw.mask, np.nan, array)
     if not np.isfinite(array).all():

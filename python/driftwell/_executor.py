@@ -1,6 +1,8 @@
 """Runs independent pieces of one call on an executor or a Dask client."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 MOST_PIECES = 64
@@ -8,29 +10,57 @@ Outcome = TypeVar("Outcome")
 Progress = Callable[[float], None] | None
 
 
+@dataclass(frozen=True)
+class _Portable:
+    """A piece that a plain process pool can send, whatever lambdas it holds."""
+
+    piece: Callable[[Progress], Any]
+
+    def __call__(self) -> Any:
+        return self.piece(None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _received, (cloudpickle.dumps(self.piece),)
+
+
+def _received(payload: bytes) -> _Portable:
+    import pickle
+
+    return _Portable(pickle.loads(payload))
+
+
+def _run_here(pieces: Sequence[Callable[[Progress], Outcome]], first: int, progress: Progress) -> Iterator[Outcome]:
+    for done in range(first, len(pieces)):
+        yield pieces[done](progress and (lambda part, done=done: progress((done + part) / len(pieces))))  # type: ignore[misc]
+
+
 def run_pieces(pieces: Sequence[Callable[[Progress], Outcome]], executor: Any, progress: Progress) -> Iterator[Outcome]:
     """Yields each piece's outcome in order. A piece takes a function that it tells of its own progress."""
     if executor is None:
-        for done, piece in enumerate(pieces):
-            yield piece(progress and (lambda part, done=done: progress((done + part) / len(pieces))))  # type: ignore[misc]
+        yield from _run_here(pieces, 0, progress)
         return
+    import logging
     from concurrent.futures import BrokenExecutor
 
-    if not hasattr(executor, "submit"):
+    if isinstance(executor, type) or not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures executor or a Dask client, but got {executor!r:.60}.")
     executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
-    futures: list[Any] = []
+    futures: deque[Any] = deque()
     done = 0
     try:
-        futures.extend(executor.submit(piece, None) for piece in pieces)
+        futures.extend(executor.submit(_Portable(piece)) for piece in pieces)
         while futures:
             yield futures[0].result()
-            del futures[0]
+            futures.popleft()
             done += 1
             if progress:
                 progress(done / len(pieces))
     except BrokenExecutor:  # Dask replaces a lost worker itself, but a process pool gives up
-        yield from run_pieces(pieces[done:], None, None)
+        message = f"The executor lost a worker and stopped, so the last {len(pieces) - done} pieces run here."
+        logging.getLogger("driftwell").warning(message)
+        yield from _run_here(pieces, done, progress)
     finally:
         for future in futures:
             future.cancel()

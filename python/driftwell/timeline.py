@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks
+from . import _checks, _dates
 from ._checks import Array, Shape
+from ._labelled import by_time
 from ._native import core
 
 
@@ -25,14 +26,6 @@ class Signal:
     values: Any
 
 
-def _are_dates(times: Any) -> bool:
-    kind = getattr(getattr(times, "dtype", None), "kind", "O")
-    if kind != "O":
-        return kind in "mM"
-    first = np.asarray(times, dtype=object).ravel()[:1]
-    return any(isinstance(v, np.datetime64 | np.timedelta64) or hasattr(v, "year") or hasattr(v, "days") for v in first)
-
-
 @dataclass(frozen=True)
 class Clock:
     """Turns a user's times into numbers. Dates count `unit`s of elapsed time from `origin`."""
@@ -43,47 +36,32 @@ class Clock:
     @classmethod
     def of(cls, times: Any, time_unit: Any, name: str = "times") -> "Clock":
         """Dates count from the first of `times`, and durations from zero."""
-        if not _are_dates(times):
+        if not _dates.are_dates(times):
             if time_unit is not None:
                 raise ValueError(f"time_unit is for datetimes, but {name} holds none. Drop it, or use pd.to_datetime.")
             return cls()
         if time_unit is None:
             raise ValueError(f'{name} holds datetimes, so state the model\'s unit of time, such as time_unit="1h".')
-        import pandas as pd
-
-        try:
-            unit = None if isinstance(time_unit, int | float) else pd.Timedelta(time_unit)
-        except ValueError:
-            unit = None
-        if unit is None or not unit > pd.Timedelta(0):
-            raise ValueError(
-                f'time_unit must be a fixed, positive duration such as "1h" or "365.25D", not {time_unit!r}.'
-            )
-        index = cls._index(times)
-        return cls(unit, pd.Timedelta(0) if index.dtype.kind == "m" or index.empty else index[0])
-
-    @staticmethod
-    def _index(times: Any) -> Any:
-        import pandas as pd
-
-        index = pd.Index(times.to_index() if hasattr(times, "to_index") else times if np.ndim(times) else [times])
-        if isinstance(index, pd.PeriodIndex):
-            return index.to_timestamp()
-        if index.dtype.kind in "mM":
-            return index
-        return pd.to_datetime(index, utc=getattr(index[0], "tzinfo", None) is not None)
+        unit, index = _dates.duration(time_unit), _dates.instants(times, name)
+        if index.empty:
+            raise ValueError(f"{name} is empty. Give at least one time.")
+        return cls(unit, 0 * unit if index.dtype.kind == "m" else index[0])
 
     def numbers(self, times: Any, name: str) -> Array:
         if self.unit is None:
-            if _are_dates(times):
+            if _dates.are_dates(times):
                 raise TypeError(f"{name} holds datetimes, but this call counts time in numbers. Use one kind for both.")
             return _checks.real_array(times, name)
-        if not _are_dates(times):
-            raise TypeError(f"{name} must hold datetimes, as the call's other times do.")
+        if not _dates.are_dates(times):
+            raise TypeError(f"{name} must hold datetimes, as the call's other times do. Use pd.to_datetime.")
+        index = _dates.instants(times, name)
         try:
-            elapsed = (self._index(times) - self.origin) / self.unit
+            elapsed = (index - self.origin) / self.unit
         except TypeError:
-            raise TypeError(f"{name} and the call's other times must all have a time zone, or all have none.") from None
+            raise TypeError(
+                f"{name} holds times like {index[0]!r}, but the call's others are like {self.origin!r}. "
+                "They must be of one kind, and all have a time zone or all have none."
+            ) from None
         return _checks.real_array(elapsed, name).reshape(np.shape(times))
 
     def rising(self, times: Any, name: str = "times") -> Array:
@@ -92,23 +70,29 @@ class Clock:
         if numbers.ndim != 1 or numbers.size == 0:
             raise ValueError(f"{name} has shape {numbers.shape}. Give a one-dimensional array, such as [0, 1, 2].")
         if (falls := numbers[1:] < numbers[:-1]).any():
-            row = int(falls.argmax()) + 1
+            row, remedy = int(falls.argmax()) + 1, "Sort the rows by time."
+            before, after = (f"{number:.12g}" for number in numbers[row - 1 : row + 1])
+            if self.unit is not None:
+                before, after = _dates.instants(times, name)[row - 1 : row + 1]
+                remedy += " If the clocks went back, give the times their zone with tz_localize."
+            raise ValueError(f"{name} falls at row {row}, from {before} to {after}. {remedy}")
+        if _dates.spell_dates(times, numbers):
             raise ValueError(
-                f"{name} falls at row {row}, from {numbers[row - 1]:g} to {numbers[row]:g}. Sort the rows by time."
+                f"{name} looks like dates written as integers, such as {numbers[0]:.0f}. Convert them with "
+                'pd.to_datetime(times, format="%Y%m%d"), or pass them as floats if they are plain numbers.'
             )
         return numbers
 
     def labels(self, times: Any) -> Any:
         """The index that results carry over to pandas and xarray, if the user's was more than numbers."""
-        if hasattr(times, "to_index") or hasattr(times, "isna"):
-            import pandas as pd
+        if self.unit is None:
+            return _dates.as_index(times) if hasattr(times, "dims") or hasattr(times, "isna") else None
+        index = _dates.as_index(times)
+        return index if index.dtype.name.startswith("period") else _dates.instants(index, "times")
 
-            return pd.Index(times.to_index() if hasattr(times, "to_index") else times)
-        return None if self.unit is None else self._index(times)
 
-
-def _input_rows(values: Any, name: str, count: int, hint: str) -> Array:
-    rows = _checks.real_array(values, name)
+def _input_rows(values: Any, times: Any, name: str, hint: str) -> Array:
+    rows, count = _checks.real_array(by_time(values, times, name), name), len(times)
     if rows.ndim == 0:
         return np.full(count, rows)
     if len(rows) != count:
@@ -144,10 +128,10 @@ class Timeline:
             label = f"inputs[{name!r}]"
             if isinstance(given, Signal):
                 own = clock.rising(given.times, f"The times of {label}")
-                signals[name] = own, _input_rows(given.values, label, len(own), "Put time on the first axis.")
+                signals[name] = own, _input_rows(given.values, given.times, label, "Put time on the first axis.")
             else:
                 hint = "For an input on its own clock, use dw.Signal(times, values)."
-                signals[name] = numbers, _input_rows(given, label, len(numbers), hint)
+                signals[name] = numbers, _input_rows(given, times, label, hint)
 
         knots, rows = numbers, np.arange(len(numbers))
         switches = [own[(own > start) & (own < numbers[-1])] for own, _ in signals.values() if own is not numbers]

@@ -1,0 +1,73 @@
+"""Dates and durations in the forms that people hold them, as one pandas index."""
+
+from typing import Any
+
+import numpy as np
+
+from ._optional import require
+
+
+def _pandas() -> Any:
+    return require("pandas", "Counting time in dates")
+
+
+def _is_date(value: Any) -> bool:
+    return isinstance(value, np.datetime64 | np.timedelta64) or hasattr(value, "year") or hasattr(value, "days")
+
+
+def are_dates(times: Any) -> bool:
+    """Durations count too."""
+    kind = getattr(getattr(times, "dtype", None), "kind", "O")
+    return kind in "mM" if kind != "O" else any(map(_is_date, np.asarray(times, dtype=object).ravel()[:1]))
+
+
+def as_index(times: Any) -> Any:
+    """As the user gave them, with their name."""
+    if hasattr(times, "dims"):
+        return times.to_index().rename(times.name) if times.ndim else _pandas().Index(times.values[None])
+    return _pandas().Index(times if np.ndim(times) else [times])
+
+
+def instants(times: Any, name: str) -> Any:
+    """An index whose differences are elapsed time: of datetimes, durations, or the dates of another calendar."""
+    if np.ndim(times) > 1:
+        raise ValueError(f"{name} has shape {np.shape(times)}. Give one column of datetimes.")
+    pd, index = _pandas(), as_index(times)
+    if (gaps := index.isna()).any():
+        raise ValueError(f"{name}[{gaps.argmax()}] is missing (NaT). Drop the rows that have no time.")
+    if isinstance(index, pd.CategoricalIndex):
+        index = index.astype(index.categories.dtype)
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
+    if index.dtype.kind in "mM":
+        return pd.DatetimeIndex(index) if index.dtype.kind == "M" else pd.TimedeltaIndex(index)
+    if hasattr(index, "calendar"):
+        return index
+    if others := [entry for entry in index if not _is_date(entry)]:
+        raise TypeError(f"{name} holds {others[0]!r:.60} among its datetimes. Convert it with pd.to_datetime.")
+    if hasattr(index[0], "calendar"):
+        return require("xarray", "Counting time in cftime dates").CFTimeIndex(index, name=index.name)
+    if len(zoned := {getattr(entry, "tzinfo", None) is not None for entry in index}) > 1:
+        raise ValueError(f"Some of {name} have a time zone and some have none. Give them all one.")
+    return pd.to_datetime(index, utc=zoned.pop())
+
+
+def duration(time_unit: Any) -> Any:
+    pd = _pandas()
+    try:
+        # pandas reads a bare number as nanoseconds.
+        unit = None if str(time_unit).strip().replace(".", "").isdigit() else pd.Timedelta(time_unit)
+    except (TypeError, ValueError):
+        unit = None
+    if unit is None or not unit > pd.Timedelta(0):
+        raise ValueError(f'time_unit must be a fixed, positive duration such as "1h" or "365.25D", not {time_unit!r}.')
+    return unit
+
+
+def spell_dates(times: Any, numbers: Any) -> bool:
+    """Whether integers are dates such as 19580329, in which the step from one month to the next would count as 70."""
+    if not 1e7 < numbers[0] <= numbers[-1] < 3e7 or np.asarray(times).dtype.kind not in "iu":
+        return False
+    months, days = numbers // 100, numbers % 100
+    valid = (months % 100 >= 1) & (months % 100 <= 12) & (days >= 1) & (days <= 31)
+    return bool(valid.all() and months[0] != months[-1])

@@ -1,0 +1,85 @@
+"""Panels, labels and bands: what every picture is made of."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+
+TRUTH: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
+_MOST_LEGEND_ENTRIES = 14
+
+
+def literal(text: Any) -> str:
+    """A user's text, safe from Matplotlib, which reads `$..$` as mathematics and hides labels that begin with `_`."""
+    escaped = str(text).replace("$", r"\$")
+    return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def panels(ax: Any, count: int, *, stacked: bool = True) -> list[Any]:
+    """The `Axes` of each panel. They are all the same one if the user gave only one."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        shape, size = ((count, 1), (8, 2.2 + 1.3 * count)) if stacked else ((1, count), (1.8 + 4 * count, 4.4))
+        return list(plt.subplots(*shape, figsize=size, sharex=stacked, squeeze=False, layout="constrained")[1].flat)
+    given = list(np.ravel(ax))
+    if not all(hasattr(entry, "fill_between") for entry in given):
+        raise TypeError(f"ax must be a Matplotlib Axes, or several, but got {ax!r:.60}.")
+    if len(given) not in (1, count):
+        raise ValueError(f"ax has {len(given)} entries, but this picture has {count} panels. Give one, or {count}.")
+    return given if len(given) == count else given * count
+
+
+def finished(axes: Sequence[Any], xlabel: str | None = None, title: str = "") -> Any:
+    """Adds the shared labels and the legends, and returns what `plot` does."""
+    distinct, explained = list(dict.fromkeys(axes)), set[str]()
+    for ax in distinct:
+        handles, names = ax.get_legend_handles_labels()
+        entries = {name: handle for name, handle in zip(names, handles) if name not in explained}
+        if len(set(names)) > 1 and 0 < len(entries) <= _MOST_LEGEND_ENTRIES:
+            # "best" searches through every point, which takes seconds on an ensemble.
+            crowded = sum(len(line.get_xdata()) for line in ax.lines) > 50_000
+            columns = min(len(entries), 4 if xlabel else 1)
+            place = "upper right" if crowded else "best"
+            ax.legend(entries.values(), entries, fontsize="small", ncols=columns, loc=place)
+            explained |= entries.keys()
+        if xlabel and (ax is distinct[-1] or not ax.get_shared_x_axes().joined(ax, distinct[-1])):
+            ax.set_xlabel(xlabel)
+    if title:
+        distinct[0].set_title(title)
+    return distinct[0] if len(distinct) == 1 else np.array(distinct)
+
+
+def checked_level(level: Any) -> float:
+    if not 0 < (number := _checks.real_number(level, "level")) < 1:
+        raise ValueError(f"level is a probability, such as 0.9, but is {number:g}.")
+    return number
+
+
+def deviations(level: Any) -> float:
+    """The half width of a normal interval."""
+    return NormalDist().inv_cdf((1 + checked_level(level)) / 2)
+
+
+def interval_label(level: float) -> str:
+    return f"{100 * level:g}% interval"
+
+
+def band(ax: Any, times: Any, low: Array, high: Array, colour: Any, label: str | None = None) -> None:
+    ax.fill_between(times, low, high, color=colour, alpha=0.25, linewidth=0, label=label)
+
+
+def line(ax: Any, times: Any, values: Array, **style: Any) -> Any:
+    """Returns its colour. A single time would draw nothing without a marker."""
+    return ax.plot(times, values, **{"marker": "o" if len(values) == 1 else None} | style)[0].get_color()
+
+
+def dots(ax: Any, times: Any, values: Array, **style: Any) -> None:
+    size = float(np.clip(60 / np.sqrt(len(values)), 1.5, 5))
+    ax.plot(
+        times, values, **{"marker": ".", "linestyle": "", "markersize": size, "color": "0.35", "zorder": 1.5} | style
+    )
