@@ -5,6 +5,7 @@
 #include "core/errors.hpp"
 #include "paths/crossing.hpp"
 #include "paths/field.hpp"
+#include "paths/sliding.hpp"
 #include "paths/stages.hpp"
 
 namespace driftwell {
@@ -17,16 +18,23 @@ constexpr double kNegligible = 1e-50;
 constexpr double kInstant = 1e-9;
 /// A path whose step falls this far below its longest has met a singularity.
 constexpr double kCollapse = 1e-17;
+
 /// Steps between checks that a path is getting anywhere, and the most that a crawling path may still need.
-constexpr Index kPatience = 8192;
-constexpr double kMostCrawling = 3e7;
+struct Patience {
+  Index steps;
+  double most_left;
+};
+/// The first is for when sliding may yet cure the crawl.
+constexpr Patience kHasty{128, 1e4}, kPatient{8192, 3e7};
 
 struct Plan {
-  Plan(const System& model, double tolerance, double dt, const std::optional<Function>& stop)
+  Plan(const System& model, double tolerance, double dt, const std::optional<Function>& stop, bool slides, double span)
       : system(model),
-        field(field_tape(model, stop)),
+        field(field_tape(model, stop, slides, tolerance, span)),
         tolerance(tolerance),
         dt(dt),
+        patience(!slides && has_jumps(model.drift) ? kHasty : kPatient),
+        slides(slides),
         stops(stop.has_value()),
         uses_time(model.drift.uses(model.dim()) || (stop && stop->uses(model.dim()))) {}
 
@@ -40,7 +48,8 @@ struct Plan {
   const System system;
   const Tape field;
   const double tolerance, dt;
-  const bool stops, uses_time;
+  const Patience patience;
+  const bool slides, stops, uses_time;
   mutable std::once_flag once;
   mutable std::optional<Tape> rounding_;
 };
@@ -110,13 +119,14 @@ class AdaptiveStepper : public Stepper {
   /// Takes every running lane over an interval in which the field is smooth.
   void cover(double time, double length, Block& block, Pacer& pacer) {
     std::ranges::fill(elapsed_, 0.0);
-    for (Index attempt = 1; choose_steps(length, block); ++attempt) {
+    for (Index attempt = 1, check = plan_->patience.steps; choose_steps(length, block); ++attempt) {
+      if (plan_->slides) std::ranges::copy(sizes_, stages_.machine.argument(plan_->system.drift.arguments));
       stages_.run(x_.data(), elapsed_.data(), h_.data(), plan_->uses_time);
       if (attempt % 8 == 0) std::ranges::fill(wary_, 1.0);
       const double* const rounding = rounding_errors(block);
       if (plan_->stops) stages_.machine.run();
       for (Index i = 0; i < width_; i += kStep) settle(i, time, length, rounding, block);
-      if (attempt % kPatience == 0) check_progress(time, attempt > kPatience);
+      if (attempt == check) check_progress(time, attempt > plan_->patience.steps), check += plan_->patience.steps;
       pacer.tick(double(width_) * plan_->step_cost());
     }
   }
@@ -141,7 +151,7 @@ class AdaptiveStepper : public Stepper {
     for (Index i = 0; i < width_; i += kStep) needed = needed || xsimd::any(get(wary_, i) * get(h_, i) > 0.0);
     if (!needed) return nullptr;
     if (!rounding_) rounding_.emplace(plan_->rounding(), width_), rounding_->prepare();
-    std::copy_n(stages_.machine.argument(0), plan_->field.arguments * width_, rounding_->argument(0));
+    std::copy_n(stages_.machine.argument(0), plan_->system.drift.arguments * width_, rounding_->argument(0));
     std::ranges::copy(x_, rounding_->argument(0));
     rounding_->set_live(block.live);
     rounding_->run();
@@ -212,7 +222,8 @@ class AdaptiveStepper : public Stepper {
     put(accepted_, i, xsimd::select(accurate, get(block.running, i), Batch(0.0)));
     if (plan_->stops) watch_stop(i, time, block);
     const Mask accepted = get(accepted_, i) > 0.0;
-    const Batch ageing = h / xsimd::max(pace, 1e-4 * longest);
+    // A band about a jump is as wide as the sizes, so a path that slid along zero would fall out of it if they faded.
+    const Batch ageing = plan_->slides ? Batch(0.0) : h / xsimd::max(pace, 1e-4 * longest);
     const double* const next = stages_.machine.argument(0);
     for (Index row = 0, at = i; row < dim_; ++row, at += width_) {
       const Batch after =
@@ -283,17 +294,16 @@ class AdaptiveStepper : public Stepper {
   /// Refuses a path that takes step after step, hardly moves, and is far from done.
   void check_progress(double time, bool marked) {
     for (Index lane = 0; marked && lane < width_; ++lane) {
-      const double step = (elapsed_[lane] - mark_[lane]) / kPatience, now = time + elapsed_[lane];
-      bool crawls =
-          h_[lane] > 0 && step < 0.1 * plan_->dt && ensemble_.timeline.knots.back() - now > kMostCrawling * step;
+      const double step = (elapsed_[lane] - mark_[lane]) / double(plan_->patience.steps), now = time + elapsed_[lane];
+      bool crawls = h_[lane] > 0 && step < 0.1 * plan_->dt &&
+                    ensemble_.timeline.knots.back() - now > plan_->patience.most_left * step;
       for (Index at = lane; crawls && at < dim_ * width_; at += width_) {
         crawls = std::abs(x_[at] - marks_[at]) <= 0.05 * sizes_[at] || step < 1e-3 * longest_[lane];
       }
       if (!crawls) continue;
-      throw NumericalError(now,
-                           "the steps had shrunk to " + to_text(step) +
-                               " and stayed there. The drift is very stiff, or the path slides along a jump in it. "
-                               "Smooth the jump (tanh for sign), or give method=\"rk4\" and a dt.");
+      throw NumericalError(now, "the steps had shrunk to " + to_text(step) +
+                                    " and stayed there. The drift is very stiff, or the path chatters between jumps in "
+                                    "it. Smooth the jumps (tanh for sign), or give method=\"rk4\" and a dt.");
     }
     marks_ = x_, mark_ = elapsed_;
   }
@@ -316,8 +326,8 @@ class AdaptiveStepper : public Stepper {
 }  // namespace
 
 Scheme adaptive_scheme(const System& system, const Ensemble& ensemble, double tolerance, double dt,
-                       const std::optional<Function>& stop) {
-  const auto plan = std::make_shared<const Plan>(system, tolerance, dt, stop);
+                       const std::optional<Function>& stop, bool slides) {
+  const auto plan = std::make_shared<const Plan>(system, tolerance, dt, stop, slides, ensemble.timeline.span());
   const Timeline& timeline = ensemble.timeline;
   double steps = std::max(double(timeline.size()) + 50, timeline.span() / dt);
   for (const Palette::Term& term : ensemble.colour.terms) steps += 2 * timeline.span() / term.source->cell();

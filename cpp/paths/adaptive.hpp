@@ -11,7 +11,9 @@ namespace driftwell {
 ///
 /// The lanes of a block meet at every knot and at the edges of the noise's cells. In between, each takes steps of its
 /// own, so that a path does not depend on its neighbours and is not slowed to their steps for long.
+///
+/// A path that crawls throws NumericalError. If a jump in the drift holds it, `slides` may cure that, at some cost.
 Scheme adaptive_scheme(const System& system, const Ensemble& ensemble, double tolerance, double dt,
-                       const std::optional<Function>& stop);
+                       const std::optional<Function>& stop, bool slides);
 
 }  // namespace driftwell

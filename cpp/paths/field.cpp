@@ -1,19 +1,23 @@
 #include "paths/field.hpp"
 
+#include "paths/sliding.hpp"
+
 namespace driftwell {
 
-Tape field_tape(const System& system, const std::optional<Function>& stop) {
+Tape field_tape(const System& system, const std::optional<Function>& stop, bool slides, double tolerance, double span) {
   Terms terms(system);
   Graph& graph = terms.graph;
   const Exprs inside = terms.confined(terms.x);
-  Exprs slopes = terms.call(system.drift, inside, terms.t);
+  const Exprs sizes = graph.variables(slides ? system.dim() : 0);
+  Exprs slopes =
+      slides ? sliding_drift(terms, inside, sizes, tolerance, span) : terms.call(system.drift, inside, terms.t);
   for (Index i = 0; i < system.dim(); ++i) {
     Expr& slope = slopes[i];
     const Expr x = terms.x[i], lower = graph.constant(system.lower[i]), upper = graph.constant(system.upper[i]);
     if (std::isfinite(system.lower[i])) slope = where(lower < x, slope, max(slope, graph.zero()));
     if (std::isfinite(system.upper[i])) slope = where(x < upper, slope, min(slope, graph.zero()));
   }
-  return Tape(terms.function(stop ? join({slopes, terms.call(*stop, inside, terms.t)}) : slopes));
+  return Tape(terms.function(stop ? join({slopes, terms.call(*stop, inside, terms.t)}) : slopes, sizes));
 }
 
 // A running error bound: each operation adds its own size to its operands' errors, as its slopes carry them.

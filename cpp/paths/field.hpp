@@ -6,8 +6,9 @@
 
 namespace driftwell {
 
-/// The drift, with no outward part at a bound, and then the stop function if there is one.
-Tape field_tape(const System& system, const std::optional<Function>& stop);
+/// The drift, with no outward part at a bound, and then the stop function if there is one. If paths are to slide along
+/// the drift's jumps, to `tolerance` over `span`, it also takes the size of each state.
+Tape field_tape(const System& system, const std::optional<Function>& stop, bool slides, double tolerance, double span);
 
 /// For each entry of the drift, the size of the terms that it is made from: its rounding error over epsilon.
 Tape rounding_tape(const System& system);

@@ -23,7 +23,7 @@ class Stages {
         results_(field.results),
         width_(width),
         colours_(palette_.rows()),
-        first_colour_(field.arguments - colours_),
+        first_colour_(dim + 1 + ensemble.timeline.inputs.cols() + ensemble.swept.cols()),
         slopes_(results_ * kStages * width),
         signals_(colours_ * kStages * width) {
     machine.prepare();

@@ -90,10 +90,30 @@ def test_a_singularity_is_an_error(drift):
         solve(drift, 1.0, [0, 2.3])
 
 
-def test_sliding_along_a_jump_is_an_error_with_a_remedy_that_works():
-    with pytest.raises(dw.NumericalError, match="slides along a jump"):
-        solve(lambda x: 0.3 - np.sign(x), 1.0, [0, 100])
-    assert abs(solve(lambda x: 0.3 - np.sign(x), 1.0, [0, 100], method="rk4", dt=1e-3).x[0, 1, 0]) < 2e-3
+@pytest.mark.parametrize(
+    ("drift", "x0", "times", "expected"),
+    [
+        (lambda x: 0.3 - np.sign(x), 1.0, [0, 1, 100], [0.3, 0]),
+        (lambda x: np.where(x > 20, -1.0, 2.0), 18.0, [0, 0.5, 100], [19, 20]),
+        (lambda x, t: t / 10 - (x > 0) + (x < 0), 0.0, [0, 9, 14], [0, 0.8]),  # breaks free at t = 10
+        (lambda x, t: -2 * np.sign(x - np.sin(t)), 0.0, [0, 1, 5], np.sin([1, 5])),
+        # Coulomb friction takes 0.4 off each swing, until the spring is too weak.
+        (lambda x: [x[1], -x[0] - 0.2 * np.sign(x[1])], [2.1, 0], [0, 2 * np.pi, 40], [1.3, -0.1]),
+        # On the surface the two sides are mixed 1 to 3, which sets the speed along it.
+        (lambda x: [np.where(x[1] > 0, 5.0, 1.0), np.where(x[1] > 0, -3.0, 1.0)], [0, 3], [0, 1, 11], [5, 25]),
+        (lambda x: 0.1 - np.sign(x), [3.0, 1.0, -2.0], [0, 2, 50], [1.2, 0]),
+    ],
+)
+def test_a_path_slides_along_a_jump(drift, x0, times, expected):
+    assert_allclose(solve(drift, x0, times).x[0, 1:, 0], expected, atol=1e-5)
+
+
+def test_a_path_that_can_only_crawl_is_an_error():
+    with pytest.raises(dw.NumericalError, match="very stiff"):
+        solve(lambda x, t: -1e9 * (x - np.cos(t)), 1.0, [0, 100])
+    with pytest.raises(dw.NumericalError, match="chatters"):
+        solve(lambda x: -0.5 - np.floor(x), 1.0, [0, 100])
+    assert abs(solve(lambda x: -0.5 - np.floor(x), 1.0, [0, 100], method="rk4", dt=1e-3).x[0, 1, 0]) < 2e-3
 
 
 def test_a_path_rests_on_a_bound_and_leaves_it_on_time():

@@ -74,6 +74,15 @@ def test_a_path_solves_its_own_equation_to_the_tolerance(kernel):
     assert_allclose(fixed.x[2, 1], exact, atol=1e-4)
 
 
+def test_dry_friction_holds_a_path_until_the_noise_frees_it():
+    model, times = dw.Model(lambda x: -np.sign(x), dim=1, noise=dw.Coloured(1.0, Gaussian(0.2))), np.linspace(0, 5, 11)
+    run, fine = (
+        dw.simulate(model, 0, times, paths=40, seed=0, **options) for options in ({}, {"method": "rk4", "dt": 2e-5})
+    )
+    assert_allclose(run.x, fine.x, atol=1e-4)
+    assert 0.3 < np.mean(np.abs(run.x[:, 1:]) < 1e-6) < 0.7
+
+
 def test_the_path_is_the_same_for_any_tolerance_step_saved_times_and_restart():
     model = dw.Model(lambda x: x - x**3, dim=1, noise=dw.Coloured(1.0, Gaussian(0.1)))
     whole = dw.simulate(model, 0.3, [0, 1.234, 3], paths=20, seed=3, tol=1e-12)

@@ -51,6 +51,8 @@ class Job:
     increments: Array | None = None
     tol: float | None = None
     """Of adaptive steps."""
+    slides: bool = False
+    """Whether adaptive steps let paths slide along jumps in the drift."""
     records: dict[str, Smoothed] = field(default_factory=dict)
     """The inputs that are smooth. The timeline only holds their places."""
     _forcings: dict[int, Forcing] = field(default_factory=dict)
@@ -80,7 +82,9 @@ class Job:
     def __call__(self, progress: Progress) -> Outcome:
         forcing, ensemble = self.forcing, self.ensemble()
         if self.method == ADAPTIVE:
-            scheme = core.adaptive_scheme(forcing.system, ensemble, self.tol, self.dt or math.inf, forcing.stop)
+            scheme = core.adaptive_scheme(
+                forcing.system, ensemble, self.tol, self.dt or math.inf, forcing.stop, self.slides
+            )
         else:
             scheme = core.white_scheme(forcing.system, ensemble, self.method, self.dt, forcing.stop, self.increments)
         if self.keep == "moments":

@@ -121,7 +121,11 @@ def simulate(
     if executor is not None:
         jobs = [piece for job in jobs for piece in job.pieces(max(MOST_PIECES // len(jobs), 1))]
     with progress_bar(progress, "simulate") as report:
-        outcome = assemble(jobs, run_pieces(jobs, executor, report))
+        try:
+            outcome = assemble(jobs, run_pieces(jobs, executor, report))
+        except NumericalError:  # Adaptive steps crawled. Sliding along jumps costs at every step, so it comes second.
+            jobs = [replace(job, slides=True) for job in jobs]
+            outcome = assemble(jobs, run_pieces(jobs, executor, report))
     warn_of([*doubts, *_breakdowns(outcome, whole)])
     return _wrapped(outcome, jobs[0], swept)
 

@@ -1,0 +1,76 @@
+#include "paths/sliding.hpp"
+
+#include <algorithm>
+
+namespace driftwell {
+namespace {
+
+/// Each jump copies the drift twice, so beyond this many operations in all the rest are left as they are.
+constexpr Index kMostWork = 20'000'000;
+
+/// A sign or a comparison, whose value is `above` where the first of its two operands is the larger.
+struct Jump {
+  NodeId node;
+  double above, below;
+};
+/// By the nodes that are compared, where -1 stands for zero.
+using Surfaces = std::map<std::pair<NodeId, NodeId>, std::vector<Jump>>;
+
+Surfaces surfaces_of(const Function& drift) {
+  const auto operand = [&](NodeId id) { return drift.nodes[id] == Node{Op::constant, {}} ? -1 : id; };
+  Surfaces surfaces;
+  for (NodeId id = 0; id < std::ssize(drift.nodes); ++id) {
+    const auto [op, in] = drift.nodes[id];
+    if (op == Op::sign) surfaces[{in[0], -1}].push_back({id, 1, -1});
+    if (op != Op::less && op != Op::less_equal) continue;
+    const NodeId a = operand(in[0]), b = operand(in[1]);
+    surfaces[{std::max(a, b), std::min(a, b)}].push_back({id, double(a < b), double(a > b)});
+  }
+  return surfaces;
+}
+
+}  // namespace
+
+bool has_jumps(const Function& drift) { return !surfaces_of(drift).empty(); }
+
+Exprs sliding_drift(Terms& terms, const Exprs& state, const Exprs& sizes, double tolerance, double span) {
+  const Function& drift = terms.system.drift;
+  const Exprs plain = terms.call(drift, state, terms.t), moving = join({terms.x, {terms.t}});
+  const Expr zero = terms.graph.zero(), one = terms.graph.constant(1);
+  Exprs slopes = plain;
+  Index work = 0;
+  for (const auto& [compared, jumps] : surfaces_of(drift)) {
+    if ((work += std::ssize(drift.nodes)) > kMostWork) break;
+    Function changed = drift;
+    changed.outputs = {compared.first, std::max(compared.second, 0)};
+    const Exprs operands = terms.call(changed, state, terms.t);
+    const Expr level = compared.second < 0 ? operands[0] : operands[0] - operands[1];
+    const Gradient normal = sparse_jacobian({level}, moving)[0];
+    if (normal.empty() || normal[0].column == terms.system.dim()) continue;
+
+    changed.outputs = drift.outputs;
+    Exprs values[2];
+    for (const auto& [node, above, below] : jumps) {
+      changed.nodes[node] = {Op::variable, {NodeId(changed.arguments++), 0, 0}};
+      values[0].push_back(terms.graph.constant(above)), values[1].push_back(terms.graph.constant(below));
+    }
+    const Exprs above = terms.call(changed, state, terms.t, values[0]),
+                below = terms.call(changed, state, terms.t, values[1]);
+    Expr falling = zero, rising = zero, size = zero;
+    for (const auto& [i, slope] : normal) {
+      const bool is_time = i == terms.system.dim();
+      falling -= is_time ? slope : slope * above[i], rising += is_time ? slope : slope * below[i];
+      if (!is_time) size += abs(slope) * sizes[i];
+    }
+    const Expr gap = falling + rising, band = 10 * tolerance * size + 1e-14 * span * gap;
+    const Expr slides = (zero < gap) * apply(Op::less_equal, abs(level), band),
+               share = min(max(rising / gap, zero), one);
+    for (std::size_t i = 0; i < slopes.size(); ++i) {
+      if (above[i].id != below[i].id)
+        slopes[i] += where(slides, below[i] + share * (above[i] - below[i]) - plain[i], zero);
+    }
+  }
+  return slopes;
+}
+
+}  // namespace driftwell
