@@ -5,6 +5,7 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from .. import _checks
 from .._checks import Array
@@ -47,6 +48,8 @@ def finished(axes: Sequence[Any], xlabel: str | None = None, title: str = "") ->
             place = "upper right" if crowded else "best"
             ax.legend(entries.values(), entries, fontsize="small", ncols=columns, loc=place)
             explained |= entries.keys()
+        if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, locator.tz))
         if xlabel and (ax is distinct[-1] or not ax.get_shared_x_axes().joined(ax, distinct[-1])):
             ax.set_xlabel(xlabel)
     if title:

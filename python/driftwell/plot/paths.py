@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 
 from .. import _checks
 from .._checks import Array
@@ -15,8 +16,6 @@ _FEWEST_FOR_QUANTILES = 20
 
 def _colours(views: list[View]) -> list[dict[str, Any]]:
     """A style for each swept value. Many values share a colour scale, with a few of them in the legend."""
-    from matplotlib import colormaps
-
     if len(views) == 1:
         return [{}]
     named = np.linspace(0, len(views) - 1, _MOST_NAMED_VALUES).round()
