@@ -2,6 +2,7 @@
 
 #include "filters/driver.hpp"
 #include "filters/ensemble.hpp"
+#include "filters/generalised.hpp"
 #include "filters/particle.hpp"
 
 namespace driftwell {
@@ -44,6 +45,23 @@ void bind_filters(py::module_& module) {
              });
 
   module.def("particle_filter", particle_filter);
+
+  module.def(
+      "generalised_filter",
+      [](System system, std::array<Index, 3> orders, bool exact, const Array& noise_cov, const Array& obs_cov,
+         const Array& cause_mean, const Array& cause_cov, double rate, Index lookahead, Index substeps, double dt,
+         int embedding, bool fehlberg, bool calibrated, bool keep_cov, const Array& mean, const Array& deviations,
+         const Filter* companion) {
+        return generalised_filter(
+            {std::move(system), orders[0], orders[1], orders[2], exact ? Flow::exact : Flow::local,
+             to_matrix(noise_cov), to_matrix(obs_cov), to_matrix(cause_mean), to_matrix(cause_cov)},
+            {rate, lookahead, substeps, dt, embedding < 2 ? std::optional(Embedding(embedding)) : std::nullopt,
+             fehlberg, calibrated, keep_cov},
+            to_matrix(mean), to_matrix(deviations), companion);
+      },
+      "system"_a, "orders"_a, "exact"_a, "noise_cov"_a, "obs_cov"_a, "cause_mean"_a, "cause_cov"_a, "rate"_a,
+      "lookahead"_a, "substeps"_a, "dt"_a, "embedding"_a, "fehlberg"_a, "calibrated"_a, "keep_cov"_a, "mean"_a,
+      "deviations"_a, "companion"_a);
 
   module.def("run_filter", [](const Filter& prior, const Timeline& timeline, const Array& y, const py::dict& arrays,
                               bool smooth, Index threads, const py::object& progress) {

@@ -84,6 +84,13 @@ class Filter {
   std::string doubt;
 };
 
+/// Clones what it points to when it is copied.
+template <class T>
+struct Owned : std::unique_ptr<T> {
+  explicit Owned(std::unique_ptr<T> owned) : std::unique_ptr<T>(std::move(owned)) {}
+  Owned(const Owned& other) : std::unique_ptr<T>(other ? other->clone() : nullptr) {}
+};
+
 /// The difference of two angles, or of two plain numbers if `period` is zero.
 inline double wrapped(double difference, double period) {
   return period > 0 ? difference - period * std::nearbyint(difference / period) : difference;

@@ -10,12 +10,6 @@ namespace {
 /// What is left of a variable, relative to its whole spread, that can only be rounding.
 constexpr double kRounding = 1e-13;
 
-/// Copies its predictor when it is copied.
-struct OwnedPredictor : std::unique_ptr<Predictor> {
-  explicit OwnedPredictor(std::unique_ptr<Predictor> predictor) : unique_ptr(std::move(predictor)) {}
-  OwnedPredictor(const OwnedPredictor& other) : unique_ptr(other->clone()) {}
-};
-
 class Kalman : public Filter {
  public:
   Kalman(const FilterSetup& setup, Terms& terms, const Vector& mean, const Matrix& root, double r, double s,
@@ -256,7 +250,7 @@ class Kalman : public Filter {
   Index size_;
   double r_, s_;
   bool smoothing_, bounded_, exact_, affine_, by_points_;
-  OwnedPredictor predictor_;
+  Owned<Predictor> predictor_;
   Sensor sensor_;
   Coefficients slopes_, level_;
   PointMap at_points_;

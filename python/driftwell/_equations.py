@@ -169,6 +169,16 @@ class Equations:
         )
 
     @property
+    def is_linear(self) -> bool:
+        """Whether the drift and the outputs are affine in the state and the unknown causes, and the noise additive."""
+        scope = Scope()
+        x, causes = scope.variable(self.dim), scope.variable(sum(map(math.prod, self.causes.values())))
+        arguments = x, scope.variable(1 + self.held - causes.size), causes
+        values = scope.join(*(scope.call(self.functions[role], *arguments) for role in ("drift", "observe")))
+        affine = scope.graph.dependence(values.ids, scope.join(x, causes).ids) <= 1
+        return affine and not self.functions["noise"].uses(0, self.dim)
+
+    @property
     def has_independent_errors(self) -> bool:
         """Whether no two outputs share an error."""
         scope, function = Scope(), self.functions["obs_noise"]

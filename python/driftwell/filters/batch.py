@@ -10,6 +10,7 @@ import numpy as np
 from .. import _checks
 from .._checks import Array
 from .._executor import MOST_PIECES, Progress, run_pieces
+from .._labelled import observed
 from .._native import core
 from .._resources import progress_bar, require_memory, thread_count
 from ..errors import warn_of
@@ -119,7 +120,7 @@ class _Outputs:
     def __call__(self, result: Posterior) -> Array:
         known = np.broadcast_to(self.known, (*result.mean.shape[:-1], self.known.shape[-1]))
         points = np.concatenate([result.mean, known, *(cause.mean for cause in result.causes.values())], axis=-1)
-        return self.function(points.reshape(-1, points.shape[-1])).reshape(result.y.shape)
+        return self.function(points.reshape(-1, points.shape[-1])).reshape(*points.shape[:-1], -1)
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ class Batch:
     method: Method
     y: Array
     many: bool
-    output_names: Any
+    labels: dict[str, Any]
     threads: int
     kept: Mapping[str, Any]
     """The shape of a row of each array to fill, beside the log densities."""
@@ -155,16 +156,16 @@ class Batch:
         _checks.instance_of(model, "model", Model)
         model = model.for_call(params)
         timeline = Timeline.of(times, model.given_inputs(inputs), time_unit, t0)
-        outputs = None if model.has_likelihood else model.equations(timeline.shapes).outputs or None
+        y, labels = observed(y, times, model.names if model.obs_noise and not model.part("observe") else ())
+        method = chosen_method(method)
+        outputs = None if model.has_likelihood else method.row_length(model.equations(timeline.shapes).outputs) or None
         rows = _checked_rows(y, len(timeline.times), outputs)
         step = None if dt is None else timeline.check_step(dt)
         shapes = {"known": timeline.shapes, "outputs": rows.shape[2]}
         problem = Problem.of(model, prior, **shapes, t0=timeline.knots[0], dt=step, timeline=timeline)
         problem.equations.check_covariances(timeline.knots, timeline.inputs)
         threads = 1 if threads is None and executor is not None else thread_count(threads)
-        return cls(
-            problem, timeline, chosen_method(method), rows, np.ndim(y) == 3, getattr(y, "columns", None), threads, {}
-        )
+        return cls(problem, timeline, method, rows, np.ndim(y) == 3, labels, threads, {})
 
     def __call__(self, progress: Progress = None) -> tuple[dict[str, Array], str]:
         """The arrays, and any doubt about them."""
@@ -203,8 +204,8 @@ class Batch:
             innovation_var=arrays.get("predicted_var"),
             log_density=arrays["log_density"],
             log_likelihood=totals if self.many else float(totals),
-            _periods=problem.equations.periods,
+            _periods=np.pad(problem.equations.periods, (0, problem.outputs - problem.equations.outputs)),
             _outputs_at=_Outputs(problem.equations.functions["observe"], known) if problem.has_outputs else None,
-            coords_of={"time": timeline.labels, "state": problem.model.names, "output": self.output_names},
+            coords_of={"time": timeline.labels, "state": problem.model.names} | self.labels,
             leading=("series",) * self.many,
         )

@@ -1,6 +1,7 @@
 """Carries unknown causes and coloured noise in the state, which leaves a system driven by white noise alone."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +16,23 @@ from ..distributions import Samples, moments_of
 from ..kernels import Kernel
 from .method import Problem
 
-# An approximate Markov form is too sure of the noise's finest detail, so this share of an error's variance stays white.
-_WHITE_SHARE = 1e-3
-_ORDER = 4
+
+def _approximation(equations: Equations, exact: bool) -> tuple[int, float]:
+    """The states of an approximate Markov form, and the share of an observation error's variance that stays white.
+
+    A filter that is itself approximate must not trust the noise's finest detail. One that is exact takes as many
+    states as it can afford, since a likelihood reads a kernel's width from that very detail.
+    """
+    noises = equations.dim * ("noise" in equations.kernels) + equations.outputs * ("obs_noise" in equations.kernels)
+    count = noises + sum(map(math.prod, equations.causes.values()))
+    order = min(max(96 // count, 4), 12) if exact and equations.is_linear else 4
+    return order, 10.0 ** (1 - order)
 
 
-def _output_first(kernel: Kernel) -> tuple[Array, Array]:
+def _output_first(kernel: Kernel, order: int) -> tuple[Array, Array]:
     """The drift and the noise's factor of the kernel's Markov form, turned so that its output is its first state.
     Its stationary covariance is the identity."""
-    drift, rate, _, output = kernel.markov(_ORDER)
+    drift, rate, _, output = kernel.markov(order)
     turn = np.linalg.qr(output[:, None], mode="complete")[0]
     turn *= np.sign(turn[:, 0] @ output)
     factor = _covariance.factor(rate)
@@ -36,8 +45,8 @@ class _Channel:
     `states`, `drift` and `noise` have a row for each state of the form. The first row is the noise itself.
     """
 
-    def __init__(self, scope: Scope, kernel: Kernel, mean: Array, factor: Array) -> None:
-        drift, kick = _output_first(kernel)
+    def __init__(self, scope: Scope, order: int, kernel: Kernel, mean: Array, factor: Array) -> None:
+        drift, kick = _output_first(kernel, order)
         self.mean, self.factor = mean, factor
         self.states, self.normals = (
             scope.variable((len(drift), len(mean))),
@@ -61,12 +70,13 @@ class Carried:
     factors: list[Array]
 
     @classmethod
-    def of(cls, equations: Equations) -> "Carried":
+    def of(cls, equations: Equations, exact: bool = False) -> "Carried":
+        """`exact` says that the filter is exact on a linear model."""
         kernels, functions = equations.kernels, equations.functions
         if not equations.causes and not kernels.keys() & {"noise", "obs_noise"}:
             return cls(equations.system, np.empty(0), [])
-        scope = Scope()
-        channels = list(_cause_channels(scope, equations))
+        scope, (order, white_share) = Scope(), _approximation(equations, exact)
+        channels = [_Channel(scope, order, *prior) for prior in cause_priors(equations)]
         causes = scope.join(*(channel.states[0] for channel in channels))
         x, t, known = scope.variable(equations.dim), scope.variable(), scope.variable(equations.held - causes.size)
 
@@ -80,7 +90,7 @@ class Carried:
             """Noises with no variance need no states."""
             values = units(role)
             used = np.isin(values.ids, scope.graph.variables_in(call(role, values).ids))
-            channels.append(_Channel(scope, kernels[role], np.zeros(used.sum()), np.eye(used.sum())))
+            channels.append(_Channel(scope, order, kernels[role], np.zeros(used.sum()), np.eye(used.sum())))
             values[used] = channels[-1].states[0]
             return call(role, values)
 
@@ -89,7 +99,7 @@ class Carried:
         if "noise" in kernels:
             drift, noise = drift + coloured("noise"), scope.lift(np.zeros(x.size))
         if "obs_noise" in kernels:
-            white = 0.0 if kernels["obs_noise"].is_markov else _WHITE_SHARE
+            white = 0.0 if kernels["obs_noise"].is_markov else white_share
             seen = seen + math.sqrt(1 - white) * coloured("obs_noise")
             error = math.sqrt(white) * error if white else scope.lift(np.zeros(seen.size))
 
@@ -140,13 +150,15 @@ class Carried:
         return core.Start(*self.extend(normal.mean[None], normal.root()))
 
 
-def _cause_channels(scope: Scope, equations: Equations) -> Any:
+def cause_priors(equations: Equations) -> Iterator[tuple[Kernel, Array, Array]]:
+    """Each unknown cause's kernel, its mean and a factor of its covariance."""
     function, others = equations.functions["causes"], equations.functions["drift"].arguments
     if function.uses(0, others):
         raise ValueError("To be estimated, a cause needs a cov that depends on parameters alone, not on t or inputs.")
-    units, end = scope.variable(function.results), 0
+    scope, end = Scope(), 0
+    units = scope.variable(function.results)
     mean = scope.call(function, np.zeros(function.arguments)).constants()
     factor = scope.jacobian(scope.call(function, np.zeros(others), units), units).constants()
     for name, shape in equations.causes.items():
         own = slice(end, end := end + math.prod(shape))
-        yield _Channel(scope, equations.kernels[f"causes[{name!r}]"], mean[own], factor[own, own])
+        yield equations.kernels[f"causes[{name!r}]"], mean[own], factor[own, own]

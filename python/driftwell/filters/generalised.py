@@ -1,3 +1,163 @@
 """Generalised filtering."""
 
-__all__: list[str] = []
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._native import core
+from ..distributions import moments_of
+from .carried import cause_priors
+from .kalman import Kalman
+from .method import Method, Problem
+
+__all__ = ["Generalised"]
+
+MOST_ORDER = 12
+_MOST_ENTRIES = 2000
+_EMBEDDINGS = ("taylor", "differences", "measured")
+
+
+@dataclass(frozen=True)
+class Generalised(Method):
+    """Generalised filtering: descent on free energy in a frame that moves with the state's own derivatives.
+
+    It needs smooth `Coloured` noise on every state and output. Beside the usual results it reports `free_energy`,
+    `accuracy`, `complexity` and `rate`, each `(times,)`, and the generalised mean `coords` with its Laplace deviations
+    `coords_std`, each `(times, order + 1, dim)`.
+
+    Attributes:
+        order: The paper's N: how many derivatives of the state to carry.
+        obs_order: Its M, at most `order`: how many derivatives of the data to use. By default `order`.
+        rate: Its lambda, with time counted in sampling intervals; SPM's is 1. A number carries the state's units
+            squared. `"auto"` runs a range of rates and follows the one that has lately been best.
+        flow: `"local"` for the local-linear filter (3.33), or `"exact"` for the full one (3.26).
+        lookahead: How many later rows an estimate may use. `"centred"` is SPM's window.
+        substeps: Ozaki steps to a sampling interval.
+        errors: `"calibrated"`, or `"laplace"` for the paper's covariance, which is no error bar.
+        embedding: `"taylor"` (3.35), `"differences"` (3.34), or `"measured"` if a row of `y` holds the outputs, then
+            their first derivatives, and so on up to `obs_order`.
+        integrator: `"ozaki"`, or `"rkf"` for adaptive Runge-Kutta-Fehlberg steps, which need a low, numeric rate.
+        cause_order: How many derivatives of each unknown cause to carry. By default 2, if `order` allows.
+        coords_cov: Also report `coords_cov`, the Laplace covariance of `coords` flattened order by order.
+    """
+
+    order: int
+    obs_order: int | None = None
+    rate: float | str = "auto"
+    flow: str = "local"
+    lookahead: int | str = 0
+    substeps: int = 4
+    errors: str = "calibrated"
+    embedding: str = "taylor"
+    integrator: str = "ozaki"
+    cause_order: int | None = None
+    coords_cov: bool = False
+
+    def __post_init__(self) -> None:
+        order = _checks.whole_number(self.order, "order", 1, MOST_ORDER)
+        for name, default in (("order", order), ("obs_order", order), ("cause_order", min(order, 2))):
+            given = getattr(self, name)
+            object.__setattr__(self, name, default if given is None else _checks.whole_number(given, name, 0, order))
+        object.__setattr__(self, "substeps", _checks.whole_number(self.substeps, "substeps", 1, 10**6))
+        if isinstance(self.rate, str):
+            _checks.one_of(self.rate, "rate", ("auto",))
+        else:
+            _checks.positive(self.rate, "rate")
+        if isinstance(self.lookahead, str):
+            _checks.one_of(self.lookahead, "lookahead", ("centred",))
+        else:
+            _checks.whole_number(self.lookahead, "lookahead", 0, MOST_ORDER)
+        _checks.one_of(self.flow, "flow", ("local", "exact"))
+        _checks.one_of(self.errors, "errors", ("calibrated", "laplace"))
+        _checks.one_of(self.embedding, "embedding", _EMBEDDINGS)
+        if _checks.one_of(self.integrator, "integrator", ("ozaki", "rkf")) == "rkf" and self.rate == "auto":
+            raise ValueError('integrator="rkf" needs a numeric rate: "auto" tries rates that are too stiff for it.')
+
+    @property
+    def _orders(self) -> tuple[int, int, int]:
+        assert self.obs_order is not None and self.cause_order is not None
+        return self.order, self.obs_order, self.cause_order
+
+    @property
+    def _rows_ahead(self) -> int:
+        """SPM steps away from the centre of its window, so its estimate looks one row less far than the window does."""
+        return max(self._orders[1] // 2 - 1, 0) if self.lookahead == "centred" else int(self.lookahead)
+
+    def row_length(self, outputs: int) -> int:
+        return outputs * (self._orders[1] + 1 if self.embedding == "measured" else 1)
+
+    def for_likelihood(self) -> Method:
+        if self.embedding == "measured":
+            raise ValueError(
+                "A likelihood needs the outputs alone. Pass those columns of y, without measured derivatives."
+            )
+        return Kalman()
+
+    def build(self, problem: Problem) -> Any:
+        self._check(problem)
+        equations, (order, obs_order, cause_order) = problem.equations, self._orders
+        means, cov = np.zeros((cause_order + 1, 0)), np.zeros((cause_order + 1, 0, cause_order + 1, 0))
+        for kernel, mean, factor in cause_priors(equations):
+            own = slice(means.shape[1], None)
+            means, cov = np.pad(means, ((0, 0), (0, len(mean)))), np.pad(cov, ((0, 0), (0, len(mean))) * 2)
+            means[0, own] = mean
+            cov[:, own, :, own] = np.einsum("ij,ab->iajb", kernel.covariance(cause_order + 1), factor @ factor.T)
+        prior, companion = moments_of(problem.prior, "prior"), None
+        if self.rate == "auto" or self.errors == "calibrated":
+            companion = Kalman().build(replace(problem, outputs=equations.outputs))
+        return core.generalised_filter(
+            equations.system,
+            self._orders,
+            self.flow == "exact",
+            equations.kernels["noise"].covariance(order),
+            equations.kernels["obs_noise"].covariance(obs_order + 1),
+            means.ravel(),
+            cov.reshape(means.size, means.size),
+            rate=0 if self.rate == "auto" else self.rate,
+            lookahead=self._rows_ahead,
+            substeps=self.substeps,
+            dt=math.inf if problem.dt is None else problem.dt,
+            embedding=_EMBEDDINGS.index(self.embedding),
+            fehlberg=self.integrator == "rkf",
+            calibrated=self.errors == "calibrated",
+            keep_cov=bool(self.coords_cov),
+            mean=prior.mean,
+            deviations=np.sqrt(np.diag(prior.matrix())),
+            companion=companion,
+        )
+
+    def _check(self, problem: Problem) -> None:
+        problem.require_outputs("Generalised")
+        kernels = problem.equations.kernels
+        if missing := [role for role in ("noise", "obs_noise") if role not in kernels]:
+            raise ValueError(
+                f"Generalised needs {missing[0]} to be Coloured, since it works with the noise's derivatives. "
+                "Use dw.Coloured(cov, dw.kernels.Gaussian(width)), or Kalman, which takes any noise."
+            )
+        if not all(kernel.stationary for kernel in kernels.values()):
+            raise ValueError("Generalised needs stationary kernels. Use one such as dw.kernels.Gaussian(width).")
+        if problem.smoothing:
+            raise ValueError('Generalised does not smooth. Use Kalman, or filter with lookahead="centred".')
+        if problem.timeline is None and self._rows_ahead:
+            raise ValueError("OnlineFilter has no later rows to look at. Use lookahead=0.")
+        if (entries := (self.order + 1) * max(problem.shown, problem.equations.outputs)) > _MOST_ENTRIES:
+            raise ValueError(
+                f"Generalised would carry {entries:,} derivatives, and its limit is {_MOST_ENTRIES:,}. "
+                "Lower the order, or use EnsembleKalman."
+            )
+
+    def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
+        dim, rows = problem.model.dim, values.shape[:-1]
+        states = (self.order + 1) * dim
+        size = states + (self._orders[2] + 1) * (problem.shown - dim)
+        energy, accuracy = values[..., 0], values[..., 1]
+        named = {"free_energy": energy, "accuracy": accuracy, "complexity": energy + accuracy, "rate": values[..., 2]}
+        for name, first in (("coords", 3), ("coords_std", 3 + size)):
+            named[name] = values[..., first : first + states].reshape(*rows, -1, dim)
+        if self.coords_cov:
+            named["coords_cov"] = values[..., 3 + 2 * size :].reshape(*rows, size, size)[..., :states, :states]
+        return named

@@ -38,7 +38,7 @@ class Kalman(Method):
 
     def build(self, problem: Problem) -> Any:
         problem.require_outputs("Kalman")
-        carried, prior = Carried.of(problem.equations), moments_of(problem.prior, "prior")
+        carried, prior = Carried.of(problem.equations, exact=True), moments_of(problem.prior, "prior")
         size = problem.model.dim + len(carried.mean)
         if size + problem.outputs > 2 * _MOST_STATES or size > _MOST_STATES:
             raise ValueError(

@@ -89,6 +89,14 @@ class Method:
         """With whatever is left to chance decided, so that every piece of a call agrees."""
         return self
 
+    def row_length(self, outputs: int) -> int:
+        """How many entries a row of data has, for a model with that many outputs."""
+        return outputs
+
+    def for_likelihood(self) -> "Method":
+        """The method that gives this one's marginal likelihood."""
+        return self
+
     def build(self, problem: Problem) -> Any:
         """The `core.Filter`, holding the prior. Refuses, by name, a problem that it cannot take."""
         raise NotImplementedError

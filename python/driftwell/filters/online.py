@@ -86,9 +86,9 @@ class OnlineFilter:
         values = {name: _checks.real_array(v, f"inputs[{name!r}]") for name, v in self._merged(inputs).items()}
         row = None if y is None else np.atleast_1d(_checks.real_array(y, "y", missing=True))
         problem, online = self._current(values, 1 if row is None else row.size)
-        row = np.full(problem.equations.outputs, np.nan) if row is None else row
-        if row.shape != (problem.equations.outputs,):
-            raise ValueError(f"y has shape {row.shape}, but a row has {problem.equations.outputs} outputs.")
+        row = np.full(problem.outputs, np.nan) if row is None else row
+        if row.shape != (problem.outputs,):
+            raise ValueError(f"y has shape {row.shape}, but a row has {problem.outputs} outputs.")
         held = _flattened(values)
         problem.equations.check_covariances(np.array([time]), held[None])
         estimate = online.update(time, row, held)
@@ -148,7 +148,7 @@ class OnlineFilter:
     def _started(self, values: dict[str, Array], outputs: int) -> tuple[Problem, Any]:
         known = {name: value.shape for name, value in values.items()}
         problem = Problem.of(self._model, self._prior, known=known, outputs=outputs, t0=self._t0, dt=self._dt)
-        problem = replace(problem, outputs=problem.equations.outputs)
+        problem = replace(problem, outputs=self._method.row_length(problem.equations.outputs))
         return problem, core.Online(
             self._method.build(problem), self._t0, _flattened(values), self._with_cov, self._threads
         )
