@@ -176,6 +176,10 @@ class Model:
     def has_likelihood(self) -> bool:
         return "log_likelihood" in self._parts
 
+    def part(self, role: str) -> Traced | None:
+        """One of the user's functions, or a covariance that is a function."""
+        return self._parts.get(role)
+
     def noises(self) -> dict[str, Noise]:
         """By role: `"noise"`, `"obs_noise"`, then the causes."""
         named = {"noise": self.noise, "obs_noise": self.obs_noise} | {

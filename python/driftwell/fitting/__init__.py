@@ -1,3 +1,6 @@
 """Learning a model from data."""
 
-__all__: list[str] = []
+from .choosing import choose_order, compare, sampling_interval
+from .fit import fit
+
+__all__ = ["choose_order", "compare", "fit", "sampling_interval"]

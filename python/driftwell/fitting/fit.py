@@ -1,0 +1,163 @@
+"""`fit`: the maximum of the marginal likelihood, and what its curvature says."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._checks import Array
+from .._executor import Progress
+from .._resources import progress_bar
+from ..errors import NumericalError, warn_of
+from ..filters.batch import Batch, chosen_method
+from ..filters.method import Method
+from ..model import Model
+from ..results.fits import Fit, fingerprint
+from .parameters import Parameters
+from .search import Minimum, Search
+
+
+class _Likelihood:
+    def __init__(self, batch: Batch, parameters: Parameters, executor: Any, progress: Progress) -> None:
+        self._batch, self._parameters, self._executor, self._progress = batch, parameters, executor, progress
+        self.evaluations, self.doubt = 0, ""
+
+    def model(self, values: Array) -> Model:
+        return self._batch.problem.model.with_params(**self._parameters.named(values))
+
+    def __call__(self, values: Array) -> float:
+        self.evaluations += 1
+        if self._progress:  # the number of runs is unknown, so the bar closes in on its end
+            self._progress(1 - math.exp(-self.evaluations / (150 * len(values))))
+        problem = replace(self._batch.problem, model=self.model(values))
+        problem.equations.check_covariances(self._batch.timeline.knots, self._batch.timeline.inputs)
+        arrays, self.doubt = replace(self._batch, problem=problem).run(self._executor, None)
+        return float(arrays["log_density"].sum())
+
+    def tried(self, values: Array) -> float:
+        """Minus infinity where the model is invalid or the filter breaks down."""
+        try:
+            with np.errstate(all="ignore"):
+                total = self(values)
+        except (NumericalError, ValueError):
+            return -math.inf
+        return total if math.isfinite(total) else -math.inf
+
+
+def fit(
+    model: Model,
+    times: Any,
+    y: Any,
+    *,
+    prior: Any,
+    free: Any,
+    method: Method | None = None,
+    t0: Any = None,
+    dt: float | None = None,
+    time_unit: Any = None,
+    inputs: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    executor: Any = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Finds the parameters with the largest marginal likelihood, summed over series, times their priors.
+
+    The search is local, and starts from the model's values. The arguments not listed are those of `filter`.
+
+    Args:
+        free: The names of the parameters to fit, or a dict from each name to its bounds `(low, high)`, its `Gaussian`
+            prior, or None. Variances, deviations and widths stay positive by themselves.
+        method: The filter that gives the likelihood. A random one keeps its seed throughout. `Generalised` is fitted by
+            its Kalman filter's likelihood, since free energy gives errors that are far too small.
+    """
+    method = chosen_method(method).for_likelihood()
+    batch = Batch.of(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor)
+    parameters, count = Parameters.of(batch.problem.model, free), int(np.isfinite(batch.y).sum())
+    if count == 0:
+        raise ValueError("Every entry of y is missing, so there is nothing to fit.")
+    with progress_bar(progress, "fit") as report:
+        likelihood = _Likelihood(batch, parameters, executor, report)
+        parameters, start = _starting_point(parameters, likelihood)
+
+        def cost(point: Array) -> float:
+            values = parameters.values(point)
+            return -likelihood.tried(values) - parameters.log_prior(values) if np.isfinite(values).all() else math.inf
+
+        minimum = Search(cost, start, parameters.is_bounded).run()
+        values = parameters.values(minimum.point)
+        log_likelihood = likelihood(values)
+
+    cov, error, notes = _uncertainty(parameters, minimum)
+    if not minimum.converged:
+        notes.insert(0, "The search did not converge. Start nearer, or give bounds or priors.")
+    warn_of([*notes, likelihood.doubt])
+    return Fit(
+        params=parameters.named(values),
+        std=parameters.named(error),
+        estimate=values,
+        error=error,
+        cov=cov,
+        log_likelihood=log_likelihood,
+        log_evidence=log_likelihood + _occam_factor(parameters, values, cov, count),
+        converged=minimum.converged,
+        notes=tuple(filter(None, [*notes, likelihood.doubt])),
+        evaluations=likelihood.evaluations,
+        observations=count,
+        model=likelihood.model(values),
+        _parameters=parameters,
+        _fingerprint=fingerprint(batch.y),
+        coords_of={"parameter": parameters.labels()},
+    )
+
+
+def _starting_point(parameters: Parameters, likelihood: _Likelihood) -> tuple[Parameters, Array]:
+    """Bounds at zero each entry whose negative is invalid (a variance) or no different (a deviation)."""
+    start, width = parameters.start, parameters.upper - parameters.lower
+    margin = 1e-3 * np.where(np.isfinite(width), width, np.where(start != 0, np.abs(start), 1))
+    start = start + margin * (start == parameters.lower) - margin * (start == parameters.upper)
+    try:
+        here = likelihood(start)
+    except NumericalError as error:
+        raise NumericalError(f"The filter breaks down at the starting values, so change them. {error}") from None
+    positive = np.zeros(len(start), bool)
+    for k in np.flatnonzero(~parameters.is_bounded & (start > 0)):
+        axis = np.arange(len(start)) == k
+        mirrored = likelihood.tried(np.where(axis, -start, start))
+        invalid = mirrored == -math.inf and likelihood.tried(np.where(axis, -1e-6 * start, start)) == -math.inf
+        positive[k] = invalid or mirrored == here
+    parameters = parameters.kept_positive(positive)
+    return parameters, parameters.unbounded(start)
+
+
+def _uncertainty(parameters: Parameters, minimum: Minimum) -> tuple[Array, Array, list[str]]:
+    """The covariance, the standard errors, and a note on each entry that has none."""
+    values, vectors = np.linalg.eigh(minimum.hessian)
+    resolved = values > minimum.resolution
+    unknown = minimum.flat | ((vectors[:, ~resolved] ** 2).sum(axis=1) > 1e-2)
+    root = (
+        (minimum.scales * parameters.slopes(minimum.point))[:, None] * vectors[:, resolved] / np.sqrt(values[resolved])
+    )
+    cov = np.where(unknown | unknown[:, None], np.nan, root @ root.T)
+    labels, notes = np.array(parameters.labels()), []
+    if (edge := minimum.flat & parameters.is_bounded).any():
+        notes.append(f"The best {', '.join(labels[edge])} lies on a bound or is not identified, and has no error bar.")
+    if (unknown & ~edge).any():
+        notes.append(
+            f"{', '.join(labels[unknown & ~edge])}: not identified by the data. Fix one of them, or give a prior."
+        )
+    return cov, np.where(unknown, np.inf, np.sqrt(np.diag(cov))), notes
+
+
+def _occam_factor(parameters: Parameters, values: Array, cov: Array, count: int) -> float:
+    """The log of the prior's mass under the posterior's peak. An entry that the data say nothing of costs nothing."""
+    known, widths = np.isfinite(np.diag(cov)), parameters.upper - parameters.lower
+    vague = known & ~parameters.has_prior
+
+    def log_volume(entries: Any, scale: float) -> float:
+        return float(np.linalg.slogdet(2 * np.pi * scale * cov[np.ix_(entries, entries)])[1] / 2)
+
+    uniform = np.log(widths[~known & np.isfinite(widths)]).sum()
+    return parameters.log_prior(values) + float(uniform) + log_volume(known, 1) - log_volume(vague, count)
