@@ -96,6 +96,7 @@ def test_trust_does_not_depend_on_units_and_is_endless_for_a_polynomial():
 
     assert_allclose(trusted(1e-6, 1e4), trusted(1, 1), rtol=1e-8)
     falling = zigzag(dw.Model(lambda x: [x[1], -9.8], dim=2), [1, 0], 3)
+    assert falling.radius is None and "radius" not in falling.to_xarray()
     assert_allclose(falling(1e3), [[1 - 4.9e6, -9.8e3]])
 
 

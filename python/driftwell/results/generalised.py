@@ -45,11 +45,11 @@ class Zigzag(Result):
         return self._trust(self.coords)
 
     @functools.cached_property
-    def radius(self) -> Array:
-        """For each path, the radius of convergence that its coefficients suggest. It needs an order of 4 or more."""
+    def radius(self) -> Array | None:
+        """For each path, the radius of convergence that its coefficients suggest. None below order 4."""
         order = self.coords.shape[1] - 1
         if order < 4:
-            raise ValueError(f"A radius of convergence cannot be told from order {order}. Use order 4 or more.")
+            return None
         sizes = np.abs(self.coords) * taylor_matrix(np.ones(()), order + 1)[0, :, None]
         # Neighbouring orders are taken together, since every other coefficient may vanish.
         middle, last = np.array([0, 1])[:, None, None] + order // 2 - 1, np.array([[0], [1]]) + order - 1
