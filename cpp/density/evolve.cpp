@@ -1,0 +1,112 @@
+#include "density/evolve.hpp"
+
+#include "core/errors.hpp"
+#include "density/resolution.hpp"
+#include "density/stencils.hpp"
+#include "density/summary.hpp"
+
+namespace driftwell::density {
+namespace {
+
+/// One cell, for work that is done once and need not be quick.
+struct Cursor {
+  Cursor(const Grid& grid, Index cell) : grid(grid), place(grid.place_of(cell / grid.columns)) {
+    place[grid.last] = cell % grid.columns;
+  }
+  Cursor moved(int axis, Index shift) const {
+    Cursor there = *this;
+    there.place[axis] = grid.axes[axis].inside(place[axis] + shift);
+    return there;
+  }
+  Index index() const {
+    Index row = 0;
+    for (int k = 0; k < grid.last; ++k) row += place[k] * grid.axes[k].stride;
+    return row * grid.pitch + place[grid.last];
+  }
+  double read(const Field& field) const { return field.row(place)[place[grid.last]]; }
+
+  const Grid& grid;
+  Place place;
+};
+
+}  // namespace
+
+Population evolve(Stepper& stepper, const double* start, const Timeline& timeline, Settings settings, bool normalise,
+                  const History& history, Team& team) {
+  const Grid& grid = stepper.grid;
+  const Index dim = grid.dim;
+  Population population(grid);
+  grid.pack(start, population.state.data());
+  settings.span = timeline.span();
+  settings.absorbs_growth = !normalise && stepper.selection;
+  stepper.begin(settings);
+
+  // Saving repairs a copy, so the saved times do not change the run.
+  Buffer masses, rates(grid.absorbs() ? grid.size : 0);
+  for (Index knot = 0; knot < timeline.size(); ++knot) {
+    const double t = timeline.knots[knot];
+    if (knot > 0) stepper.advance(team, population, timeline.knots[knot - 1], t, timeline.inputs_at(knot - 1));
+    const Index row = timeline.rows[knot];
+    if (row < 0) continue;
+    masses = population.state;
+    repair(team, grid, masses.data());
+    const double mass = std::exp(population.log_survival + (normalise ? 0 : population.log_growth));
+    if (!std::isfinite(mass / grid.volume())) {
+      throw NumericalError(t, "the population has grown by exp(" + to_text(population.log_growth) +
+                                  "), which overflows. Leave normalise=True, and read the growth from log_growth.");
+    }
+    grid.unpack(masses.data(), mass / grid.volume(), history.p + row * grid.cells());
+    moments(grid, masses.data(), nullptr, history.mean + row * dim, history.cov + row * dim * dim);
+    history.log_survival[row] = population.log_survival;
+    history.log_growth[row] = population.log_growth;
+    population.note_edges(grid);
+    std::copy_n(std::exchange(population.edge_mass, {}).begin(), 2 * dim, history.edge_mass + row * 2 * dim);
+    stepper.mutation.update(team, t, timeline.inputs_at(knot));
+    for (int k = 0; k < dim; ++k) {
+      history.spatial_error[row * dim + k] = population.spatial_error[k];
+      history.unresolved[row * dim + k] = resolution(team, stepper.mutation, masses.data(), k).unresolved;
+    }
+    if (grid.absorbs()) {
+      stepper.mutation.apply(team, masses.data(), Flux::central, {rates.data(), mass});
+      wall_totals(grid, population.absorbed.data(), history.lost + row * 2 * dim);
+      wall_totals(grid, rates.data() + grid.span, history.loss_rate + row * 2 * dim);
+    }
+    team.monitor().poll();
+  }
+  return population;
+}
+
+void fitted_rates(const Mutation& mutation, int k, double* up, double* down) {
+  const Grid& grid = mutation.grid;
+  const Axis& axis = grid.axes[k];
+  for (Index cell = 0; cell < grid.cells(); ++cell) {
+    const Cursor cursor(grid, cell);
+    const auto a = [&](Index shift) { return cursor.moved(k, shift).read(mutation.drift(k)); };
+    const auto d = [&](Index shift) { return cursor.moved(k, shift).read(mutation.diffusion(k, k)); };
+    for (const int side : {0, 1}) {
+      const bool at_wall = !axis.is_periodic() && cursor.place[k] == side * (axis.cells - 1);
+      (side ? up : down)[cell] = at_wall ? axis.absorbs(side) * escape_rate(side ? a(0) : -a(0), d(0))
+                                         : exchange_rates(a(side - 1), a(side), d(side - 1), d(side))[1 - side];
+    }
+  }
+}
+
+void current(const Mutation& mutation, int k, const double* masses, double* out) {
+  const Grid& grid = mutation.grid;
+  for (Index cell = 0; cell < grid.cells(); ++cell) {
+    const Cursor cursor(grid, cell);
+    double flow = cursor.read(mutation.drift(k)) * masses[cursor.index()];
+    for (int m = 0; m < grid.dim; ++m) {
+      const auto q = [&](Index shift) {
+        const Cursor there = cursor.moved(m, shift);
+        return there.read(mutation.diffusion(k, m)) * masses[there.index()];
+      };
+      const int reach = cell_reach(grid.axes[m], cursor.place[m]), in = cursor.place[m] == 0 ? 1 : -1;
+      if (reach == 0) flow -= in * (2 * q(in) - 1.5 * q(0) - 0.5 * q(2 * in));
+      for (int j = 0; j < reach; ++j) flow -= kCellSlope[reach][j] * (q(j + 1) - q(-j - 1));
+    }
+    out[cursor.index()] = flow;
+  }
+}
+
+}  // namespace driftwell::density

@@ -1,0 +1,73 @@
+#include "density/replicator.hpp"
+
+#include "core/errors.hpp"
+#include "density/runge_kutta.hpp"
+
+namespace driftwell::density {
+
+void replicate(const Game& game, const double* start, const std::vector<double>& times, double tol, double* shares,
+               double* log_growth, Monitor& monitor) {
+  const Index n = game.payoff.rows();
+  // Without mutation the state is the shares' logs, so a share can fall below the smallest double and come back.
+  const bool in_logs = game.inheritance.size() + game.rates.size() == 0;
+  Team team(1, monitor);
+  Pacer pacer(monitor);
+  Workspace work(round_up(n + 1, kLanes));
+  Buffer state(work.size);
+  for (Index i = 0; i < n; ++i) state[i] = in_logs ? std::log(start[i]) : start[i];
+
+  Vector x(n), fitness(n);
+  const auto read = [&](const double* y) {
+    const double top = in_logs ? *std::max_element(y, y + n) : 0;
+    for (Index i = 0; i < n; ++i) x[i] = in_logs ? std::exp(y[i] - top) : y[i];
+    x /= x.sum();
+  };
+  const Rate rate = [&](double, const double* y, double* out) {
+    read(y);
+    for (Index i = 0; i < n; ++i) fitness[i] = game.payoff.row(i).dot(x);
+    const double mean = out[n] = fitness.dot(x);
+    VectorMap change(out, n);
+    change = (game.inheritance.size() ? 0.0 : 1.0) * fitness.array() - mean;
+    if (!in_logs) change.array() *= x.array();
+    for (Index j = 0; j < game.inheritance.rows(); ++j)
+      change += fitness[j] * x[j] * game.inheritance.row(j).transpose();
+    for (Index j = 0; j < game.rates.rows(); ++j) change += x[j] * game.rates.row(j).transpose();
+  };
+
+  Budget budget{tol, times.back() - times.front()};
+  double t = times.front(), step = 1 / (game.payoff.cwiseAbs().maxCoeff() + game.rates.cwiseAbs().sum());
+  for (std::size_t row = 0; row < times.size(); ++row) {
+    while (t < times[row]) {
+      const double h = next_step(t, times[row], step);
+      runge_kutta_step(team, kDormandPrince, rate, t, h, state.data(), work);
+      double error = 0;
+      for (Index i = 0; i < n; ++i) {
+        const double y = work[0][i], slip = std::abs(work[1][i]);
+        if (in_logs && state[i] == -kInfinity) continue;
+        // A share that mutation is only now creating has no relative accuracy to keep.
+        const double size = in_logs ? 1 : state[i] > 0 ? std::max({state[i], std::abs(y), kNegligible}) : 1e-30;
+        error = std::isfinite(y) ? std::max(error, slip / size) : kInfinity;
+      }
+      const double ratio = error / std::max(budget.allowed(h), 1e-14),
+                   factor = step_factor(ratio, kDormandPrince.error_order);
+      step = ratio <= 1 && factor >= 1 ? std::max(step, h * factor) : h * factor;
+      pacer.tick(double(5 * n * n + 300), ratio <= 1 ? h / budget.span : 0);
+      if (ratio > 1) continue;
+      state.swap(work[0]);
+      for (Index i = 0; i < n && !in_logs; ++i) {
+        if (state[i] < -1e-12)
+          throw NumericalError(t,
+                               "a share turned negative, as a negative fitness means negative births. Add a "
+                               "constant to payoff, or give mutation as rates, with rows that sum to 0.");
+        state[i] = std::max(state[i], 0.0);
+      }
+      ++budget.spent;
+      t = h == times[row] - t ? times[row] : t + h;
+    }
+    read(state.data());
+    VectorMap(shares + row * n, n) = x;
+    log_growth[row] = state[n];
+  }
+}
+
+}  // namespace driftwell::density

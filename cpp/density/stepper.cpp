@@ -1,0 +1,192 @@
+#include "density/stepper.hpp"
+
+#include <algorithm>
+
+#include "core/errors.hpp"
+#include "density/resolution.hpp"
+#include "density/summary.hpp"
+
+namespace driftwell::density {
+namespace {
+
+constexpr Region kPolynomialRegion{10.7, 8.9}, kRungeKuttaRegion{3.2, 1.8};
+/// Small enough for an Euler step of the limited fluxes to make no new extrema.
+constexpr Region kMonotoneRegion{2.2, 0.55};
+/// The fluxes turn monotone above the first roughness, and central again below the second.
+constexpr double kRough = 0.42, kSmooth = 0.15;
+/// A front that is carried along must be smoother still, or it would grow ripples on the way.
+constexpr double kSmoothFront = 0.01;
+/// The limiter's switching is not smooth, so tighter control of a step there would only chase its spatial error.
+constexpr double kMonotoneStepError = 1e-5;
+
+}  // namespace
+
+void Population::note_edges(const Grid& grid) {
+  std::array<double, 2 * kMostAxes> now{};
+  edge_masses(grid, state.data(), now.data());
+  for (int k = 0; k < 2 * grid.dim; ++k) edge_mass[k] = std::max(edge_mass[k], std::exp(log_survival) * now[k]);
+}
+
+Stepper::Stepper(Grid given, const System& system, const Function* fitness)
+    : grid(std::move(given)), mutation(grid, system), work_(grid.size + kLanes), solver_(mutation) {
+  if (!fitness) return;
+  selection.emplace(grid, system, *fitness);
+  if (mutation.is_zero() && selection->is_local() && !selection->depends_on_time()) selection->allow_lethal();
+}
+
+void Stepper::begin(const Settings& settings) {
+  settings_ = settings;
+  budget_ = {settings.tol, settings.span};
+}
+
+void Stepper::advance(Team& team, Population& population, double t, double end, const double* held) {
+  Run run{team, population, held, population.monotone ? Flux::monotone : Flux::central};
+  if (end <= t) return;
+  if (!mutation.is_zero()) return march(run, t, end);
+  if (selection) select_only(run, t, end);
+}
+
+void Stepper::pull_back(Team& team, Population& function, double t, double end, const double* held) {
+  if (end > t && !mutation.is_zero()) march({team, function, held, Flux::adjoint}, -end, -t);
+}
+
+Stepper::Scheme Stepper::explicit_scheme(const Run& run) const {
+  if (run.flux == Flux::monotone) return Scheme::monotone;
+  return selection || mutation.depends_on_time() ? Scheme::runge_kutta : Scheme::polynomial;
+}
+
+std::array<double, 2> Stepper::limits(const Run& run, Scheme scheme, double t) {
+  const Region region = scheme == Scheme::polynomial ? kPolynomialRegion
+                        : scheme == Scheme::monotone ? kMonotoneRegion
+                                                     : kRungeKuttaRegion;
+  double stable = mutation.stable_step(region), longest = settings_.longest_step;
+  // A step must look at a changing model often enough to notice the change.
+  if (mutation.depends_on_time() || (selection && selection->depends_on_time()))
+    longest = std::min(longest, settings_.span / 16);
+  if (!selection) return {stable, longest};
+
+  const double *masses = run.population.state.data(), *a = selection->rates(run.team, t, run.held, masses);
+  const double mean = dot(run.team, a, masses, grid.span);
+  Batch least = mean, most = mean;
+  for (Index i = 0; i < grid.span; i += kLanes) {
+    least = xsimd::min(least, load(a + i));
+    most = xsimd::max(most, xsimd::select(load(masses + i) > 0.0, load(a + i), most));
+  }
+  // A favoured tail may become the bulk, so its growth must be accurate although the L1 error cannot see it yet.
+  const double foldings = std::min(1.0, 0.4 * std::pow(settings_.tol / 1e-6, 0.2));
+  return {1 / (1 / stable + (mean - xsimd::reduce_min(least)) / region.real),
+          std::min(longest, foldings / (xsimd::reduce_max(most) - mean))};
+}
+
+void Stepper::march(Run run, double t, double end) {
+  Population& population = run.population;
+  const bool forward = run.flux != Flux::adjoint;
+  const Rate slope = [&](double time, const double* state, double* out) { rate(run, time, state, out); };
+  Pacer pacer(run.team.monitor());
+  while (t < end) {
+    mutation.update(run.team, forward ? t : -t, run.held);
+    if (forward && population.disturbed) inspect(run, 0);
+    Scheme scheme = explicit_scheme(run);
+    const auto [stable, longest] = limits(run, scheme, t);
+
+    // An implicit step pays once it is as long as the explicit steps that cost the same.
+    const int order = implicit_order(), sweeps = scheme == Scheme::polynomial ? 16 : 10;
+    const double break_even = stable * order * (order + 1) * (grid.dim == 1 ? 5 : 2.5) / sweeps;
+    const double room = std::min(longest, end - t);
+    const bool trial = !population.implicit && population.step >= stable && room > break_even && --population.wait < 0;
+    if (trial) population.implicit = true, population.step = 1.5 * break_even;
+    if (population.implicit &&
+        std::min(population.step, room) < (population.step < room ? 0.7 * break_even : 0.3 * break_even)) {
+      population.implicit = false;
+      population.wait = population.patience += population.patience / 2;
+    }
+    if (population.implicit) scheme = Scheme::implicit;
+    const double h = next_step(t, end, std::min({population.step, longest, population.implicit ? kInfinity : stable}));
+
+    // What little survives an absorbing wall needs fewer digits.
+    double allowed = budget_.allowed(h) * std::exp(std::min(-population.log_survival, 5.0));
+    if (run.flux == Flux::monotone && !population.implicit) allowed = std::max(allowed, kMonotoneStepError);
+    Attempt attempt;
+    if (scheme == Scheme::polynomial) {
+      attempt = polynomial_step(run, h, allowed);
+    } else if (scheme == Scheme::implicit) {
+      attempt = implicit_step(run, t, h);
+    } else {
+      const Tableau& tableau = scheme == Scheme::monotone ? kShuOsher : kDormandPrince;
+      runge_kutta_step(run.team, tableau, slope, t, h, population.state.data(), work_);
+      attempt = {error_norm(run, work_[1].data()), tableau.error_order};
+    }
+    const double ratio = std::max(attempt.error, 0.0) / allowed, factor = step_factor(ratio, attempt.order);
+    const bool accepted = ratio <= 1;
+    // A step that was cut short says nothing against the length that was wanted.
+    population.step = accepted && factor >= 1 ? std::max(h * factor, population.step) : h * factor;
+    pacer.tick(20 * (selection ? selection->cost() : double(grid.span)),
+               accepted ? settings_.share * h / settings_.span : 0);
+    if (!accepted) continue;
+
+    ++budget_.spent;
+    ++(population.implicit ? population.implicit_steps : population.explicit_steps);
+    t = h == end - t ? end : t + h;
+    population.state.swap(work_[0]);
+    if (!forward) continue;
+    accept(run);
+    inspect(run, h);
+    population.note_edges(grid);
+  }
+}
+
+void Stepper::accept(const Run& run) {
+  Population& population = run.population;
+  double *const masses = population.state.data(), *const atoms = masses + grid.span;
+  const Index count = grid.size - grid.span;
+  const double growth = std::exchange(masses[grid.size], 0);
+  // Selection would amplify a negative tail, and a limiter is no use beside one.
+  if (selection || run.flux == Flux::monotone || population.log_survival < -10) repair(run.team, grid, masses);
+  const double left = total(run.team, masses, grid.span);
+  if (count > 0) {
+    const double log_scale = population.log_survival + (settings_.absorbs_growth ? population.log_growth : 0);
+    const double whole = settings_.absorbs_growth ? 1 : left + total(run.team, atoms, count);
+    add_scaled(run.team, population.absorbed.data(), population.absorbed.data(), std::exp(log_scale) / whole, atoms,
+               count);
+    std::fill_n(atoms, count, 0.0);
+    population.log_survival += std::log(left / whole);
+  }
+  population.log_growth += growth;
+  scale(run.team, masses, grid.span, 1 / left);
+}
+
+void Stepper::inspect(Run& run, double elapsed) {
+  Population& population = run.population;
+  const double weight = std::exp(population.log_survival);
+  bool rough = false, smooth = true;
+  std::array<Resolution, kMostAxes> along;
+  double mixing = 0;
+  for (int k = 0; k < grid.dim; ++k) {
+    along[k] = resolution(run.team, mutation, population.state.data(), k);
+    mixing += along[k].healing_rate / grid.dim;
+  }
+  for (int k = 0; k < grid.dim; ++k) {
+    const Resolution& found = along[k];
+    // Diffusion alone rings only briefly, at a jump that was put there from outside. A kink that it keeps up is benign.
+    const bool recent = population.disturbed || population.explicit_steps < population.disturbed_until;
+    const double roughness = recent ? found.roughness : found.lasting_roughness;
+    rough |= roughness > kRough && found.unresolved > 1e-6;
+    smooth &= (roughness < kSmooth && found.lasting_roughness < kSmoothFront) || found.unresolved < 1e-7;
+
+    // Along an axis with little noise of its own, errors are mixed away by the others.
+    const double healed = std::max(found.healing_rate, mixing) * elapsed;
+    double& error = population.spatial_error[k];
+    error = error * std::exp(-healed) +
+            weight * found.error_rate * elapsed * (healed > 1e-9 ? -std::expm1(-healed) / healed : 1);
+    // A limited jump smears to a few cells and then stops getting worse.
+    if (population.monotone) error = std::min(error, 10 * weight * found.unresolved);
+  }
+  if (std::exchange(population.disturbed, false)) {
+    population.disturbed_until = population.explicit_steps + 40;
+    population.monotone = population.implicit = false;
+  }
+  population.monotone = population.monotone ? !smooth : rough;
+  run.flux = population.monotone ? Flux::monotone : Flux::central;
+}
+
+}  // namespace driftwell::density

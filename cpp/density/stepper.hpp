@@ -1,0 +1,106 @@
+/// Time stepping for dp/dt = L* p + p (a - E[a]), which picks its scheme and its step as it goes.
+#pragma once
+
+#include "density/alternating.hpp"
+#include "density/runge_kutta.hpp"
+#include "density/selection.hpp"
+
+namespace driftwell::density {
+
+/// Everything that changes as a density evolves. It can be copied, to forecast without disturbing a filter.
+struct Population {
+  explicit Population(const Grid& grid) : state(grid.size + kLanes), absorbed(grid.size - grid.span) {}
+
+  /// Between steps the cells sum to 1 and the rest is zero, so a dying population never underflows. They may dip
+  /// below zero in unresolved tails until `repair` is called.
+  Buffer state;
+  /// The share that no wall has absorbed, and the integral of the mean fitness.
+  double log_survival = 0, log_growth = 0;
+  /// The atoms, which together hold the rest.
+  Buffer absorbed;
+  /// The logs of the cells, which selection without mutation works on.
+  Buffer logs;
+
+  /// An estimate of the L1 error that the spacing of each axis has caused.
+  std::array<double, kMostAxes> spatial_error{};
+  /// The most mass that has been seen in the cells beside each wall.
+  std::array<double, 2 * kMostAxes> edge_mass{};
+  void note_edges(const Grid& grid);
+  Index explicit_steps = 0, implicit_steps = 0;
+
+  /// Call after changing the cells from outside.
+  void disturb() { logs.clear(), disturbed = true; }
+
+  // What the stepper has learnt.
+  bool disturbed = true, monotone = false, implicit = false;
+  double step = kInfinity;
+  /// The count of explicit steps up to which a jump may stem from the last disturbance.
+  Index disturbed_until = 0;
+  /// Explicit steps until the next try of an implicit one, and how long the wait after that will be.
+  Index wait = 0, patience = 4;
+};
+
+struct Settings {
+  /// Of the L1 error from time stepping, over `span`.
+  double tol = 1e-6, span = 1;
+  double longest_step = kInfinity;
+  /// Whether the atoms count the growth that their mass had had when it was absorbed.
+  bool absorbs_growth = false;
+  /// The part of the caller's whole job that the run is, for its progress.
+  double share = 1;
+};
+
+class Stepper {
+ public:
+  /// `fitness` takes (x, t, u, z), and may be null.
+  Stepper(Grid grid, const System& system, const Function* fitness);
+  Stepper(const Stepper&) = delete;
+
+  const Grid grid;
+  Mutation mutation;
+  std::optional<Selection> selection;
+
+  /// Starts a run, over which the settings' tolerance is shared out.
+  void begin(const Settings& settings);
+  void advance(Team& team, Population& population, double t, double end, const double* held);
+  /// Carries a function of the state, in the cells and at the atoms, back from `end` to its expectation given the
+  /// state at `t`. There must be no fitness.
+  void pull_back(Team& team, Population& function, double t, double end, const double* held);
+
+ private:
+  enum class Scheme { polynomial, runge_kutta, monotone, implicit };
+  /// What one call works with.
+  struct Run {
+    Team& team;
+    Population& population;
+    const double* held;
+    Flux flux;
+  };
+  /// The error of a step whose result is in work_[0], and the power of the step in it.
+  struct Attempt {
+    double error;
+    int order;
+  };
+
+  void march(Run run, double t, double end);
+  void select_only(Run run, double t, double end);
+  Scheme explicit_scheme(const Run& run) const;
+  /// The limits on an explicit step and on any step.
+  std::array<double, 2> limits(const Run& run, Scheme scheme, double t);
+  Attempt polynomial_step(const Run& run, double h, double allowed);
+  Attempt implicit_step(const Run& run, double t, double h);
+  void accept(const Run& run);
+  /// Chooses the fluxes, and charges the error of the last `elapsed` time.
+  void inspect(Run& run, double elapsed);
+  /// The entry after the atoms is the log growth. An adjoint run counts time backwards.
+  void rate(const Run& run, double t, const double* state, double* out);
+  double error_norm(const Run& run, const double* error);
+  int implicit_order() const;
+
+  Settings settings_;
+  Budget budget_{};
+  Workspace work_;
+  AlternatingSolver solver_;
+};
+
+}  // namespace driftwell::density

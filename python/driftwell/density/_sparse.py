@@ -1,0 +1,61 @@
+"""Three-point operators on a grid as sparse matrices, and the solves that use them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._checks import Array
+from .grid import Grid
+
+
+def generator(grid: Grid, rates: list[Any]) -> Any:
+    """The matrix of a walk that leaves each cell up and down axis k at `rates[k]`, acting on masses.
+
+    A step through a wall that is not periodic is lost.
+    """
+    from scipy import sparse
+
+    cells = np.arange(grid.size).reshape(grid.shape)
+    rows, columns, values = [cells.ravel()], [cells.ravel()], [-sum(np.ravel(up + down) for up, down in rates)]
+    for k, pair in enumerate(rates):
+        for rate, shift in zip(pair, (1, -1)):
+            inner = slice(None) if grid.is_periodic(k) else slice(None, -1) if shift > 0 else slice(1, None)
+            for collected, array in (
+                (rows, np.roll(cells, -shift, k)),
+                (columns, cells),
+                (values, np.reshape(rate, grid.shape)),
+            ):
+                collected.append(np.moveaxis(array, k, 0)[inner].ravel())
+    return sparse.csc_array((np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))), (grid.size,) * 2)
+
+
+def factors_cheaply(grid: Grid) -> bool:
+    """The cost of LU goes with the cube of a cut across the grid."""
+    return grid.size / max(grid.shape) <= 600
+
+
+def approximate_inverse(grid: Grid, matrix: Any) -> Callable[[Array], Array]:
+    """Exact where LU is cheap, and otherwise a symmetric Gauss-Seidel sweep."""
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    def factored(part: Any, order: str) -> Any:
+        return splu(sparse.csc_array(part), order, diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+
+    if factors_cheaply(grid):
+        return factored(matrix, "MMD_AT_PLUS_A")
+    down, up, diagonal = (
+        factored(sparse.tril(matrix), "NATURAL"),
+        factored(sparse.triu(matrix), "NATURAL"),
+        matrix.diagonal(),
+    )
+    return lambda right: up(diagonal * down(right))
+
+
+def krylov_solve(apply: Callable[[Array], Array], inverse: Callable[[Array], Array], right: Array, tol: float) -> Array:
+    """GMRES, preconditioned on the right so that `tol` is about the true residual."""
+    from scipy.sparse.linalg import LinearOperator, gmres
+
+    operator = LinearOperator((len(right),) * 2, lambda v: apply(inverse(v)), dtype=float)
+    return inverse(gmres(operator, right, rtol=tol, restart=int(np.clip(3e7 / len(right), 20, 200)), maxiter=8)[0])

@@ -1,0 +1,96 @@
+"""The Fokker-Planck and replicator-mutator equations in time."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._resources import progress_bar, thread_count
+from ..distributions import distribution
+from ..errors import warn_of
+from ..model import Model
+from ..results.density import Evolution
+from ..timeline import Timeline
+from .doubts import grid_doubts, grid_error
+from .grid import Grid
+from .setting import Setting
+from .start import masses_of
+
+
+def evolve(
+    model: Model,
+    initial: Any,
+    times: Any,
+    grid: Grid,
+    *,
+    fitness: Callable[..., Any] | None = None,
+    normalise: bool = True,
+    dt: float | None = None,
+    tol: float = 1e-6,
+    params: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    time_unit: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Evolution:
+    """Evolves a density by the Fokker-Planck equation, or with a fitness by the replicator-mutator equation.
+
+    Args:
+        model: Its drift and white noise are the mutation.
+        initial: The density at `times[0]`: a point, a `Gaussian`, `Samples` or a `Density`.
+        times: When to save the density.
+        grid: The cells and the walls.
+        fitness: `f(x, t)`, or `f(x, z, t)`, where the other trait `z` is averaged over the normalised density.
+        normalise: False leaves the growth from selection in `p`.
+        dt: The largest step. Steps are stable and meet `tol` whatever it is.
+        tol: The L1 error that time stepping may add over the whole run.
+        params: Values of parameters, the fitness's included, for this call.
+        inputs: Each known input, as an array with one row a time or as a `Signal`.
+        time_unit: The model's unit of time, such as `"1h"`, if `times` are datetimes.
+        threads: By default, every core that the grid can keep busy.
+        progress: Whether to show a bar. By default, long work in a terminal or notebook does.
+    """
+    _checks.instance_of(model, "model", Model)
+    _checks.instance_of(normalise, "normalise", bool, np.bool_)
+    model = model.for_call(params, fitness=fitness)
+    timeline = Timeline.of(times, model.given_inputs(inputs), time_unit)
+    step = np.inf if dt is None else timeline.check_step(dt)
+    tol, threads = _checks.positive(tol, "tol"), thread_count(threads)
+    setting = Setting.of(model, grid, timeline, "evolve")
+    start = masses_of(distribution(initial, "initial", model.dim), "initial", grid)
+
+    with progress_bar(progress, "evolve") as report:
+        out = history(grid, len(timeline.times))
+        steps = setting.stepper().evolve(start, timeline.native(), tol, step, bool(normalise), threads, report, out)
+
+    survival = np.exp(out["log_survival"])
+    growth = 1.0 if normalise else np.exp(out["log_growth"])
+    error = grid_error(grid, out["p"], out["spatial_error"], out["unresolved"], survival, growth)
+    result = Evolution(
+        t=timeline.times,
+        grid=grid,
+        **{name: out[name] for name in ("p", "mean", "cov", "log_growth", "lost", "loss_rate")},  # type: ignore[arg-type]
+        mass=survival * growth,
+        spatial_error=error.sum(axis=1),
+        steps=steps[0],
+        implicit_steps=steps[1],
+        _setting=setting,
+        coords_of={"time": timeline.labels, "state": model.names},
+    )
+    # A point start is narrower than any cell at first, and a flat one touches the walls: neither is the grid's fault.
+    late = 2 * timeline.times >= timeline.times[0] + timeline.times[-1]
+    rows = slice(len(late) > 1, None)
+    if timeline.times[-1] > timeline.times[0]:
+        warn_of(grid_doubts(grid, error[late].max(axis=0), out["edge_mass"][rows], result.mean[rows], result.std[rows]))
+    return result
+
+
+def history(grid: Grid, rows: int) -> dict[str, Array]:
+    """The arrays that the core fills."""
+    dim = grid.dim
+    shapes = {"p": grid.shape, "cov": (dim, dim), "log_survival": (), "log_growth": ()}
+    shapes |= dict.fromkeys(("mean", "spatial_error", "unresolved"), (dim,))
+    shapes |= dict.fromkeys(("lost", "loss_rate", "edge_mass"), (dim, 2))
+    return {name: np.zeros((rows, *shape)) for name, shape in shapes.items()}

@@ -1,0 +1,85 @@
+"""A model on a grid: the checks that every call shares, and what results compute on demand."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array, Shape
+from .._equations import Equations
+from .._native import core
+from .._resources import require_memory
+from ..model import Model
+from ..timeline import Timeline
+from .geometry import velocity_field
+from .grid import Grid
+
+_WORKING_BYTES = 170
+"""What a cell takes while it is stepped."""
+
+
+def check_fit(model: Model, equations: Equations, grid: Grid, who: str, saved: float) -> None:
+    """Refuses a model that has no density of its own on this grid, and a grid that would not fit in memory."""
+    _checks.instance_of(grid, "grid", Grid)
+    if grid.dim != model.dim:
+        raise ValueError(
+            f"The grid has {grid.dim} axes, but dim is {model.dim}. Give the grid one axis for each state."
+        )
+    if "noise" in equations.kernels or equations.causes:
+        raise ValueError(
+            f"{who} cannot take Coloured noise or unknown causes, under which the state alone is not Markov. "
+            "Add the noise to the model as a state of its own, or use dw.simulate or another filter."
+        )
+    size = float(grid.size) * (_WORKING_BYTES + 8 * saved)
+    require_memory(size, f"A grid of shape {grid.shape}", "Use fewer cells, or save fewer times.")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A model with its fitness, a grid, and the saved times with the inputs that hold at them."""
+
+    model: Model
+    shapes: dict[str, Shape]
+    grid: Grid
+    times: Array
+    held: Array
+
+    @classmethod
+    def of(cls, model: Model, grid: Grid, timeline: Timeline, who: str) -> "Setting":
+        equations = model.equations(timeline.shapes)
+        check_fit(model, equations, grid, who, len(timeline.times))
+        equations.check_covariances(timeline.knots, timeline.inputs)
+        return cls(model, timeline.shapes, grid, timeline.times, timeline.inputs[timeline.rows >= 0])
+
+    @property
+    def equations(self) -> Equations:
+        return self.model.equations(self.shapes)
+
+    @property
+    def fitness(self) -> Any:
+        return self.equations.functions.get("fitness")
+
+    def stepper(self) -> Any:
+        return core.DensityStepper(self.grid.native(), self.equations.system, self.fitness)
+
+    def current(self, p: Array) -> Array:
+        stepper, out = self.stepper(), np.empty((*p.shape, self.grid.dim))
+        for row, (t, held) in enumerate(zip(self.times, self.held)):
+            for k, h in enumerate(self.grid.spacing):
+                out[row, ..., k] = h * stepper.current(k, p[row], t, held)
+        return out
+
+    def growth_rates(self, p: Array) -> Array:
+        if self.fitness is None:
+            raise ValueError("This needs selection. Call evolve with a fitness.")
+        stepper = self.stepper()
+        return np.array([stepper.growth(density, t, held) for density, t, held in zip(p, self.times, self.held)])
+
+    @property
+    def is_frequency_dependent(self) -> bool:
+        return self.fitness.uses(self.fitness.arguments - self.grid.dim, self.grid.dim)
+
+    def velocity(self, p: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.array([velocity_field(self.grid, *pair) for pair in zip(np.log(p), self.growth_rates(p))])

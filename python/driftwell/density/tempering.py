@@ -1,0 +1,93 @@
+"""Bayes' rule as selection: the path from a prior to a posterior."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from ..model import Model
+from ..results.density import Tempering
+from .evolve import evolve
+from .geometry import velocity_field
+from .grid import Grid
+
+_ARC = 0.15
+"""The Fisher-Rao length of one step of the transport."""
+
+
+def temper(
+    prior: Any,
+    log_likelihood: Callable[..., Any],
+    grid: Grid,
+    *,
+    times: Any = None,
+    params: Mapping[str, Any] | None = None,
+) -> Tempering:
+    """Moves from a prior to its posterior along `p_t ~ prior * likelihood^t`, the replicator equation's path.
+
+    Args:
+        prior: A `Gaussian`, `Samples` or a `Density`.
+        log_likelihood: A function of the state. It may be minus infinity.
+        grid: The cells.
+        times: The powers to save, rising from 0 to 1. By default, eleven even ones.
+        params: Values of the log-likelihood's parameters.
+    """
+    _checks.instance_of(grid, "grid", Grid)
+    powers = np.linspace(0, 1, 11) if times is None else _checks.real_array(times, "times")
+    if powers.ndim != 1 or powers.size < 2 or (powers[0], powers[-1]) != (0, 1):
+        raise ValueError(f"times must rise from 0, the prior, to 1, the posterior, but got {powers!r:.60}.")
+    model = Model(dim=grid.dim, bounds=(grid.lower, grid.upper))
+    fitness = model.for_call(params, fitness=log_likelihood).equations({}).functions["fitness"]
+    if fitness.uses(grid.dim, 1 + grid.dim):
+        raise ValueError("log_likelihood must depend on the state alone, not on t or z. Use dw.evolve with a fitness.")
+    path = evolve(model, prior, powers, grid, fitness=log_likelihood, params=params)
+    transport = _Transport(grid, path.p[0], path.fitness()[0])
+    return Tempering(**{field.name: getattr(path, field.name) for field in fields(path)}, _transport=transport)
+
+
+@dataclass(frozen=True)
+class _Transport:
+    grid: Grid
+    prior: Array
+    log_likelihood: Array
+
+    def __call__(self, samples: Any) -> Array:
+        given = _checks.real_array(samples, "samples")
+        grid = self.grid
+        if given.shape[1:] != (grid.dim,) and (given.ndim, grid.dim) != (1, 1):
+            raise ValueError(f"samples has shape {given.shape}. Give an array of shape (count, {grid.dim}).")
+        x, t = given.reshape(-1, grid.dim), 0.0
+        start, spread = self._field(t)
+        while t < 1:
+            h = min(1 - t, _ARC / max(spread, 1))
+            (middle, _), (end, spread) = self._field(t + h / 2), self._field(t + h)
+            k1 = self._at(start, x)
+            k2 = self._at(middle, x + h / 2 * k1)
+            k3 = self._at(middle, x + h / 2 * k2)
+            x = x + h / 6 * (k1 + 2 * k2 + 2 * k3 + self._at(end, x + h * k3))
+            start, t = end, 1.0 if h == 1 - t else t + h
+        wrapped = grid.lower + (x - grid.lower) % (grid.upper - grid.lower)
+        return np.where([grid.is_periodic(k) for k in range(grid.dim)], wrapped, x).reshape(given.shape)
+
+    def _field(self, t: float) -> tuple[Array, float]:
+        """The velocity, and the path's speed in the Fisher-Rao metric."""
+        growth = self.log_likelihood
+        if not np.isfinite(growth[self.prior > 0]).all():
+            raise ValueError("The likelihood is zero where the prior is not, and no smooth flow can empty a region.")
+        growth = np.where(self.prior > 0, growth, 0)
+        with np.errstate(divide="ignore"):
+            log_p = np.log(self.prior) + t * growth
+        weights = np.exp(log_p - log_p.max())
+        variance = np.average((growth - np.average(growth, weights=weights)) ** 2, weights=weights)
+        return velocity_field(self.grid, log_p, growth), float(np.sqrt(variance))
+
+    def _at(self, field: Array, x: Array) -> Array:
+        from scipy.ndimage import map_coordinates
+
+        grid = self.grid
+        cells = ((x - grid.lower) / grid.spacing - 0.5).T
+        cells = [c if grid.is_periodic(k) else np.clip(c, 0, grid.shape[k] - 1) for k, c in enumerate(cells)]
+        return np.stack([map_coordinates(field[..., k], cells, order=1, mode="grid-wrap") for k in range(grid.dim)], -1)
