@@ -1,3 +1,68 @@
 """The Kushner-Stratonovich equation on a grid."""
 
-__all__: list[str] = []
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._native import core
+from ..density.grid import Grid
+from ..density.setting import check_fit
+from ..density.start import masses_of
+from .method import Method, Problem, check_family
+
+__all__ = ["GridFilter"]
+
+
+@dataclass(frozen=True)
+class GridFilter(Method):
+    """The exact nonlinear filter, as replicator-mutator dynamics on a grid of one to four dimensions.
+
+    It reports `p`, `(times, *shape)`, the `grid`, and `atoms`, `(times, dim, 2)`: the mass that has stuck to each
+    absorbing wall. Atoms keep their likelihood and count in the moments.
+
+    Attributes:
+        grid: The cells and the walls.
+        r: Scales the information that a row adds. Bayes' rule is `r=1, s=0`, and a `log_likelihood` needs that.
+        s: Below `r`. The mean's gain goes with `r - s`.
+        tol: The L1 error that time stepping may add between two rows.
+    """
+
+    grid: Grid
+    r: float = 1
+    s: float = 0
+    tol: float = 1e-7
+
+    def __post_init__(self) -> None:
+        _checks.instance_of(self.grid, "grid", Grid)
+        check_family(self)
+        _checks.positive(self.tol, "tol")
+
+    def build(self, problem: Problem) -> Any:
+        grid, equations = self.grid, problem.equations
+        check_fit(
+            problem.model,
+            equations,
+            grid,
+            "GridFilter",
+            8 + 2 * problem.outputs + problem.rows * (1 + 2 * problem.smoothing),
+        )
+        if "obs_noise" in equations.kernels or (problem.has_outputs and equations.obs_noise is None):
+            raise ValueError(
+                "GridFilter needs Independent or White observation noise, or a log_likelihood, to weigh the cells by. "
+                "For Coloured noise or none, use Kalman."
+            )
+        if (self.r, self.s) != (1, 0):
+            problem.require_outputs("GridFilter with r and s other than 1 and 0")
+        prior, step = masses_of(problem.prior, "prior", grid), problem.dt or np.inf
+        is_open = [side is None for pair in grid.walls for side in pair]
+        return core.grid_filter(
+            equations.system, grid.native(), prior, self.r, self.s, self.tol, step, problem.smoothing, is_open
+        )
+
+    def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
+        grid, rows = self.grid, values.shape[:-1]
+        p, atoms = values[..., : grid.size], values[..., grid.size :]
+        return {"p": p.reshape(rows + grid.shape), "atoms": atoms.reshape(*rows, grid.dim, 2), "grid": grid}
