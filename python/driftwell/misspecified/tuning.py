@@ -1,0 +1,111 @@
+"""Choosing (r, s) from observations alone."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._tracing import Scope
+from ..distributions import Gaussian, distribution, moments_of
+from ..errors import warn_of
+from ..filters import Kalman, filter
+from ..model import Model
+from ..noise import Independent, White
+from ..timeline import Timeline
+from .moments import LinearSystem
+from .optimum import Optimum, optimal
+
+_AFFINE = 1
+_VAGUE = 1e10
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Tuning(Optimum):
+    """What `tune` returns: the `Optimum` for the missing drift that the data show.
+
+    Attributes:
+        b: That drift, `(dim,)`.
+        b_std: Its standard error. It is huge along any direction that the outputs cannot show.
+    """
+
+    b: Array
+    b_std: Array
+
+    @property
+    def method(self) -> Kalman:
+        """The tuned filter."""
+        return Kalman(self.r, self.s)
+
+
+def _matrices(model: Model) -> list[Array]:
+    """G, the drift at 0, H, the outputs at 0, Sigma, and the covariance of the observation noise."""
+    refusal = ValueError(
+        "tune needs a linear model with constant coefficients and no inputs: White noise, and White or Independent "
+        "observation noise. For other models, put the missing drift in as a parameter and use dw.fit."
+    )
+    if (
+        model.inputs
+        or model.causes
+        or not isinstance(model.noise, White)
+        or not isinstance(model.obs_noise, White | Independent)
+    ):
+        raise refusal
+    functions, scope = model.equations({}).functions, Scope()
+    x, t = scope.variable(model.dim), scope.variable()
+    found = []
+    for role in ("drift", "observe", "noise", "obs_noise"):
+        function, is_noise = functions[role], "noise" in role
+        draws = scope.variable(function.arguments - model.dim - 1)
+        values = scope.call(function, x, t, draws)
+        if (
+            function.uses(0, model.dim + 1)
+            if is_noise
+            else function.uses(model.dim) or scope.graph.dependence(values.ids, x.ids) > _AFFINE
+        ):
+            raise refusal
+        origin = np.zeros((1, function.arguments))
+        slopes = scope.function([x, t, draws], scope.jacobian(values, draws if is_noise else x))(origin).reshape(
+            values.size, -1
+        )
+        found += [slopes @ slopes.T] if is_noise else [slopes, function(origin)[0]]
+    return found
+
+
+def tune(model: Model, times: Any, y: Any, *, prior: Any, t0: Any = None, time_unit: Any = None) -> Tuning:
+    """Picks (r, s) for a linear model that may lack a constant drift, from the data alone.
+
+    A missing drift `b` shifts the Kalman filter's innovations in proportion. Regressing them on that response gives
+    `b`, which is done here by carrying it as a constant state with a flat prior. Then `optimal` gives the pair.
+
+    The arguments are those of `filter`. Several series are taken to share one `b`.
+    """
+    _checks.instance_of(model, "model", Model)
+    G, shift, H, offset, Sigma, noise = _matrices(model)
+    n, knots = model.dim, Timeline.of(times, {}, time_unit, t0).knots
+    if knots[-1] == knots[0]:
+        raise ValueError("tune needs data over a span of time, but all the times are equal.")
+    interval = (knots[-1] - knots[0]) / (len(knots) - 1)
+    Xi = noise if isinstance(model.obs_noise, White) else noise * interval
+    start = moments_of(distribution(prior, "prior", n), "prior")
+
+    steady = LinearSystem.of(G, H, Sigma, Xi, 0).steady_cov(1).diagonal()
+    vague = _VAGUE * (steady + Sigma.diagonal() * interval) / interval**2
+    extended = Model(
+        lambda x: np.concatenate([G @ x[:n] + shift + x[n:], np.zeros(n)]),
+        dim=2 * n,
+        noise=White(np.pad(Sigma, (0, n))),
+        observe=lambda x: H @ x[:n] + offset,
+        obs_noise=type(model.obs_noise)(noise),  # type: ignore[call-arg]
+    )
+    cov = np.pad(start.matrix(), (0, n)) + np.diag(np.r_[np.zeros(n), vague])
+    run = filter(extended, times, y, prior=Gaussian(np.pad(start.mean, (0, n)), cov), t0=t0, time_unit=time_unit)
+    weights = np.maximum(run.std[..., -1, n:].reshape(-1, n), 1e-150) ** -2
+    b = np.average(run.mean[..., -1, n:].reshape(-1, n), axis=0, weights=weights)
+
+    symbols = (G, H, Sigma, Xi, b)
+    best = optimal(*([value.item() for value in symbols] if H.size == 1 else symbols))
+    if np.abs(np.linalg.eigvals(np.atleast_2d(best.rate))).max() * interval > 0.5:
+        warn_of(["The rows are far apart beside the tuned filter's memory, so this continuous-time optimum is rough."])
+    return Tuning(**{f.name: getattr(best, f.name) for f in fields(best)}, b=b, b_std=weights.sum(axis=0) ** -0.5)
