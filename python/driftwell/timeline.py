@@ -38,7 +38,10 @@ class Clock:
         """Dates count from the first of `times`, and durations from zero."""
         if not _dates.are_dates(times):
             if time_unit is not None:
-                raise ValueError(f"time_unit is for datetimes, but {name} holds none. Drop it, or use pd.to_datetime.")
+                raise ValueError(
+                    f"time_unit is for datetimes, but {name} holds none: {np.ravel(times)[-2:].tolist()!r:.80} are its "
+                    "last entries. Drop time_unit, or convert them with pd.to_datetime, stating their format or unit."
+                )
             return cls()
         if time_unit is None:
             raise ValueError(f'{name} holds datetimes, so state the model\'s unit of time, such as time_unit="1h".')

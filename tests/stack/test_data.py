@@ -161,3 +161,28 @@ def test_the_callers_arrays_are_neither_changed_nor_shared():
     np.testing.assert_array_equal(y, CLEAN)
     times[:] = y[:] = 0
     assert post.t.tolist() == [0, 1, 2] and post.y[2, 0] == 6
+
+
+def test_xarray_axes_are_found_by_name_and_their_labels_carry_through():
+    values = np.array([[CLEAN, 2 * CLEAN], [3 * CLEAN, 4 * CLEAN]])
+    data = xr.DataArray(values, coords={"site": ["north", "south"], "gas": ["a", "b"], "time": HOURS})
+    post = dw.filter(PAIR, data.time, data, prior=PRIOR, time_unit="1h").to_xarray()
+    assert post["mean"].sel(series="south", state="a").values == pytest.approx(3 * np.array(MEANS))
+    assert post.output.values.tolist() == ["a", "b"]
+    both = data.sel(site="north", drop=True).to_dataset("gas")
+    assert dw.filter(PAIR, both.time, both, prior=PRIOR, time_unit="1h").mean == pytest.approx(np.outer(MEANS, [1, 2]))
+
+
+def test_a_series_lends_its_name_to_the_output():
+    post = dw.filter(WALK, [0, 1, 2], pd.Series(CLEAN, name="depth"), prior=PRIOR)
+    assert post.to_pandas()["y"].columns.tolist() == ["depth"]
+
+
+def test_rows_or_columns_in_another_order_are_refused():
+    table = pd.DataFrame({"t": [2, 0, 1], "a": CLEAN, "b": CLEAN})
+    with pytest.raises(ValueError, match="Row 0 of y is labelled 0, but that of times is 1"):
+        dw.filter(WALK, table.t.sort_values(), table.a, prior=PRIOR)
+    table = table.sort_values("t")
+    with pytest.raises(ValueError, match=r"columns \['b', 'a'\], but the model observes \['a', 'b'\]"):
+        dw.filter(PAIR, table.t, table[["b", "a"]], prior=PRIOR)
+    assert dw.filter(PAIR, table.t, table[["a", "b"]], prior=PRIOR).mean[1] == pytest.approx([4, 4])

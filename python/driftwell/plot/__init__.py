@@ -9,17 +9,31 @@ from matplotlib.lines import Line2D
 
 from .. import _checks
 from ..results.base import Result
-from . import estimates, paths
+from . import densities, estimates, fits, misspecified, paths
 
 Picture = Callable[..., Any]
 
+_ON_GRID: dict[str, Picture] = {
+    "density": densities.heat_map,
+    "curves": densities.curves,
+    "animation": densities.animation,
+}
 # By the name of a result's class, so that drawing one result does not import the modules of all the others.
 _KINDS: dict[str, dict[str, Picture]] = {
     "Paths": {"paths": paths.ensemble, "phase": paths.phase, "survival": paths.survival},
-    "Posterior": {"estimate": estimates.estimate, "innovations": estimates.innovations, "phase": paths.phase},
-    "Forecast": {"estimate": estimates.estimate, "phase": paths.phase},
+    "Posterior": {"estimate": estimates.estimate, "innovations": estimates.innovations, "phase": paths.phase}
+    | _ON_GRID,
+    "Forecast": {"estimate": estimates.estimate, "phase": paths.phase} | _ON_GRID,
+    "Evolution": _ON_GRID | {"estimate": estimates.estimate, "exits": densities.exits},
+    "Stationary": {"density": densities.stationary},
+    "Shares": {"shares": densities.shares},
     "LinearMoments": {"estimate": estimates.estimate, "phase": paths.phase},
     "GeneralisedDensity": {"estimate": estimates.derivative},
+    "Fit": {"parameters": fits.parameters},
+    "Comparison": {"evidence": fits.evidence},
+    "OrderChoice": {"orders": fits.orders},
+    "Optimum": {"map": misspecified.error_map},
+    "ErrorMoments": {"error": misspecified.error, "map": misspecified.error_map},
     "Zigzag": {"paths": paths.zigzag},
     "LeastAction": {"paths": paths.most_likely, "phase": paths.phase},
 }
@@ -27,6 +41,8 @@ _KINDS: dict[str, dict[str, Picture]] = {
 
 def draw(result: Result, kind: str | None, ax: Any, options: dict[str, Any]) -> Any:
     kinds = next(_KINDS[base.__name__] for base in type(result).__mro__ if base.__name__ in _KINDS)
+    if getattr(result, "t", None) is None:
+        kinds = {name: picture for name, picture in kinds.items() if picture is not misspecified.error}
     if hasattr(kind, "fill_between"):
         raise TypeError("The first argument of plot is the kind of picture. Pass the Axes as ax=.")
     kind = next(iter(kinds)) if kind is None else _checks.one_of(kind, "kind", kinds)

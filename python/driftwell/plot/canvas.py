@@ -20,13 +20,18 @@ def literal(text: Any) -> str:
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
-def panels(ax: Any, count: int, *, stacked: bool = True) -> list[Any]:
+def panels(ax: Any, count: int, layout: str = "stacked") -> list[Any]:
     """The `Axes` of each panel. They are all the same one if the user gave only one."""
     if ax is None:
         import matplotlib.pyplot as plt
 
-        shape, size = ((count, 1), (8, 2.2 + 1.3 * count)) if stacked else ((1, count), (1.8 + 4 * count, 4.4))
-        return list(plt.subplots(*shape, figsize=size, sharex=stacked, squeeze=False, layout="constrained")[1].flat)
+        shape, size = {
+            "stacked": ((count, 1), (8, 2.2 + 1.3 * count)),
+            "strips": ((count, 1), (6, 0.5 + 0.7 * count)),
+            "squares": ((1, count), (1.8 + 4 * count, 4.4)),
+        }[layout]
+        _, axes = plt.subplots(*shape, figsize=size, sharex=layout == "stacked", squeeze=False, layout="constrained")
+        return list(axes.flat)
     given = list(np.ravel(ax))
     if not all(hasattr(entry, "fill_between") for entry in given):
         raise TypeError(f"ax must be a Matplotlib Axes, or several, but got {ax!r:.60}.")
@@ -35,13 +40,13 @@ def panels(ax: Any, count: int, *, stacked: bool = True) -> list[Any]:
     return given if len(given) == count else given * count
 
 
-def finished(axes: Sequence[Any], xlabel: str | None = None, title: str = "") -> Any:
+def finished(axes: Sequence[Any], xlabel: str | None = None, title: str = "", *, always_explain: bool = False) -> Any:
     """Adds the shared labels and the legends, and returns what `plot` does."""
     distinct, explained = list(dict.fromkeys(axes)), set[str]()
     for ax in distinct:
         handles, names = ax.get_legend_handles_labels()
         entries = {name: handle for name, handle in zip(names, handles) if name not in explained}
-        if len(set(names)) > 1 and 0 < len(entries) <= _MOST_LEGEND_ENTRIES:
+        if (always_explain or len(set(names)) > 1) and 0 < len(entries) <= _MOST_LEGEND_ENTRIES:
             # "best" searches through every point, which takes seconds on an ensemble.
             crowded = sum(len(line.get_xdata()) for line in ax.lines) > 50_000
             columns = min(len(entries), 4 if xlabel else 1)
@@ -50,7 +55,11 @@ def finished(axes: Sequence[Any], xlabel: str | None = None, title: str = "") ->
             explained |= entries.keys()
         if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, locator.tz))
-        if xlabel and (ax is distinct[-1] or not ax.get_shared_x_axes().joined(ax, distinct[-1])):
+        if (
+            xlabel
+            and not ax.get_xlabel()
+            and (ax is distinct[-1] or not ax.get_shared_x_axes().joined(ax, distinct[-1]))
+        ):
             ax.set_xlabel(xlabel)
     if title:
         distinct[0].set_title(title)

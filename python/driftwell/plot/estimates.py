@@ -106,11 +106,12 @@ def estimate(
             name = name if not shared else trace.name if label is None else f"{name}: {trace.name}"
             colour = canvas.line(panel, times, trace.mean, label=name, **{"linewidth": 1.2} | style)
             if trace.std is not None:
-                low, high = trace.mean - width * trace.std, trace.mean + width * trace.std
-                canvas.band(panel, times, low, high, colour, canvas.interval_label(level))
-                _look_past_vague_prior(panel, trace, low, high, enabled=ax is None)
+                reach = width * trace.std
+                canvas.band(panel, times, trace.mean - reach, trace.mean + reach, colour, canvas.interval_label(level))
         if trace.truth is not None:
             canvas.line(panel, times, trace.truth, label="truth", **canvas.TRUTH)
+        if ax is None:
+            _look_past_vague_prior(panel, trace, width)
         if not panel.get_ylabel():
             panel.set_ylabel("value" if shared else trace.name)
     return canvas.finished(axes, view.time_label, view.title)
@@ -125,13 +126,16 @@ def derivative(result: Any, ax: Any, *, order: int = 0, states: Any = None, leve
     return estimate(flat, ax, states=list(View(result).chosen("state", len(names), states)), level=level, **style)
 
 
-def _look_past_vague_prior(ax: Any, trace: Trace, low: Array, high: Array, enabled: bool) -> None:
+def _look_past_vague_prior(ax: Any, trace: Trace, width: float) -> None:
     """The first few intervals may be a thousand times wider than the rest, which would flatten the picture."""
-    settled = slice(len(low) // 10, None)
-    parts = [low[settled], high[settled], *(v for v in (trace.mean, trace.truth, trace.data) if v is not None)]
-    least, most = np.nanmin(np.concatenate(parts)), np.nanmax(np.concatenate(parts))
-    if enabled and high.max() - low.min() > 2 * (most - least) > 0:
-        ax.set_ylim(least - 0.2 * (most - least), most + 0.2 * (most - least))
+    if trace.mean is None or trace.std is None or not np.isfinite(trace.mean + trace.std).all():
+        return
+    edges = trace.mean + np.outer([-width, width], trace.std)
+    settled = edges[:, len(trace.mean) // 10 :].ravel()
+    shown = np.concatenate([values for values in (settled, trace.mean, trace.truth, trace.data) if values is not None])
+    least, most = np.nanmin(shown), np.nanmax(shown)
+    if np.ptp(edges) > 2 * (most - least) > 0:
+        ax.set_ylim(least - 0.2 * (most - least), most + 0.2 * (most - least), auto=None)
 
 
 def autocorrelation(values: Array, lags: int) -> Array:
@@ -152,7 +156,7 @@ def innovations(result: Any, ax: Any, *, outputs: Any = None, level: float = 0.9
     with np.errstate(invalid="ignore", divide="ignore"):
         scores = view["innovations"] / np.sqrt(view["innovation_var"])
     chosen = view.chosen("output", scores.shape[1], outputs)
-    axes = canvas.panels(ax, 3, stacked=False)
+    axes = canvas.panels(ax, 3, "squares")
     course, spread, memory = axes
     lags = min(_MOST_LAGS, len(scores) // 4)
     for number, (k, name) in enumerate(chosen.items()):

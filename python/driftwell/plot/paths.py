@@ -80,7 +80,7 @@ def phase(
     curves = [curve.reshape(-1, *curve.shape[-2:])[:count] for curve in curves]
     (across, xlabel), (up, ylabel) = views[0].pair(curves[0].shape[-1], states).items()
     truths = [view.aligned(truth, "truth", curves[0][0]) for view in views]
-    (panel,) = canvas.panels(ax, 1, stacked=False)
+    (panel,) = canvas.panels(ax, 1, "squares")
     for group, true, look in zip(curves, truths, _colours(views)):
         for curve in group:
             settings = {"linewidth": 0.8, "label": None if true is None else "estimate"} | look | style

@@ -60,6 +60,19 @@ class View:
         name = getattr(self.result.coords_of.get("time"), "name", None)
         return "time" if name is None else literal(name)
 
+    def moment(self, row: int) -> str:
+        time = self.times[row]
+        return f"{self.time_label} = {time:.4g}" if isinstance(time, float) else str(self.result.coords_of["time"][row])
+
+    def nearest(self, time: Any) -> int:
+        """The row nearest to a number, or to a date if the times are dates."""
+        if isinstance(time, numbers.Real) or isinstance(self.times[0], float):
+            return int(np.abs(self.result.t - _checks.real_number(time, "time")).argmin())
+        import pandas as pd
+
+        dates, date = pd.DatetimeIndex(self.times), pd.Timestamp(time)
+        return int(abs(dates - (date if date.tz else date.tz_localize(dates.tz))).argmin())
+
     def names(self, axis: str, size: int) -> list[str]:
         return [str(name) for name in labels(self.result, axis, size)]
 

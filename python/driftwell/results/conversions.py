@@ -1,6 +1,7 @@
 """Results as pandas and xarray objects, in forms that those libraries' own writers can save."""
 
 import itertools
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -10,9 +11,10 @@ import pandas as pd
 from .. import _checks
 from .._resources import require_memory
 from .base import Axes, Result, public_fields
-from .layout import labels, named_labels, quantities
+from .layout import gridded_state, labels, named_labels, quantities
 
-_COLUMN_AXES = ("state", "output", "trait", "order", "wall", "_component")
+_NETCDF_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+_COLUMN_AXES = ("state", "output", "trait", "order", "side", "_component")
 
 
 def _is_column(axis: str) -> bool:
@@ -77,7 +79,8 @@ def to_frame(result: Result, names: tuple[str, ...]) -> pd.DataFrame:
     sizes = {axis: size for axes, values in arrays.values() for axis, size in zip(axes, values.shape)}
     widest = sorted((_row_axes(axes) for axes, _ in arrays.values()), key=len, reverse=True)
     rows = {axis: sizes[axis] for axis in itertools.chain(*widest)}
-    depth = max([1, *(len(axes) - len(_row_axes(axes)) for axes, _ in arrays.values())])
+    rows = rows or dict(itertools.islice(sizes.items(), 1))
+    depth = max(len(set(axes) - set(rows)) for axes, _ in arrays.values())
 
     count = float(np.prod(list(rows.values()), dtype=float))
     width = sum(np.prod([sizes[a] for a in axes if a not in rows]) for axes, _ in arrays.values())
@@ -91,7 +94,8 @@ def to_frame(result: Result, names: tuple[str, ...]) -> pd.DataFrame:
         headings = [[str(label) for label in labels(result, axis, sizes[axis])] for axis in across]
         columns = pd.MultiIndex.from_product([[name], *headings, *[[""]] * (depth - len(across))])
         blocks.append(pd.DataFrame(block.copy().reshape(int(count), -1), columns=columns, copy=False))
-    return pd.concat(blocks, axis=1).set_axis(_row_index(result, rows))
+    frame = pd.concat(blocks, axis=1).set_axis(_row_index(result, rows))
+    return frame if depth else frame.set_axis(list(arrays), axis=1)
 
 
 def _storable(along: Any) -> tuple[Any, dict[str, str]]:
@@ -114,13 +118,23 @@ def to_dataset(result: Result) -> Any:
     leading = tuple(_unused(axis, taken) for axis in result.leading)
     dataset = xr.Dataset({name: ((*leading, *axes), values) for name, (axes, values) in held.items()})
     coords: dict[str, Any] = {}
-    for dim, size in dataset.sizes.items():
-        axis = dict(zip(leading, result.leading)).get(str(dim), str(dim))
-        for name, along in named_labels(result, axis, size).items():
-            coords[str(dim) if name == axis else _unused(name, taken)] = (dim, *_storable(along))
+    renamed: dict[str, str] = {}
+    for dim, size in zip(map(str, dataset.sizes), dataset.sizes.values()):
+        axis = dict(zip(leading, result.leading)).get(dim, dim)
+        (name, along), *others = named_labels(result, axis, size).items()
+        coords[dim] = (dim, *_storable(along))
+        coords |= {_unused(other, taken): (dim, values) for other, values in others}
+        if gridded_state(result, axis) is not None:
+            coords[dim][2]["long_name"] = name
+            if _NETCDF_NAME.fullmatch(name):
+                renamed[dim] = _unused(name, {*taken, *leading, *renamed.values()})
     if "time" in coords and coords["time"][1].dtype.kind in "mMO":
         coords["t"] = ("time", result.t)  # type: ignore[attr-defined]
     # netCDF's classic format has no booleans and only short integers, so those are written as text.
     scalars = {name: v for name, v in public_fields(result).items() if isinstance(v, int | float | str)}
     attrs = {name: str(v) if name == "seed" or isinstance(v, bool) else v for name, v in scalars.items()}
-    return dataset.assign_coords(coords).assign_attrs({name: v for name, v in attrs.items() if name not in held})
+    return (
+        dataset.assign_coords(coords)
+        .rename(renamed)
+        .assign_attrs({name: v for name, v in attrs.items() if name not in held})
+    )

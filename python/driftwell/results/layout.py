@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .base import Axes, Result
+from .base import Axes, Result, public_fields
+
+_CELL = "cell"
+_EXTRAS: dict[str, Axes] = {
+    "atoms": ("time", "state", "side"),
+    "coords": ("time", "order", "state"),
+    "coords_std": ("time", "order", "state"),
+    "coords_cov": ("time", "coordinate", "coordinate2"),
+}
+"""Axes that have a meaning, among those of the arrays that only one filtering method reports."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +31,24 @@ def quantities(result: Result) -> dict[str, Quantity]:
     return {name: Quantity(axes, get) for name, axes, get in _entries(result)}
 
 
+def _state_axes(result: Result) -> dict[str, Axes]:
+    """A result that declares no axes holds numbers, and vectors and matrices over the states, perhaps at each time."""
+    held = {name: value for name, value in public_fields(result).items() if isinstance(value, np.ndarray | float)}
+    axes = ("time", "state", "state2")[held.pop("t", None) is None :]
+    return {name: axes[: np.ndim(value)] for name, value in held.items()}
+
+
 def _entries(result: Result) -> Iterator[tuple[str, Axes, Any]]:
     def padded(known: Axes, values: Any, name: str) -> Axes:
         count = values.ndim - len(result.leading)
         return (*known, f"{name}_component", *(f"{name}_component{k}" for k in range(2, count)))[:count]
 
-    for name, axes in result.axes.items():
+    extras = getattr(result, "extras", {})
+    declared = (result.axes or _state_axes(result)) | {name: axes for name, axes in _EXTRAS.items() if name in extras}
+    if (grid := getattr(result, "grid", None)) is not None:
+        cells = tuple(f"{_CELL}{k}" for k in range(grid.dim))
+        declared = declared | {"p": ("time", *cells)} if hasattr(result, "t") else {"p": cells} | declared
+    for name, axes in declared.items():
         yield name, axes, lambda name=name: getattr(result, name, None)
     for name, cause in getattr(result, "causes", {}).items():
         if isinstance(cause, np.ndarray):
@@ -35,18 +56,27 @@ def _entries(result: Result) -> Iterator[tuple[str, Axes, Any]]:
         else:
             yield f"cause_{name}_mean", padded(("time",), cause.mean, name), cause.mean.view
             yield f"cause_{name}_std", padded(("time",), cause.std, name), cause.std.view
-    for name, values in getattr(result, "extras", {}).items():
-        if name not in result.axes and isinstance(values, np.ndarray):
+    for name, values in extras.items():
+        if name not in declared and isinstance(values, np.ndarray):
             yield name, padded(("time",), values, name), values.view
+
+
+def gridded_state(result: Result, axis: str) -> int | None:
+    """The state that an axis of a grid stands for."""
+    return int(axis[-1]) if axis[:-1] == _CELL and hasattr(result, "grid") else None
 
 
 def labels(result: Result, axis: str, size: int) -> Any:
     """What stands along an axis: an index, names, numbers, or a mapping from each swept parameter to its values."""
+    if (state := gridded_state(result, axis)) is not None:
+        return result.grid.axes[state]  # type: ignore[attr-defined]
     axis = axis if axis in result.coords_of else axis.removesuffix("2")
     if (given := result.coords_of.get(axis)) is not None:
         return given
     if axis == "time":
         return result.t  # type: ignore[attr-defined]
+    if axis == "side":
+        return ["lower", "upper"]
     letter = {"state": "x", "output": "y"}.get(axis)
     return [f"{letter}{k}" for k in range(size)] if letter else np.arange(size)
 
@@ -55,5 +85,6 @@ def named_labels(result: Result, axis: str, size: int) -> dict[str, Any]:
     """The labels along an axis, as one or more flat sequences by name."""
     along = labels(result, axis, size)
     if not isinstance(along, Mapping):
-        return {axis: along}
+        state = gridded_state(result, axis)
+        return {axis if state is None else result.coords_of["state"][state]: along}
     return {axis: np.arange(size)} | {name: values for name, values in along.items() if np.ndim(values) == 1}
