@@ -1,28 +1,92 @@
 """Stochastic dynamics and Bayesian filtering for models written in plain NumPy."""
-# ruff: noqa: F401, F403
 
 import importlib
+from typing import TYPE_CHECKING
 
-from . import generalised, kernels, models
+from . import kernels
 from ._native import build_info, core
 from ._tracing import callback
-from .density import *
 from .distributions import Density, Gaussian, Samples
 from .errors import AccuracyWarning, NumericalError, TraceError
 from .filters import EnsembleKalman, Kalman, Localisation, OnlineFilter, Particle, filter, smooth
-from .filters.generalised import *
-from .filters.grid import *
-from .fitting import *
-from .hierarchy import *
 from .model import Model
 from .noise import Coloured, Independent, White
 from .paths import simulate
 from .timeline import Signal
 
+# The rest loads on first use, which keeps importing the package quick.
+_SUBMODULES = ("generalised", "misspecified", "models")
+_HOMES = {
+    "density": ("Grid", "evolve", "fisher_rao", "fisher_rao_distance", "replicator", "stationary", "temper"),
+    "filters.generalised": ("Generalised",),
+    "filters.grid": ("GridFilter",),
+    "fitting": ("choose_order", "compare", "fit", "sampling_interval"),
+    "hierarchy": ("stack",),
+}
+
+if TYPE_CHECKING:
+    from . import generalised, misspecified, models
+    from .density import Grid, fisher_rao, fisher_rao_distance, replicator, temper
+    from .density.evolve import evolve
+    from .density.stationary import stationary
+    from .filters.generalised import Generalised
+    from .filters.grid import GridFilter
+    from .fitting import choose_order, compare, sampling_interval
+    from .fitting.fit import fit
+    from .hierarchy import stack
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{home}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
+
 __version__: str = core.version
-
-
-def __getattr__(name: str) -> object:
-    if name == "misspecified":
-        return importlib.import_module("driftwell.misspecified")
-    raise AttributeError(f"module 'driftwell' has no attribute {name!r}")
+__all__ = [
+    "AccuracyWarning",
+    "Coloured",
+    "Density",
+    "EnsembleKalman",
+    "Gaussian",
+    "Generalised",
+    "Grid",
+    "GridFilter",
+    "Independent",
+    "Kalman",
+    "Localisation",
+    "Model",
+    "NumericalError",
+    "OnlineFilter",
+    "Particle",
+    "Samples",
+    "Signal",
+    "TraceError",
+    "White",
+    "build_info",
+    "callback",
+    "choose_order",
+    "compare",
+    "evolve",
+    "filter",
+    "fisher_rao",
+    "fisher_rao_distance",
+    "fit",
+    "generalised",
+    "kernels",
+    "misspecified",
+    "models",
+    "replicator",
+    "sampling_interval",
+    "simulate",
+    "smooth",
+    "stack",
+    "stationary",
+    "temper",
+]

@@ -136,6 +136,57 @@ class Scheme:
     @property
     def dim(self) -> int: ...
 
+class DensityStepper:
+    def __init__(
+        self,
+        arg0: collections.abc.Sequence[
+            tuple[
+                typing.SupportsFloat | typing.SupportsIndex,
+                typing.SupportsFloat | typing.SupportsIndex,
+                typing.SupportsInt | typing.SupportsIndex,
+                typing.SupportsInt | typing.SupportsIndex,
+                typing.SupportsInt | typing.SupportsIndex,
+            ]
+        ],
+        arg1: System,
+        arg2: Function,
+    ) -> None: ...
+    def current(
+        self,
+        arg0: typing.SupportsInt | typing.SupportsIndex,
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: typing.SupportsFloat | typing.SupportsIndex,
+        arg3: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> numpy.typing.NDArray[numpy.float64]: ...
+    def describe(self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> tuple: ...
+    def evolve(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: Timeline,
+        arg2: typing.SupportsFloat | typing.SupportsIndex,
+        arg3: typing.SupportsFloat | typing.SupportsIndex,
+        arg4: bool,
+        arg5: typing.SupportsInt | typing.SupportsIndex,
+        arg6: typing.Any,
+        arg7: dict,
+    ) -> tuple: ...
+    def fitted_rates(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> numpy.typing.NDArray[numpy.float64]: ...
+    def growth(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: typing.SupportsFloat | typing.SupportsIndex,
+        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> numpy.typing.NDArray[numpy.float64]: ...
+    def rate(
+        self,
+        masses: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        t: typing.SupportsFloat | typing.SupportsIndex,
+        held: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        adjoint: bool = False,
+    ) -> numpy.typing.NDArray[numpy.float64]: ...
+    @property
+    def moves(self) -> bool: ...
+
 class RowMap:
     def __call__(self, arg0: list, arg1: numpy.ndarray, arg2: typing.SupportsInt | typing.SupportsIndex) -> int: ...
     def __init__(self, arg0: Function) -> None: ...
@@ -199,6 +250,7 @@ def adaptive_scheme(
     arg2: typing.SupportsFloat | typing.SupportsIndex,
     arg3: typing.SupportsFloat | typing.SupportsIndex,
     arg4: Function | None,
+    arg5: bool,
 ) -> Scheme: ...
 def cosine_source(
     arg0: typing.SupportsFloat | typing.SupportsIndex,
@@ -235,6 +287,26 @@ def generalised(
     arg4: typing.SupportsInt | typing.SupportsIndex,
     arg5: bool,
 ) -> numpy.typing.NDArray[numpy.int32]: ...
+def generalised_filter(
+    system: System,
+    orders: typing.Annotated[collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex], "FixedSize(3)"],
+    exact: bool,
+    noise_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    obs_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    cause_mean: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    cause_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    rate: typing.SupportsFloat | typing.SupportsIndex,
+    lookahead: typing.SupportsInt | typing.SupportsIndex,
+    substeps: typing.SupportsInt | typing.SupportsIndex,
+    dt: typing.SupportsFloat | typing.SupportsIndex,
+    embedding: typing.SupportsInt | typing.SupportsIndex,
+    fehlberg: bool,
+    calibrated: bool,
+    keep_cov: bool,
+    mean: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    deviations: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    companion: Filter,
+) -> Filter: ...
 def generalised_jacobian(
     arg0: Graph,
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
@@ -243,6 +315,25 @@ def generalised_jacobian(
     arg4: typing.SupportsInt | typing.SupportsIndex,
     arg5: bool,
 ) -> numpy.typing.NDArray[numpy.int32]: ...
+def grid_filter(
+    arg0: System,
+    arg1: collections.abc.Sequence[
+        tuple[
+            typing.SupportsFloat | typing.SupportsIndex,
+            typing.SupportsFloat | typing.SupportsIndex,
+            typing.SupportsInt | typing.SupportsIndex,
+            typing.SupportsInt | typing.SupportsIndex,
+            typing.SupportsInt | typing.SupportsIndex,
+        ]
+    ],
+    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg3: typing.SupportsFloat | typing.SupportsIndex,
+    arg4: typing.SupportsFloat | typing.SupportsIndex,
+    arg5: typing.SupportsFloat | typing.SupportsIndex,
+    arg6: typing.SupportsFloat | typing.SupportsIndex,
+    arg7: bool,
+    arg8: collections.abc.Sequence[bool],
+) -> Filter: ...
 def kalman_filter(
     arg0: FilterSetup,
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
@@ -281,6 +372,15 @@ def particle_filter(
 def pilot_scheme(
     arg0: System, arg1: Ensemble, arg2: str, arg3: typing.SupportsFloat | typing.SupportsIndex, arg4: Function | None
 ) -> Scheme: ...
+def replicate(
+    arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg3: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg4: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg5: typing.SupportsFloat | typing.SupportsIndex,
+    arg6: typing.Any,
+) -> tuple[numpy.typing.NDArray[numpy.float64], numpy.typing.NDArray[numpy.float64]]: ...
 def run_filter(
     arg0: Filter,
     arg1: Timeline,
