@@ -16,15 +16,23 @@ Array: TypeAlias = NDArray[np.float64]
 Shape: TypeAlias = tuple[int, ...]
 
 
+def _holds_masks(value: Any) -> bool:
+    """Whether nested lists have a masked array among them. They are searched a level at a time, which is quick."""
+    level = [value]
+    while "numpy.ma" in sys.modules and level:
+        kinds = set(map(type, level))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+            return True
+        level = [entry for row in level if type(row) in (list, tuple) for entry in row] if kinds & {list, tuple} else []
+    return False
+
+
 def _unwrapped(value: Any) -> Any:
     """A plain or masked array, keeping what NumPy's own conversion would lose."""
     if hasattr(value, "isna") and hasattr(value, "to_numpy"):
         kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
-        if kinds <= set("biuf"):
-            return value.to_numpy(dtype=float, na_value=np.nan)
-        return np.where(value.isna(), np.array(None), value.to_numpy(dtype=object))
-    listed = set(map(type, value)) if isinstance(value, list | tuple) and "numpy.ma" in sys.modules else ()
-    if any(issubclass(kind, np.ma.MaskedArray) for kind in listed):
+        return value.to_numpy(dtype=float, na_value=np.nan) if kinds <= set("biuf") else value.to_numpy(dtype=object)
+    if isinstance(value, list | tuple) and _holds_masks(value):
         return np.ma.stack([_unwrapped(entry) for entry in value])
     return np.asanyarray(value)
 
@@ -55,7 +63,7 @@ def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool =
         if raw.dtype.kind not in "biufO" or value is None:
             raise TypeError
         if raw.dtype.kind == "O":
-            if any(isinstance(entry, str | bytes) for entry in raw.flat):
+            if any(isinstance(entry, str | bytes | complex) for entry in raw.flat):
                 raise TypeError
             entries = np.reshape([np.nan if _is_missing(v) else float(v) for v in np.asarray(raw).flat], raw.shape)
         array = np.asarray(entries, dtype=float, order="C")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _dates
+from . import _checks, _dates
 
 
 def by_time(values: Any, times: Any, name: str, *, series: bool = False) -> Any:
@@ -48,6 +48,8 @@ def observed(y: Any, times: Any, states: Sequence[str] = ()) -> tuple[Any, dict[
 
     `states` names the outputs, if they are the states themselves.
     """
+    if isinstance(y, list | tuple):
+        return _checks.real_array(y, "y", missing=True), {}
     y = by_time(y, times, "y", series=True)
     labels: dict[str, Any] = {"output": getattr(y, "columns", None)}
     if getattr(y, "ndim", None) == 1:

@@ -37,6 +37,7 @@ FORMS = {
     "masked integers": np.ma.masked_equal([2, -999, 6], -999),
     "masked infinity": np.ma.masked_invalid([2, np.inf, 6]),
     "list of masked rows": list(np.ma.masked_equal([[2], [-999], [6]], -999)),
+    "nested masked rows": [[row] for row in np.ma.masked_equal([2, -999, 6], -999)],
     "Series": pd.Series(CLEAN, index=[7, 3, 5]),
     "Int64": pd.Series([2, None, 6], dtype="Int64"),
     "Float32": pd.Series([2, None, 6], dtype="Float32"),
@@ -139,6 +140,7 @@ def test_a_start_without_the_time_zone_is_refused():
     [
         (pd.DataFrame({"a": CLEAN, "b": ["2.5", "n.d.", "6"]}), r"y\[1, 1\], in the column 'b', is 'n.d.'"),
         (pd.DataFrame({"date": HOURS, "b": CLEAN}), "in the column 'date'"),
+        (pd.MultiIndex.from_product([[0, 1, 2], [0]]), r"y\[0\] is \(0, 0\)"),
         (np.ones((3, 2)) * 1j, "complex"),
         ([[1, 2], [3], [4, 5]], "rows of equal length"),
     ],
@@ -153,6 +155,11 @@ def test_inputs_may_be_the_columns_of_a_table_but_not_on_other_dates():
     assert dw.simulate(PUSHED, 0, HOURS, inputs=table, time_unit="1h").x[0, :, 0] == pytest.approx([0, 1, 3])
     with pytest.raises(ValueError, match=r"Row 0 of inputs\['u'\] is labelled 2024-01-01 02:00"):
         dw.simulate(PUSHED, 0, HOURS, inputs=table[::-1], time_unit="1h")
+
+
+def test_masks_are_kept_however_deep_they_lie():
+    row = np.ma.masked_equal([2, -999], -999)
+    assert dw.filter(PAIR, [0], [[row], [row[::-1]]], prior=PRIOR).mean.ravel() == pytest.approx([1, 0, 0, 1])
 
 
 def test_the_callers_arrays_are_neither_changed_nor_shared():

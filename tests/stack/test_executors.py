@@ -19,6 +19,9 @@ SEEN = {"obs_noise": dw.Independent(0.1)}
 WELL = dw.models.double_well(**SEEN)
 SMOOTH = dw.models.van_der_pol(noise=dw.Coloured(0.5, dw.kernels.Gaussian(0.1)), **SEEN)
 ROUGH = dw.Model(lambda x, v: v - x, dim=1, causes={"v": dw.Coloured(1.0, dw.kernels.Matern(1.5, 0.3))}, **SEEN)
+KERNEL = dw.kernels.Gaussian(0.1)
+SMOOTH_WELL = dw.models.double_well(noise=dw.Coloured(0.5, KERNEL), obs_noise=dw.Coloured(0.1, KERNEL))
+LINEAR = dw.models.ornstein_uhlenbeck(**SEEN)
 RING = dw.Model(lambda x, shift=1: np.roll(x, shift) - x, dim=4, noise=dw.White(1.0))
 DATA = dw.simulate(WELL, 0.5, TIMES, paths=70, dt=0.01, seed=0).y
 
@@ -43,6 +46,10 @@ CALLS = {
     "Kalman": filtering(dw.Kalman(), series=70),
     "smoothed cause": filtering(dw.Kalman(), dw.smooth, ROUGH),
     "ensemble": filtering(dw.EnsembleKalman(20, update="stochastic", seed=2)),
+    "grid": filtering(dw.GridFilter(dw.Grid(-4, 4, 120)), prior=dw.Density(lambda x: np.exp(-4 * x[0] ** 2))),
+    "generalised": filtering(dw.Generalised(2), model=SMOOTH_WELL, series=3),
+    "increments": simulation(WELL, increments=np.random.default_rng(0).normal(0, 0.3, (2500, 10, 1))),
+    "fit": lambda **where: dw.fit(LINEAR, TIMES, DATA[:2], prior=0.5, free={"sigma": (0, 9)}, **where),
     "particles": filtering(dw.Particle(500, seed=3), dw.smooth),
 }
 

@@ -69,6 +69,16 @@ def test_an_ensembles_band_holds_its_share_of_the_paths():
     assert len(ax.lines) == 4
 
 
+def test_a_long_band_keeps_its_widest_row_and_a_vague_prior_does_not_flatten_it():
+    walk, y = dw.Model(dim=1, noise=dw.White(1.0), obs_noise=dw.Independent(1.0)), np.zeros(50_000)
+    y[:2] = y[30_001] = np.nan
+    post = dw.filter(walk, np.arange(len(y)), y, prior=dw.Gaussian(0, 1e8))
+    ax = post.plot()
+    corners = ax.collections[0].get_paths()[0].vertices
+    assert len(corners) < len(y) and ax.get_ylim()[1] < 5
+    assert corners[corners[:, 0] > 100, 1].max() == pytest.approx(Z90 * post.std[30_001, 0])
+
+
 def test_failed_paths_are_left_out_of_the_band():
     with pytest.warns(dw.AccuracyWarning):
         run = dw.simulate(dw.Model(lambda x: x**2, dim=1), dw.Samples([-1, 2]), [0, 1], paths=50)

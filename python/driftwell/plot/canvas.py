@@ -11,7 +11,7 @@ from .. import _checks
 from .._checks import Array
 
 TRUTH: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
-_MOST_LEGEND_ENTRIES = 14
+_MOST_LEGEND_ENTRIES, _MOST_BAND_POINTS = 14, 10_000
 
 
 def literal(text: Any) -> str:
@@ -49,9 +49,9 @@ def finished(axes: Sequence[Any], xlabel: str | None = None, title: str = "", *,
         if (always_explain or len(set(names)) > 1) and 0 < len(entries) <= _MOST_LEGEND_ENTRIES:
             # "best" searches through every point, which takes seconds on an ensemble.
             crowded = sum(len(line.get_xdata()) for line in ax.lines) > 50_000
-            columns = min(len(entries), 4 if xlabel else 1)
+            columns = max(min(len(entries), 64 // (max(map(len, entries)) + 4)), 1) if xlabel else 1
             place = "upper right" if crowded else "best"
-            ax.legend(entries.values(), entries, fontsize="small", ncols=columns, loc=place)
+            ax.legend(entries.values(), entries, fontsize="small", ncols=columns, loc=place).set_in_layout(False)
             explained |= entries.keys()
         if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, locator.tz))
@@ -82,6 +82,12 @@ def interval_label(level: float) -> str:
 
 
 def band(ax: Any, times: Any, low: Array, high: Array, colour: Any, label: str | None = None) -> None:
+    if len(low) == 1:
+        ax.vlines(times, low, high, color=colour, alpha=0.25, linewidth=8, label=label)
+        return
+    if len(low) > _MOST_BAND_POINTS:  # a million corners take many seconds to fill, so runs of rows share an envelope
+        starts = np.linspace(0, len(low) - 1, _MOST_BAND_POINTS).astype(int)
+        times, low, high = times[starts], np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
     ax.fill_between(times, low, high, color=colour, alpha=0.25, linewidth=0, label=label)
 
 

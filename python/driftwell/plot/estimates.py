@@ -12,7 +12,7 @@ from .._checks import Array
 from . import canvas
 from .view import MOST_PANELS, View
 
-_MOST_LAGS = 40
+_MOST_LAGS, _MOST_OUTPUTS = 40, 4
 
 
 @dataclass
@@ -72,10 +72,13 @@ def _traces(view: View, truth: Any, true_causes: Any, states: Any, outputs: Any)
             if twin := next((traces[j] for j in same if j in traces and traces[j].data is None), None):
                 twin.data = data[:, k]
             elif outputs is not None or (everything and shown.keys() >= set(same)):
-                own_panels.append((k, name))
-    own_panels = own_panels[: MOST_PANELS // 2 + 1 if outputs is None else None]
-    spread = _output_spread(view) if own_panels else None
-    above = [Trace(name, _column(fitted, k), _column(spread, k), data=_column(data, k)) for k, name in own_panels]
+                own_panels.append((k, name, view["std"][:, same[0]] if same else None))
+    own_panels = own_panels[: _MOST_OUTPUTS if outputs is None else None]
+    spread = _output_spread(view) if any(std is None for *_, std in own_panels) else None
+    above = [
+        Trace(name, _column(fitted, k), _column(spread, k) if std is None else std, data=_column(data, k))
+        for k, name, std in own_panels
+    ]
     return [*above, *traces.values(), *(_cause_traces(view, true_causes or {}) if everything or true_causes else ())]
 
 

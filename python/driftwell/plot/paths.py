@@ -100,7 +100,7 @@ def survival(result: Any, ax: Any, *, index: int | None = None, **style: Any) ->
     for view, look in zip(views, _colours(views)):
         stops = np.sort(view["stop_time"][~view["failed"]])
         times = np.r_[result.t[0], stops[np.isfinite(stops)], result.t[-1]]
-        left = 1 - np.searchsorted(stops, times, "right") / max(len(stops), 1)
+        left = 1 - np.searchsorted(stops, times, "right") / (len(stops) or np.nan)
         panel.step(times, left, where="post", **look | style)
     panel.set(ylabel="share not yet stopped", ylim=(0, 1.03))
     return canvas.finished([panel], "time", views[0].title if len(views) == 1 else "")

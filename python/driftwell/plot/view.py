@@ -44,7 +44,7 @@ class View:
             return ""
         along = list(named_labels(self.result, self.result.leading[0], self.members).items())
         values = {name: np.asarray(labels)[self.index] for name, labels in along[1:] or along}
-        return literal(", ".join(f"{k} = {f'{v:g}' if isinstance(v, float) else v}" for k, v in values.items()))
+        return literal(", ".join(f"{k} = {f'{v:.4g}' if isinstance(v, float) else v}" for k, v in values.items()))
 
     @property
     def times(self) -> Any:
