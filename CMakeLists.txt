@@ -14,6 +14,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT CMAKE_OSX_ARC
 endif()
 set(DRIFTWELL_ISAS "${all_sets}" CACHE STRING "Instruction sets to build, from: ${all_sets}")
 set(DRIFTWELL_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+option(DRIFTWELL_UNITY "Compile each folder as one unit: quicker from scratch, slower after an edit" ON)
 option(DRIFTWELL_WERROR "Treat compiler warnings as errors" OFF)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -59,26 +60,43 @@ else()
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/*/*.cpp)
-list(FILTER sources EXCLUDE REGEX "bindings/cpu.cpp$")
+list(FILTER sources EXCLUDE REGEX "cpp/bindings/cpu.cpp$")
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME part)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${part})
+endforeach()
 set(bindings ${sources})
 list(FILTER bindings INCLUDE REGEX "cpp/bindings/")
-if(NOT MSVC)
-  set_source_files_properties(${bindings} PROPERTIES COMPILE_OPTIONS -O1)
-endif()
+list(FILTER sources EXCLUDE REGEX "cpp/bindings/")
 
 # The same sources once per set, each a module of its own: linked together, their inline functions would mix.
 foreach(isa IN LISTS DRIFTWELL_ISAS)
   set(module _core_${isa})
-  Python_add_library(${module} MODULE WITH_SOABI ${sources})
-  target_include_directories(${module} PRIVATE cpp)
-  target_include_directories(${module} SYSTEM PRIVATE ${XSIMD_INCLUDE})
-  target_link_libraries(${module} PRIVATE pybind11::headers Eigen3::Eigen Threads::Threads)
-  target_compile_options(${module} PRIVATE ${flags} ${flags_${isa}})
-  target_compile_definitions(${module} PRIVATE
-    DRIFTWELL_MODULE=${module} DRIFTWELL_VERSION="${PROJECT_VERSION}" DRIFTWELL_EIGEN="${Eigen3_VERSION}"
-    EIGEN_DONT_PARALLELIZE
-    EIGEN_USE_AVX512_GEMM_KERNELS=0 EIGEN_USE_AVX512_TRSM_KERNELS=0)
-  target_precompile_headers(${module} PRIVATE cpp/core/simd.hpp cpp/core/matrix.hpp <functional> <map> <thread>)
+  add_library(solvers_${isa} OBJECT ${sources})
+  add_library(bindings_${isa} OBJECT ${bindings})
+  foreach(target solvers_${isa} bindings_${isa})
+    set_target_properties(${target} PROPERTIES
+      POSITION_INDEPENDENT_CODE ON UNITY_BUILD ${DRIFTWELL_UNITY} UNITY_BUILD_MODE GROUP)
+    target_include_directories(${target} PRIVATE cpp)
+    target_include_directories(${target} SYSTEM PRIVATE ${XSIMD_INCLUDE})
+    target_link_libraries(${target} PRIVATE Eigen3::Eigen Threads::Threads)
+    target_compile_options(${target} PRIVATE ${flags} ${flags_${isa}})
+    target_compile_definitions(${target} PRIVATE
+      EIGEN_DONT_PARALLELIZE EIGEN_USE_AVX512_GEMM_KERNELS=0 EIGEN_USE_AVX512_TRSM_KERNELS=0)
+  endforeach()
+  if(NOT DRIFTWELL_UNITY)
+    target_precompile_headers(solvers_${isa} PRIVATE cpp/core/simd.hpp cpp/core/matrix.hpp <functional> <map> <thread>)
+    target_precompile_headers(bindings_${isa} PRIVATE cpp/bindings/common.hpp)
+  endif()
+  target_link_libraries(bindings_${isa} PRIVATE pybind11::headers Python::Module)
+  target_compile_options(bindings_${isa} PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-O1>)
+  target_compile_definitions(bindings_${isa} PRIVATE
+    DRIFTWELL_MODULE=${module} DRIFTWELL_VERSION="${PROJECT_VERSION}" DRIFTWELL_EIGEN="${Eigen3_VERSION}")
+
+  # The solvers come first, so that the linker keeps their better optimised copies of inline functions.
+  Python_add_library(${module} MODULE WITH_SOABI $<TARGET_OBJECTS:solvers_${isa}> $<TARGET_OBJECTS:bindings_${isa}>)
+  target_link_libraries(${module} PRIVATE Threads::Threads)
   install(TARGETS ${module} DESTINATION driftwell)
 endforeach()
 

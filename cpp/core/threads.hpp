@@ -52,6 +52,9 @@ class Pacer {
   double cost_ = 0, share_ = 0;
 };
 
+/// Starting a thread is worth it for about this many nanoseconds of work.
+inline constexpr double kThreadCost = 2e5;
+
 /// Threads that live for one call. None outlasts it, so the process can fork and callers share nothing.
 class Team {
  public:

@@ -6,8 +6,6 @@
 namespace driftwell {
 namespace {
 
-constexpr double kThreadCost = 2e5;
-
 void set_spread(ConstMatrixRef root, Index size, double* cov) {
   Eigen::Map<Matrix> out(cov, size, size);
   multiply_transposed(root.leftCols(size), root.leftCols(size), out);

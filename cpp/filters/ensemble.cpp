@@ -12,7 +12,7 @@ namespace {
 /// An exact observation counts as having this deviation, relative to the ensemble's.
 constexpr double kSharpest = 1e-5;
 /// Pieces of pseudo-time for the deterministic update, when the outputs are nonlinear.
-constexpr int kPieces = 6;
+constexpr int kPseudoSteps = 6;
 
 class EnsembleKalman : public Filter {
  public:
@@ -158,7 +158,7 @@ class EnsembleKalman : public Filter {
     solve();
     const double log_density = log_jacobian + analysis_.log_density();
     // The pieces grow geometrically, so that each shrinks the sharpest direction by the same factor.
-    const int pieces = progressive_ ? kPieces : 1;
+    const int pieces = progressive_ ? kPseudoSteps : 1;
     const double growth = progressive_ ? std::log1p(options_->r * analysis_.sharpness()) + 1e-9 : 1;
     const auto done = [&](int piece) { return std::expm1(growth * piece / pieces) / std::expm1(growth); };
     for (int piece = 0; piece < pieces; ++piece) {

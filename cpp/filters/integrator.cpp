@@ -2,7 +2,6 @@
 
 #include "core/errors.hpp"
 #include "model/timeline.hpp"
-#include "paths/halving.hpp"
 
 namespace driftwell {
 namespace {
@@ -13,11 +12,13 @@ constexpr Index kMostAttempts = 20'000'000;
 Tape step_tape(const System& system, Method method, bool checked) {
   Terms terms(system);
   if (!checked) return Tape(step_function(terms, method), 1 + system.held());
-  const Exprs normals = terms.graph.variables(2 * normals_per_step(terms, method));
-  const Expr h = terms.graph.variable();
-  const Exprs halves = two_half_steps(terms, method, terms.x, terms.t, h, normals);
-  const Exprs whole = step(terms, method, terms.x, terms.t, h, joined_normals(terms, normals));
-  return Tape({join({terms.x, normals, {terms.t, h}, terms.u}), join({halves, whole})}, 1 + system.held());
+  const Index normals = normals_per_step(terms, method);
+  const Exprs early = terms.graph.variables(normals), late = terms.graph.variables(normals);
+  const Expr t = terms.t, h = terms.graph.variable(), half = 0.5 * h;
+  const Exprs middle = step(terms, method, terms.x, t, half, std::sqrt(0.5) * early);
+  const Exprs halves = step(terms, method, middle, t + half, half, std::sqrt(0.5) * late);
+  const Exprs whole = step(terms, method, terms.x, t, h, joined_normals(terms, early, late));
+  return Tape({join({terms.x, early, late, {t, h}, terms.u}), join({halves, whole})}, 1 + system.held());
 }
 
 }  // namespace

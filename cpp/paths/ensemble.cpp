@@ -25,9 +25,6 @@ void Block::check(const double* states, double time) {
 
 namespace {
 
-/// Starting a thread costs about this many nanoseconds of work.
-constexpr double kThreadCost = 2e5;
-
 Index useful_threads(const Scheme& scheme, const Ensemble& ensemble, Index threads) {
   const double each = scheme.cost + 2.0 * double(ensemble.timeline.size() * scheme.dim);
   const Index paths = ensemble.paths * ensemble.swept.rows();

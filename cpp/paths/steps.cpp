@@ -67,6 +67,14 @@ Index normals_per_step(const Terms& terms, Method method) {
   return terms.noises() * (method == Method::rk4 ? 0 : method == Method::srk ? 2 : 1);
 }
 
+Exprs joined_normals(const Terms& terms, const Exprs& early, const Exprs& late) {
+  Exprs whole = std::sqrt(0.5) * (early + late);
+  for (Index k = terms.noises(); k < std::ssize(whole); ++k) {
+    whole[k] = 0.5 * whole[k] + std::sqrt(0.375) * (early[k - terms.noises()] - late[k - terms.noises()]);
+  }
+  return whole;
+}
+
 Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
   constexpr Exprs (*builders[])(const StepContext&) = {euler, milstein, heun, srk, rk4};
   const Exprs next = builders[int(method)]({terms, x, t, h, normals});

@@ -18,6 +18,9 @@ NoiseStructure noise_structure(Terms& terms, const std::vector<double>& state, d
 /// The normals that a step takes, each of variance h: the Brownian increments, then for `srk` as many for their areas.
 Index normals_per_step(const Terms& terms, Method method);
 
+/// The normals of a whole step, from those of its two halves, each scaled to the variance of the whole.
+Exprs joined_normals(const Terms& terms, const Exprs& early, const Exprs& late);
+
 /// The state at t + h. It may lie slightly past a bound; `Terms::confined` gives the state to report.
 Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals);
 

@@ -8,7 +8,7 @@ namespace {
 
 /// A step of (state, normals, t, h, u), and how to drive it. Coloured signals come last in u, as their means over the
 /// step. After u, a pilot takes their means over its second half step, and a stop their values before and after.
-struct Plan {
+struct WhitePlan {
   Tape tape;
   Index dim, normals;
   bool uses_time;
@@ -22,7 +22,7 @@ struct Plan {
   Index noises = 0;
   std::vector<Index> active = {};
 
-  Plan(const Function& step, Index dim, Index held, double dt, Purpose purpose)
+  WhitePlan(const Function& step, Index dim, Index held, double dt, Purpose purpose)
       : tape(step, held + 1),
         dim(dim),
         normals(step.arguments - dim - held - 2),
@@ -35,7 +35,7 @@ struct Plan {
 
 class WhiteStepper : public Stepper {
  public:
-  WhiteStepper(std::shared_ptr<const Plan> plan, const Ensemble& ensemble, Index width)
+  WhiteStepper(std::shared_ptr<const WhitePlan> plan, const Ensemble& ensemble, Index width)
       : plan_(std::move(plan)),
         ensemble_(ensemble),
         machine_(plan_->tape, width, plan_->dim),
@@ -60,7 +60,7 @@ class WhiteStepper : public Stepper {
   }
 
   void advance(Index knot, Block& block, Pacer& pacer, double share) override {
-    const Plan& plan = *plan_;
+    const WhitePlan& plan = *plan_;
     const Timeline& timeline = ensemble_.timeline;
     const double from = timeline.knots[knot], span = timeline.knots[knot + 1] - from;
     const Index steps = step_count(span, plan.dt), time = plan.dim + plan.normals;
@@ -146,7 +146,7 @@ class WhiteStepper : public Stepper {
     taken_ += parts;
   }
 
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const WhitePlan> plan_;
   const Ensemble& ensemble_;
   Machine machine_;
   Normals normals_;
@@ -160,7 +160,7 @@ class WhiteStepper : public Stepper {
   double prepared_for_ = kNaN;
 };
 
-Scheme scheme_of(const std::shared_ptr<const Plan>& plan, const Ensemble& ensemble) {
+Scheme scheme_of(const std::shared_ptr<const WhitePlan>& plan, const Ensemble& ensemble) {
   // A block runs until its last path stops, so narrow ones waste less.
   const Index width = plan->landing ? std::min<Index>(plan->tape.block_width(), 32) : plan->tape.block_width();
   const double span = ensemble.timeline.span(), steps = span / plan->dt + double(ensemble.timeline.size());
@@ -193,7 +193,8 @@ Scheme white_scheme(const System& system, const Ensemble& ensemble, Method metho
     results =
         join({results, Passage::rows(terms, *stop, results, h, recoloured(terms, before), recoloured(terms, after))});
   const Function function(join({terms.x, normals, {terms.t, h}, terms.u, before, after}), results);
-  const auto plan = std::make_shared<Plan>(function, system.dim(), system.held() + 2 * colours, dt, Purpose::process);
+  const auto plan =
+      std::make_shared<WhitePlan>(function, system.dim(), system.held() + 2 * colours, dt, Purpose::process);
   if (stop) plan->landing = Passage::landing(terms, *stop);
   plan->increments = increments, plan->noises = system.noises(), plan->active = terms.active_noises();
   return scheme_of(plan, ensemble);
@@ -204,15 +205,12 @@ Scheme pilot_scheme(const System& system, const Ensemble& ensemble, Method metho
   constexpr double kPull = 1.0 / 48;
   Terms terms(system);
   Graph& graph = terms.graph;
-  const Index count = terms.noises(), normals = normals_per_step(terms, method);
+  const Index normals = normals_per_step(terms, method);
   const Exprs fine = terms.x, coarse = graph.variables(system.dim()), drawn = graph.variables(system.dim());
   const Exprs early = graph.variables(normals), late = graph.variables(normals);
   const Expr t = terms.t, h = graph.variable(), half = 0.5 * h, stopped = graph.variable(), lived = graph.variable();
 
-  Exprs whole = std::sqrt(0.5) * (early + late);
-  for (Index k = count; k < normals; ++k) {
-    whole[k] = 0.5 * whole[k] + std::sqrt(0.375) * (early[k - count] - late[k - count]);
-  }
+  const Exprs whole = joined_normals(terms, early, late);
   const Index colours = ensemble.colour.rows();
   const Exprs later = graph.variables(colours);
   const Exprs mean = recoloured(terms, 0.5 * (slice(terms.u, system.held() - colours, colours) + later));
@@ -231,7 +229,8 @@ Scheme pilot_scheme(const System& system, const Ensemble& ensemble, Method metho
   for (std::size_t k = 0; stop && k < after.size(); ++k) after[k] = where(stopped, before[k], after[k]);
   const Function function(join({before, {stopped, lived}, early, late, {t, h}, terms.u, later}),
                           join({after, {ends, where(stopped, lived, lived + h)}}));
-  const auto plan = std::make_shared<Plan>(function, function.results(), system.held() + colours, dt, Purpose::pilot);
+  const auto plan =
+      std::make_shared<WhitePlan>(function, function.results(), system.held() + colours, dt, Purpose::pilot);
   plan->copies = 3;
   return scheme_of(plan, ensemble);
 }
