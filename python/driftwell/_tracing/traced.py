@@ -46,10 +46,19 @@ class Signature:
     @classmethod
     def of(cls, function: Callable[..., Any], reserved: Collection[str], has_state: bool) -> "Signature":
         """The state is the first argument whose name is not `reserved`."""
-        try:
-            found = [] if isinstance(function, np.ufunc) else list(inspect.signature(function).parameters.values())
-        except ValueError:
-            found = []
+        original = inspect.unwrap(function) if isinstance(function, callback) else function
+        home = (getattr(original, "__module__", None) or "").partition(".")[0]
+        ready_made = (
+            isinstance(original, np.ufunc)
+            or home in ("numpy", "scipy", "math", "builtins")
+            or inspect.isbuiltin(original)
+        )
+        # The other arguments of a function such as np.sum are options, not parameters.
+        found = (
+            []
+            if ready_made and not hasattr(original, "pyfunc")
+            else list(inspect.signature(function).parameters.values())
+        )
         named = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         if not named:
             takes_one = has_state and (found or not inspect.isfunction(function))
