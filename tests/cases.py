@@ -1,4 +1,4 @@
-"""The generalised-filtering problems in tests/data, and more data sets like them."""
+"""The generalised-filtering problems in examples/data/cases, and more data sets like them."""
 
 import functools
 import json
@@ -10,7 +10,7 @@ from scipy import signal
 
 import driftwell as dw
 
-FOLDER = Path(__file__).parent / "data"
+FOLDER = Path(__file__).parents[1] / "examples/data/cases"
 FAMILIES = ["A32_low", "A32_high", "A128_low", "A128_high", "Asm_low", "Asm_high", "C"]
 
 

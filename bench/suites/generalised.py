@@ -1,0 +1,77 @@
+"""The generalised filter against NumPy, its growth with order and dimension, and fitting against statsmodels."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+import driftwell as dw
+from baselines import generalised as rival
+from harness import race
+
+DATA = Path(__file__).parents[2] / "examples/data"
+CASE, CONFIG = dict(np.load(DATA / "cases/A32_low.npz")), json.loads((DATA / "cases/A32_low.json").read_text())
+SPM_LIKE = {"rate": 1, "lookahead": "centred", "substeps": 1, "errors": "laplace"}
+
+
+def lorenz(work, method, order=None, goal=None):
+    noise, errors = (
+        dw.Coloured(CONFIG[key]["variance"], dw.kernels.Gaussian(CONFIG[key]["sigma"]))
+        for key in ("state_noise", "obs_noise")
+    )
+    model, prior = (
+        dw.models.spm_lorenz(noise=noise, observe=np.sum, obs_noise=errors),
+        dw.Gaussian(CONFIG["x0_filter"], 100),
+    )
+    return race(
+        work,
+        lambda: dw.filter(model, CASE["t"], CASE["y"], prior=prior, method=method, threads=1).mean,
+        order and {"NumPy": lambda: rival.lorenz(CASE["y"], CONFIG, order)[0]},
+        goal=goal,
+        error=lambda mean: np.sqrt(np.mean((mean - CASE["x"])[CONFIG["burn_in"] :] ** 2)),
+        per=len(CASE["t"]),
+    )
+
+
+def ring(dim, count=200):
+    noise = dw.Coloured(0.1, dw.kernels.Gaussian(0.02))
+    model, times = dw.models.lorenz96(dim, noise=noise, obs_noise=noise), 0.02 * np.arange(count)
+    y, method = dw.simulate(model, dw.Gaussian(2, 4), times, seed=0).y[0], dw.Generalised(3, **SPM_LIKE)
+    work = f"Lorenz-96, {dim} states, order 3"
+    return race(work, lambda: dw.filter(model, times, y, prior=dw.Gaussian(2, 4), method=method, threads=1), per=count)
+
+
+def fit(times, y):
+    model = dw.Model(dim=1, noise=dw.White(lambda q=150.0: q), obs_noise=dw.Independent(lambda r=1500.0: r))
+    peer = UnobservedComponents(y, "local level", loglikelihood_burn=0)
+    peer.initialize_known([0], [[1e7]])
+
+    def statsmodels():
+        result = peer.fit([1500, 150], disp=False, cov_type="approx")
+        return result.llf + 0 * result.bse[0]
+
+    def ours():
+        return dw.fit(model, times, y, prior=dw.Gaussian(0, 1e7), free=["q", "r"], threads=1).log_likelihood
+
+    best = max(ours(), statsmodels())
+    return race(
+        f"A whole fit of two variances, {len(y):,} rows",
+        ours,
+        {"statsmodels": statsmodels},
+        error=lambda found: best - found,
+    )
+
+
+def rows():
+    """Filters' times are for one row, and their errors are RMSEs. A fit's error is its shortfall in log-likelihood."""
+    yield lorenz("Lorenz, order 5, SPM's settings", dw.Generalised(5, **SPM_LIKE), 5, goal=10)
+    for order in (3, 8):
+        yield lorenz(f"The same, order {order}", dw.Generalised(order, **SPM_LIKE), order)
+    yield lorenz("The same, order 5, the defaults and a centred window", dw.Generalised(5, lookahead="centred"))
+    yield lorenz("The same data, Kalman", dw.Kalman())
+    for dim in (5, 10, 20, 40):
+        yield ring(dim)
+    yield fit(*np.loadtxt(DATA / "nile.csv", delimiter=",", skiprows=1).T)
+    rng = np.random.default_rng(0)
+    yield fit(np.arange(20_000), 40 * rng.normal(size=20_000).cumsum() + 120 * rng.normal(size=20_000))
