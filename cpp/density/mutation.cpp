@@ -31,7 +31,7 @@ Mutation::Mutation(const Grid& grid, const System& system) : grid(grid), lane_we
     for (Index i = 0; i < grid.columns; ++i) {
       lane_weights_[j * grid.pitch + i] = kFaceValue[face_reach(axis, i + 1)][j];
       lane_weights_[(kReach + j) * grid.pitch + i] = kFaceSlope[face_reach(axis, i + 1)][j];
-      lane_weights_[(2 * kReach + j) * grid.pitch + i] = kCellSlope[cell_reach(axis, i)][j];
+      lane_weights_[(2 * kReach + j) * grid.pitch + i] = cell_reach(axis, i) ? kCellSlope[cell_reach(axis, i)][j] : 0;
     }
   }
 }
@@ -50,9 +50,15 @@ double Mutation::stable_step(Region region) {
   for (const auto& [known, step] : stable_steps_) {
     if (known == region) return step;
   }
-  // The largest symbols of the first and second differences, and what a mixed difference adds to the latter.
-  const double wave = 1.731 / region.imaginary, decay = 6.502 / region.real, mixed = 2.4 / region.real;
-  Buffer real(grid.pitch), imaginary(grid.pitch);
+  // The largest symbols of the first difference (which is less where it tapers) and of the second, and what a mixed
+  // difference adds to the latter.
+  constexpr double kWave[] = {1.0, 1.0, 1.373, 1.586, 1.731};
+  const auto wave = [&](int k, Index i) {
+    return kWave[region.tapers ? cell_reach(grid.axes[k], i) : kReach] / region.imaginary;
+  };
+  const double decay = 6.502 / region.real, mixed = 2.4 / region.real;
+  Buffer real(grid.pitch), imaginary(grid.pitch), waves(grid.pitch);
+  for (Index i = 0; i < grid.columns; ++i) waves[i] = wave(grid.last, i);
   Batch worst = 0.0;
   for (Index row = 0; row < grid.rows; ++row) {
     const Place place = grid.place_of(row);
@@ -61,15 +67,16 @@ double Mutation::stable_step(Region region) {
       for (Index i = 0; i < grid.pitch && !field.is_zero(); i += kLanes)
         store(&sums[i], mul_add(weight, xsimd::abs(load(values + i)), load(&sums[i])));
     };
+    const double* along = drift(grid.last).row(place);
+    for (Index i = 0; i < grid.pitch; i += kLanes) store(&imaginary[i], load(&waves[i]) * xsimd::abs(load(along + i)));
     for (int k = 0; k < grid.dim; ++k) {
-      add(imaginary, drift(k), wave);
+      if (k < grid.last) add(imaginary, drift(k), wave(k, place[k]));
       for (int m = 0; m <= k; ++m) add(real, diffusion(k, m), m == k ? decay : mixed);
     }
     for (Index i = 0; i < grid.pitch; i += kLanes) {
       const Batch x = load(&real[i]), y = load(&imaginary[i]);
       worst = xsimd::max(worst, x * x + y * y);
       store(&real[i], Batch(0.0));
-      store(&imaginary[i], Batch(0.0));
     }
   }
   return stable_steps_.emplace_back(region, 1 / std::sqrt(xsimd::reduce_max(worst))).second;

@@ -29,6 +29,8 @@ enum class Flux {
 /// The half-axes of the half-ellipse that a time scheme's stability region holds.
 struct Region {
   double real, imaginary;
+  /// Whether the fluxes lose order towards a wall, as the central ones do.
+  bool tapers = true;
   bool operator==(const Region&) const = default;
 };
 
@@ -57,6 +59,7 @@ class Mutation {
   std::vector<std::pair<Region, double>> stable_steps_;
   std::vector<Buffer> scratch_;
   /// The last axis's face and cell weights, one row for each distance, so that each lane can have its own.
+  /// The one-sided slopes in the first and last cell are left out.
   Buffer lane_weights_;
 
   friend class Sweep;

@@ -11,13 +11,15 @@ namespace {
 
 constexpr Region kPolynomialRegion{10.7, 8.9}, kRungeKuttaRegion{3.2, 1.8};
 /// Small enough for an Euler step of the limited fluxes to make no new extrema.
-constexpr Region kMonotoneRegion{2.2, 0.55};
+constexpr Region kMonotoneRegion{2.2, 0.55, false};
 /// The fluxes turn monotone above the first roughness, and central again below the second.
 constexpr double kRough = 0.42, kSmooth = 0.15;
 /// A front that is carried along must be smoother still, or it would grow ripples on the way.
 constexpr double kSmoothFront = 0.01;
 /// The limiter's switching is not smooth, so tighter control of a step there would only chase its spatial error.
 constexpr double kMonotoneStepError = 1e-5;
+/// A run that costs no more than this many implicit steps is not worth trying one for.
+constexpr double kFewestToTry = 25;
 
 }  // namespace
 
@@ -93,7 +95,9 @@ void Stepper::march(Run run, double t, double end) {
     const int order = implicit_order(), sweeps = scheme == Scheme::polynomial ? 16 : 10;
     const double break_even = stable * order * (order + 1) * (grid.dim == 1 ? 5 : 2.5) / sweeps;
     const double room = std::min(longest, end - t);
-    const bool trial = !population.implicit && population.step >= stable && room > break_even && --population.wait < 0;
+    const bool trial = !population.implicit && population.step >= stable && room > break_even &&
+                       (settings_.span > kFewestToTry * break_even || population.implicit_steps > 0) &&
+                       --population.wait < 0;
     if (trial) population.implicit = true, population.step = 1.5 * break_even;
     if (population.implicit &&
         std::min(population.step, room) < (population.step < room ? 0.7 * break_even : 0.3 * break_even)) {
@@ -130,8 +134,8 @@ void Stepper::march(Run run, double t, double end) {
     population.state.swap(work_[0]);
     if (!forward) continue;
     accept(run);
-    inspect(run, h);
-    population.note_edges(grid);
+    population.unwatched += h;
+    if (--population.unwatched_steps < 0 || population.implicit) inspect(run, std::exchange(population.unwatched, 0));
   }
 }
 
@@ -185,7 +189,10 @@ void Stepper::inspect(Run& run, double elapsed) {
     population.disturbed_until = population.explicit_steps + 40;
     population.monotone = population.implicit = false;
   }
+  // A density far from rough cannot become so within a few explicit steps.
+  population.unwatched_steps = std::ranges::max(along, {}, &Resolution::roughness).roughness < kSmooth ? 3 : 0;
   population.monotone = population.monotone ? !smooth : rough;
+  if (elapsed > 0) population.note_edges(grid);
   run.flux = population.monotone ? Flux::monotone : Flux::central;
 }
 

@@ -36,6 +36,9 @@ struct Population {
   double step = kInfinity;
   /// The count of explicit steps up to which a jump may stem from the last disturbance.
   Index disturbed_until = 0;
+  /// The time since the resolution was last inspected, and the steps that may still pass without it.
+  double unwatched = 0;
+  Index unwatched_steps = 0;
   /// Explicit steps until the next try of an implicit one, and how long the wait after that will be.
   Index wait = 0, patience = 4;
 };

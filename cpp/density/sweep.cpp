@@ -1,77 +1,37 @@
-/// One application of the Fokker-Planck operator, as a single pass over the rows.
+/// One application of the Fokker-Planck operator, as a single pass over the grid.
 ///
 /// The flux through a face is value(g) - slope(q), from the cells' current g = a_k p - sum_(m != k) d/dx_m (D_km p) and
-/// from q = D_kk p. Each outer axis keeps a ring of the rows of g and q that its next face needs, and the flux through
-/// its previous face, so nothing of the grid's size is stored and threads never wait for each other.
+/// from q = D_kk p. The pass goes by strips: a few rows that follow each other along the last axis but one. A strip is
+/// contiguous, so each difference is one long loop, and what it needs stays in the cache. Axes further out keep a ring
+/// of the strips of g and q around their next face. Threads take parts of the first axis and never wait for each other.
 #include <algorithm>
 
 #include "density/mutation.hpp"
-#include "density/stencils.hpp"
+#include "density/row_kernels.hpp"
 
 namespace driftwell::density {
-namespace {
-
-/// The rows on both sides of a face, in rising order.
-using Window = std::array<const double*, 2 * kReach>;
-/// Room for ghost cells beside a row, which keeps it aligned.
-constexpr Index kMargin = 8;
-
-/// sum_j weight(j) (above(j) + sign below(j)), the smallest terms first.
-template <int sign, class Weight, class Above, class Below>
-DRIFTWELL_INLINE Batch paired(Weight weight, Above above, Below below) {
-  const auto pair = [&](int j) { return sign > 0 ? above(j) + below(j) : above(j) - below(j); };
-  return mul_add(weight(0), pair(0), mul_add(weight(1), pair(1), mul_add(weight(2), pair(2), weight(3) * pair(3))));
-}
-
-template <int sign, class Weight>
-DRIFTWELL_INLINE Batch across(Weight weight, const Window& rows, Index i) {
-  return paired<sign>(
-      weight, [&](int j) { return load(rows[kReach + j] + i); }, [&](int j) { return load(rows[kReach - 1 - j] + i); });
-}
-
-/// Within a row, between `below` and the cell `gap` further on.
-template <int sign, int gap, class Weight>
-DRIFTWELL_INLINE Batch along(Weight weight, const double* below) {
-  return paired<sign>(weight, [&](int j) { return load(below + gap + j); }, [&](int j) { return load(below - j); });
-}
-
-auto broadcast(const Weights& weights, double factor = 1) {
-  const Batch a = factor * weights[0], b = factor * weights[1], c = factor * weights[2], d = factor * weights[3];
-  return [=](int j) { return j == 0 ? a : j == 1 ? b : j == 2 ? c : d; };
-}
-
-void multiply(const double* a, const double* b, double* out, Index size) {
-  for (Index i = 0; i < size; i += kLanes) store(out + i, load(a + i) * load(b + i));
-}
-
-/// Lax-Friedrichs splitting, with each part limited from its own side.
-void monotone_flux(const Window& g, const Window& p, const double* a_below, const double* a_above,
-                   const double* q_below, const double* q_above, double q_scale, double* flux, Index size) {
-  for (Index i = 0; i < size; i += kLanes) {
-    const Batch speed = xsimd::max(xsimd::abs(load(a_below + i)), xsimd::abs(load(a_above + i)));
-    const auto up = [&](int j) { return mul_add(speed, load(p[j] + i), load(g[j] + i)); };
-    const auto down = [&](int j) { return mul_add(-speed, load(p[j] + i), load(g[j] + i)); };
-    const Batch carried =
-        monotone_value(up(1), up(2), up(3), up(4), up(5)) + monotone_value(down(6), down(5), down(4), down(3), down(2));
-    store(flux + i, 0.5 * carried - q_scale * (load(q_above + i) - load(q_below + i)));
-  }
-}
-
-}  // namespace
 
 class Sweep {
  public:
   Sweep(const Mutation& mutation, const double* state, bool monotone, const Target& target, Buffer& scratch)
-      : of_(mutation), grid_(mutation.grid), pitch_(grid_.pitch), state_(state), monotone_(monotone), target_(target) {
-    const Index line = pitch_ + 2 * kMargin;
-    Index size = 6 * line;
-    for (int k = 0; k < grid_.last; ++k) size += grid_.axes[k].stride * pitch_ * (1 + 2 * kReach * (1 + varies(k)));
-    scratch.resize(size + 2 * kReach * pitch_);
+      : of_(mutation),
+        grid_(mutation.grid),
+        pitch_(grid_.pitch),
+        inner_(grid_.last - 1),
+        most_rows_(inner_ < 0 ? 1 : std::min(grid_.axes[inner_].cells, std::max<Index>(kStrip / pitch_, 1))),
+        state_(state),
+        monotone_(monotone),
+        target_(target) {
+    const Index strip = (most_rows_ + 1) * (pitch_ + kMargin) + 2 * kMargin;
+    const Index band = inner_ < 0 ? 0 : (kBandStrips * most_rows_ + 2 * kReach) * pitch_;
+    Index size = 6 * strip + 2 * band + 2 * kReach * pitch_ + 2 * kMargin;
+    for (int k = 0; k < inner_; ++k) size += grid_.axes[k].stride * pitch_ * (1 + 2 * kReach * (1 + varies(k)));
+    scratch.resize(size);
     double* next = scratch.data();
     const auto take = [&](Index count) { return std::exchange(next, next + count); };
-    for (double** row : {&sum_, &flux_, &g_, &q_, &p_, &a_}) *row = take(line) + kMargin;
-    products_ = take(2 * kReach * pitch_);
-    for (int k = 0; k < grid_.last; ++k) {
+    for (double** rows : {&sum_, &flux_, &g_, &q_, &row_flux_, &a_}) *rows = take(strip) + kMargin;
+    products_ = take(2 * kReach * pitch_ + 2 * kMargin), band_g_ = take(band), band_q_ = take(band);
+    for (int k = 0; k < inner_; ++k) {
       const Index slab = grid_.axes[k].stride * pitch_;
       rings_[k] = {take(slab), take(2 * kReach * slab), varies(k) ? take(2 * kReach * slab) : nullptr};
     }
@@ -80,22 +40,30 @@ class Sweep {
   /// The rows whose first index runs from `begin` to `end`.
   void run(Index begin, Index end) {
     const Index stride = std::max<Index>(grid_.axes[0].stride, 1);
-    Place place = grid_.place_of(begin * stride), within{};
-    for (Index row = begin * stride; row < end * stride; ++row) {
-      const double* p = state_ + row * pitch_;
-      prepare_last_axis(place, p);
-      if (grid_.last == 0) fill_row(sum_, pitch_, 0);
-      for (int k = 0; k < grid_.last; ++k) {
-        outer_axis(k, place, row, within[k], place[k] == (k == 0 ? begin : 0));
-        if (++within[k] == grid_.axes[k].stride) within[k] = 0;
+    for (Index row = begin * stride; row < end * stride;) {
+      Strip strip{grid_.place_of(row), row, 1};
+      if (inner_ < 0) {
+        fill_row(flux_, 2 * pitch_, 0);
+      } else {
+        strip.count = std::min(most_rows_, (inner_ == 0 ? end : grid_.axes[inner_].cells) - strip.place[inner_]);
+        inner_axis(strip, strip.place[inner_] == (inner_ == 0 ? begin : 0));
       }
-      last_axis(place, row);
-      finish(row);
-      for (int k = grid_.last - 1; k >= 0 && ++place[k] == grid_.axes[k].cells; --k) place[k] = 0;
+      if (has_inflow()) fill_row(sum_, strip.count * pitch_, 0);
+      for (int k = 0; k < inner_; ++k) outer_axis(k, strip, strip.place[k] == (k == 0 ? begin : 0));
+      last_axis(strip);
+      row += strip.count;
     }
   }
 
  private:
+  static constexpr Index kStrip = 512, kBandStrips = 2;
+  /// Room for ghost cells beside a row, which keeps it aligned.
+  static constexpr Index kMargin = 8;
+
+  struct Strip {
+    Place place;
+    Index row, count;
+  };
   struct Ring {
     double *flux, *g, *q;
   };
@@ -103,179 +71,243 @@ class Sweep {
   bool varies(int k) const { return !of_.diffusion(k, k).is_uniform(); }
   /// A uniform diffusion goes into the weights, so its q is the state itself.
   double q_scale(int k) const { return varies(k) ? 1 : *of_.diffusion(k, k).data(); }
+  bool has_inflow() const { return inner_ > 0 || grid_.absorbs(); }
   int reach() const { return monotone_ ? 1 : kReach; }
-
-  /// The row at position `to` of outer axis k, given the row at `place`.
-  const double* moved(const double* p, int k, const Place& place, Index to) const {
-    return p + (grid_.axes[k].inside(to) - place[k]) * grid_.axes[k].stride * pitch_;
+  const double* cells(const Strip& strip) const { return state_ + strip.row * pitch_; }
+  Rows rows(const Field& field, const Strip& strip) const {
+    return {field.row(strip.place), inner_ < 0 ? 0 : field.stride(inner_)};
   }
 
-  void add_ghosts(double* row) const {
+  /// The strip at position `to` of axis k, which may lie beyond a wall.
+  Strip moved(Strip strip, int k, Index to) const {
+    const Index at = grid_.axes[k].inside(to);
+    strip.row += (at - strip.place[k]) * grid_.axes[k].stride;
+    strip.place[k] = at;
+    return strip;
+  }
+  Strip single(const Strip& strip, Index r) const {
+    Strip row = r == 0 ? strip : moved(strip, inner_, strip.place[inner_] + r);
+    row.count = 1;
+    return row;
+  }
+
+  /// `out` has its rows `step` apart.
+  void times_state(const Field& field, const Strip& strip, double* out, Index step) const {
+    multiply(rows(field, strip), cells(strip), out, step, strip.count, pitch_);
+  }
+
+  void add_ghosts(double* first, Index step, Index count) const {
     const Axis& axis = grid_.axes[grid_.last];
-    for (Index j = 1; j <= kReach; ++j)
-      row[-j] = row[axis.inside(-j)], row[axis.cells - 1 + j] = row[axis.inside(axis.cells - 1 + j)];
-  }
-
-  /// Whether a batch of the last axis needs weights of its own.
-  bool is_tapered(Index i) const { return i < kReach || i + kLanes + kReach > grid_.columns; }
-  auto lane_weights(int table, Index i) const {
-    return [first = of_.lane_weights_.data() + table * kReach * pitch_ + i, pitch = pitch_](int j) {
-      return load(first + j * pitch);
-    };
-  }
-
-  void current(int k, const Place& place, const double* p, double* g) {
-    multiply(of_.drift(k).row(place), p, g, pitch_);
-    for (int m = 0; m < grid_.dim; ++m) {
-      if (m != k && !of_.diffusion(k, m).is_zero()) subtract_slope(of_.diffusion(k, m), m, place, p, g);
-    }
-  }
-
-  void subtract_slope(const Field& field, int m, const Place& place, const double* p, double* g) {
-    const Index size = pitch_;
-    if (m == grid_.last) {
-      double* q = flux_;
-      multiply(field.row(place), p, q, size);
-      add_ghosts(q);
-      const auto weights = broadcast(kCellSlope[reach()]);
-      for (Index i = 0; i < size; i += kLanes) {
-        const bool own = !monotone_ && is_tapered(i);
-        store(g + i,
-              load(g + i) - (own ? along<-1, 2>(lane_weights(2, i), q + i - 1) : along<-1, 2>(weights, q + i - 1)));
+    const Index n = axis.cells;
+    for (double* row = first; row < first + count * step; row += step) {
+      for (Index j = 0; j < kReach; ++j) {
+        row[-1 - j] = row[axis.is_periodic() ? n - 1 - j : 0];
+        row[n + j] = row[axis.is_periodic() ? j : n - 1];
       }
-      return;
     }
+  }
+
+  void current(int k, const Strip& strip, double* g, Index step) {
+    times_state(of_.drift(k), strip, g, step);
+    for (int m = 0; m < grid_.dim; ++m) {
+      const Field& mixed = of_.diffusion(k, m);
+      if (m == k || mixed.is_zero()) continue;
+      for (Index r = 0; r < strip.count; ++r) {
+        m == grid_.last ? slope_along(mixed, single(strip, r), g + r * step)
+                        : slope_across(mixed, m, single(strip, r), g + r * step);
+      }
+    }
+  }
+
+  /// These two subtract the slope of `field` times the state from one row of g.
+  void slope_along(const Field& field, const Strip& row, double* g) {
+    const bool periodic = grid_.axes[grid_.last].is_periodic();
+    const double* q = cells(row);
+    double factor = *field.data();
+    if (!field.is_uniform() || periodic || monotone_ || !has_neighbours(row)) {
+      double* const copy = products_ + kMargin;
+      times_state(field, row, copy, 0);
+      add_ghosts(copy, 1, 1);
+      q = copy, factor = 1;
+    }
+    const double* tapered = monotone_ || periodic ? nullptr : of_.lane_weights_.data() + 2 * kReach * pitch_;
+    subtract_slopes_along(q, kCellSlope[reach()], tapered, factor, g, grid_.columns, pitch_);
+  }
+
+  void slope_across(const Field& field, int m, const Strip& row, double* g) {
+    const int order = cell_reach(grid_.axes[m], row.place[m], reach());
+    Window q = window(cells(row), m, row.place[m], row.place[m] - kReach, 1);
+    for (int j = 0; j < 2 * kReach && !field.is_uniform(); ++j) {
+      times_state(field, moved(row, m, row.place[m] + j - kReach + (j >= kReach)), products_ + j * pitch_, 0);
+      q[j] = products_ + j * pitch_;
+    }
+    subtract_slopes(q, kCellSlope[order], field.is_uniform() ? *field.data() : 1, g, pitch_);
+  }
+
+  /// Whether the state's memory goes on beyond both ends of a strip, so that weights of zero may read there.
+  bool has_neighbours(const Strip& strip) const { return strip.row > 0 && strip.row + strip.count < grid_.rows; }
+
+  /// The state from position `first` of axis k on, given its cells `p` at position `here`. The upper half lies `gap`
+  /// further on.
+  Window window(const double* p, int k, Index here, Index first, Index gap = 0) const {
+    const Axis& axis = grid_.axes[k];
+    const Index step = axis.stride * pitch_;
+    const bool inside = first >= 0 && first + 2 * kReach + gap <= axis.cells;
     Window rows;
     for (int j = 0; j < 2 * kReach; ++j) {
-      const Index to = place[m] + j - kReach + (j >= kReach);
-      rows[j] = moved(p, m, place, to);
-      if (field.is_uniform()) continue;
-      multiply(field.row(place) + (grid_.axes[m].inside(to) - place[m]) * field.stride(m), rows[j],
-               products_ + j * size, size);
-      rows[j] = products_ + j * size;
+      const Index i = first + j + (j >= kReach) * gap;
+      rows[j] = p + ((inside ? i : axis.inside(i)) - here) * step;
     }
-    const auto weights =
-        broadcast(kCellSlope[cell_reach(grid_.axes[m], place[m], reach())], field.is_uniform() ? *field.data() : 1);
-    for (Index i = 0; i < size; i += kLanes) store(g + i, load(g + i) - across<-1>(weights, rows, i));
+    return rows;
   }
 
-  /// Adds the net inflow along axis k to `sum_`. `within` is the row's place in a slab across that axis.
-  void outer_axis(int k, const Place& place, Index row, Index within, bool first) {
-    const Axis& axis = grid_.axes[k];
-    const Ring& ring = rings_[k];
-    const Index here = place[k], size = pitch_;
-    const double* p = state_ + row * size;
-    const auto slot = [&](double* rows, Index i) {
-      return rows + (within * 2 * kReach + (i & (2 * kReach - 1))) * size;
-    };
-    double *const previous = ring.flux + within * size, *const sum = sum_;
+  /// The flux through one face of axis k for each row of `strip`. `q` is null for a uniform diffusion.
+  void face_flux(int k, const Strip& strip, Index face, const Window& g, const Window* q, double* flux) {
+    const int order = face_reach(grid_.axes[k], face);
+    if (order == 0) return wall_flux(k, face > 0, strip, flux);
+    const Window p = window(cells(strip), k, strip.place[k], face - kReach);
+    if (!monotone_) return central_flux(g, q ? *q : p, order, q_scale(k), flux, strip.count * pitch_);
+    const Rows below = rows(of_.drift(k), moved(strip, k, face - 1)), above = rows(of_.drift(k), moved(strip, k, face));
+    for (Index r = 0; r < strip.count; ++r) {
+      const Index i = r * pitch_;
+      monotone_flux(shifted(g, i), shifted(p, i), below[r], above[r], shifted(q ? *q : p, i), q_scale(k), flux + i,
+                    pitch_);
+    }
+  }
 
-    for (Index face = first ? here : here + 1; face <= here + 1; ++face) {
-      for (Index i = face == here ? face - kReach : face + kReach - 1; i < face + kReach; ++i) {
-        Place there = place;
-        there[k] = axis.inside(i);
-        current(k, there, moved(p, k, place, i), slot(ring.g, i));
-        if (ring.q) multiply(of_.diffusion(k, k).row(there), moved(p, k, place, i), slot(ring.q, i), size);
+  void wall_flux(int k, int side, const Strip& strip, double* flux) {
+    if (!grid_.axes[k].absorbs(side)) return fill_row(flux, strip.count * pitch_, 0);
+    const Strip edge = moved(strip, k, side * (grid_.axes[k].cells - 1));
+    const Rows a = rows(of_.drift(k), edge), d = rows(of_.diffusion(k, k), edge);
+    const Index atoms = grid_.axes[k].atoms[side] + grid_.row_without(k, edge.row) * pitch_;
+    const double outward = side ? 1 : -1;
+    for (Index r = 0; r < strip.count; ++r) {
+      for (Index i = 0; i < pitch_; i += kLanes) {
+        const Index cell = r * pitch_ + i;
+        const Batch lost = escape_rate(outward * load(a[r] + i), load(d[r] + i)) * load(cells(edge) + cell);
+        store(flux + cell, outward * lost);
+        emit(atoms + cell, lost);
       }
+    }
+  }
+
+  /// Sets `flux_` to the fluxes below, between and above the strip's rows. A band holds g and q for a run of rows.
+  void inner_axis(const Strip& strip, bool first) {
+    const int k = inner_;
+    const Axis& axis = grid_.axes[k];
+    const Index here = strip.place[k], end = here + strip.count;
+    if (first) {
+      band_start_ = band_end_ = here - kReach;
+    } else {
+      std::copy_n(flux_below_, pitch_, flux_);
+    }
+    if (end + kReach - band_start_ > kBandStrips * most_rows_ + 2 * kReach) {
+      const Index kept = here + 1 - kReach, from = (kept - band_start_) * pitch_, count = (band_end_ - kept) * pitch_;
+      std::copy_n(band_g_ + from, count, band_g_);
+      if (varies(k)) std::copy_n(band_q_ + from, count, band_q_);
+      band_start_ = kept;
+    }
+    while (band_end_ < end + kReach) {
+      Strip part = moved(strip, k, band_end_);
+      part.count = part.place[k] == band_end_ ? std::min(end + kReach, axis.cells) - band_end_ : 1;
+      const Index at = (band_end_ - band_start_) * pitch_;
+      // Weights of zero take no notice of what lies beyond a wall.
+      if (part.place[k] == band_end_ || monotone_ || axis.is_periodic()) {
+        current(k, part, band_g_ + at, pitch_);
+        if (varies(k)) times_state(of_.diffusion(k, k), part, band_q_ + at, pitch_);
+      } else {
+        fill_row(band_g_ + at, pitch_, 0);
+        if (varies(k)) fill_row(band_q_ + at, pitch_, 0);
+      }
+      band_end_ += part.count;
+    }
+    for (Index face = here + !first; face <= end;) {
+      // Faces whose stencils are whole go in one loop.
+      Strip part = moved(strip, k, face - 1);
+      part.count = face >= kReach ? std::max<Index>(std::min(end, axis.cells - kReach) + 1 - face, 1) : 1;
       Window g, q;
       for (int j = 0; j < 2 * kReach; ++j) {
+        const Index at = (face - kReach + j - band_start_) * pitch_;
+        g[j] = band_g_ + at, q[j] = band_q_ + at;
+      }
+      face_flux(k, part, face, g, varies(k) ? &q : nullptr, flux_ + (face - here) * pitch_);
+      face += part.count;
+    }
+
+    flux_below_ = flux_ + strip.count * pitch_;
+  }
+
+  /// Adds the net inflow along axis k to `sum_`.
+  void outer_axis(int k, const Strip& strip, bool first) {
+    const Ring& ring = rings_[k];
+    const Index here = strip.place[k], size = strip.count * pitch_, within = strip.row % grid_.axes[k].stride * pitch_;
+    const auto slot = [&](double* slots, Index i) {
+      return slots + within * 2 * kReach + (i & (2 * kReach - 1)) * size;
+    };
+    double* const below = ring.flux + within;
+    for (Index face = here + !first; face <= here + 1; ++face) {
+      for (Index i = face == here ? face - kReach : face + kReach - 1; i < face + kReach; ++i) {
+        current(k, moved(strip, k, i), slot(ring.g, i), pitch_);
+        if (ring.q) times_state(of_.diffusion(k, k), moved(strip, k, i), slot(ring.q, i), pitch_);
+      }
+      Window g, q{};
+      for (int j = 0; j < 2 * kReach; ++j) {
         g[j] = slot(ring.g, face - kReach + j);
-        q[j] = ring.q ? slot(ring.q, face - kReach + j) : moved(p, k, place, face - kReach + j);
+        if (ring.q) q[j] = slot(ring.q, face - kReach + j);
       }
-      // The face below a first row only fills `previous`.
-      const bool lower = face == here, fresh = k == 0;
-      const auto pass_on = [&](auto flux) {
-        for (Index i = 0; i < size; i += kLanes) {
-          const Batch out = flux(i), net = load(previous + i) - out;
-          store(previous + i, out);
-          if (!lower) store(sum + i, fresh ? net : net + load(sum + i));
-        }
-      };
-      const int order = face_reach(axis, face);
-      if (order == 0 || monotone_) {
-        order == 0 ? wall_flux(k, !lower, place, row) : monotone_across(k, place, p, face, g, q);
-        pass_on([flux = flux_](Index i) { return load(flux + i); });
-        continue;
-      }
-      const auto value = broadcast(kFaceValue[order]), slope = broadcast(kFaceSlope[order], q_scale(k));
-      if (q_scale(k) == 0) {
-        pass_on([&](Index i) { return across<1>(value, g, i); });
-      } else {
-        pass_on([&](Index i) { return across<1>(value, g, i) - across<-1>(slope, q, i); });
-      }
+      face_flux(k, strip, face, g, ring.q ? &q : nullptr, face == here ? below : g_);
     }
+    pass_through(below, g_, sum_, size);
   }
 
-  void monotone_across(int k, const Place& place, const double* p, Index face, const Window& g, const Window& q) {
-    Window rows;
-    for (int j = 0; j < 2 * kReach; ++j) rows[j] = moved(p, k, place, face - kReach + j);
-    const Field& drift = of_.drift(k);
-    const auto a = [&](Index i) { return drift.row(place) + (grid_.axes[k].inside(i) - place[k]) * drift.stride(k); };
-    monotone_flux(g, rows, a(face - 1), a(face), q[kReach - 1], q[kReach], q_scale(k), flux_, pitch_);
-  }
-
-  void wall_flux(int k, int side, const Place& place, Index row) {
-    if (!grid_.axes[k].absorbs(side)) return fill_row(flux_, pitch_, 0);
-    const double *a = of_.drift(k).row(place), *d = of_.diffusion(k, k).row(place), outward = side ? 1 : -1;
-    const Index atoms = grid_.axes[k].atoms[side] + grid_.row_without(k, row) * pitch_;
-    for (Index i = 0; i < pitch_; i += kLanes) {
-      const Batch lost = escape_rate(outward * load(a + i), load(d + i)) * load(state_ + row * pitch_ + i);
-      store(flux_ + i, outward * lost);
-      emit(atoms + i, lost);
-    }
-  }
-
-  /// This comes well before `last_axis`, whose shifted loads would otherwise wait for these stores.
-  void prepare_last_axis(const Place& place, const double* p) {
-    const int k = grid_.last;
-    current(k, place, p, g_);
-    multiply(of_.diffusion(k, k).row(place), p, q_, pitch_);
-    if (monotone_) {
-      std::copy_n(p, pitch_, p_);
-      std::copy_n(of_.drift(k).row(place), pitch_, a_);
-      add_ghosts(p_), add_ghosts(a_);
-    }
-    if (monotone_ || grid_.axes[k].is_periodic()) add_ghosts(g_), add_ghosts(q_);
-  }
-
-  /// Leaves the flux through the upper face of each cell, from cell -1 on, in `flux_`.
-  void last_axis(const Place& place, Index row) {
+  /// Adds the net inflow along the rows, and hands the strip's rates to the target.
+  void last_axis(const Strip& strip) {
     const int k = grid_.last;
     const Axis& axis = grid_.axes[k];
-    const double *const g = g_, *const q = q_;
-    double* const flux = flux_;
-    const Index size = pitch_, end = axis.cells - 1;
-    if (monotone_) {
-      Window gs, ps;
-      for (int j = 0; j < 2 * kReach; ++j) gs[j] = g + j + 1 - kReach, ps[j] = p_ + j + 1 - kReach;
-      monotone_flux(gs, ps, a_, a_ + 1, q, q + 1, 1, flux, size);
+    const bool ghosts = monotone_ || axis.is_periodic();
+    const Index step = pitch_ + (ghosts ? kMargin : 0), end = axis.cells - 1;
+    const Rows a = rows(of_.drift(k), strip), d = rows(of_.diffusion(k, k), strip);
+    const bool copied = ghosts || varies(k) || !has_neighbours(strip);
+    const Rows q{copied ? q_ : cells(strip), step};
+    current(k, strip, g_, step);
+    if (varies(k)) {
+      times_state(of_.diffusion(k, k), strip, q_, step);
     } else {
-      const auto fill = [&](Index i, auto value, auto slope) {
-        store(flux + i, along<1, 1>(value, g + i) - along<-1, 1>(slope, q + i));
-      };
-      // The ends go first, as `finish` reads the start at once.
-      const Index from = std::min(size, round_up(kReach - 1, kLanes));
-      const Index to = std::max(from, (axis.cells - kReach) / kLanes * kLanes);
-      for (Index i = 0; i < from; i += kLanes) fill(i, lane_weights(0, i), lane_weights(1, i));
-      for (Index i = to; i < size; i += kLanes) fill(i, lane_weights(0, i), lane_weights(1, i));
-      const auto value = broadcast(kFaceValue[kReach]), slope = broadcast(kFaceSlope[kReach]);
-      for (Index i = from; i < to; i += kLanes) fill(i, value, slope);
+      for (Index r = 0; copied && r < strip.count; ++r) std::copy_n(cells(strip) + r * pitch_, pitch_, q_ + r * step);
     }
-    if (axis.is_periodic()) {
-      flux[-1] = flux[end];
-      return;
-    }
-    for (const int side : {0, 1}) {
-      const Index cell = side * end;
-      const double outward = side ? 1 : -1;
-      double lost = 0;
-      if (axis.absorbs(side)) {
-        lost = escape_rate(outward * of_.drift(k).row(place)[cell], of_.diffusion(k, k).row(place)[cell]) *
-               state_[row * size + cell];
-        emit(axis.atoms[side] + row, lost);
+    if (ghosts) add_ghosts(g_, step, strip.count), add_ghosts(q_, step, strip.count);
+
+    // Each cell's upper face. Between walls, a row's last entry doubles as the lower face of the next row's first cell.
+    double* const flux = row_flux_;
+    if (monotone_) {
+      for (Index r = 0; r < strip.count; ++r) {
+        double *const p = products_ + kMargin, *const speed = a_;
+        std::copy_n(cells(strip) + r * pitch_, pitch_, p);
+        std::copy_n(a[r], pitch_, speed);
+        add_ghosts(p, 1, 1), add_ghosts(speed, 1, 1);
+        monotone_flux(around(g_ + r * step), around(p), speed, speed + 1, around(q[r]), q_scale(k), flux + r * step,
+                      pitch_);
       }
-      flux[side ? end : -1] = outward * lost;
+    } else {
+      central_flux_along({g_, step}, q, q_scale(k), ghosts ? nullptr : of_.lane_weights_.data(), flux, strip.count,
+                         grid_.columns, pitch_);
     }
+    flux[-1] = 0;
+    for (Index r = 0; r < strip.count; ++r) {
+      double *const row = flux + r * step, *const sum = sum_ + r * pitch_;
+      if (ghosts) row[-1] = axis.is_periodic() ? row[end] : row[end] = 0;
+      for (const int side : {0, 1}) {
+        if (!axis.absorbs(side)) continue;
+        const Index cell = side * end;
+        const double lost = escape_rate(side ? a[r][cell] : -a[r][cell], d[r][cell]) * cells(strip)[r * pitch_ + cell];
+        sum[cell] -= lost;
+        emit(axis.atoms[side] + strip.row + r, lost);
+      }
+    }
+    const Index first = strip.row * pitch_;
+    finish(has_inflow() ? sum_ : nullptr, flux_, {flux, step},
+           {target_.out + first, target_.factor, target_.sum ? target_.sum + first : nullptr, target_.weight},
+           grid_.live(pitch_ - kLanes), strip.count, pitch_);
   }
 
   template <class V>
@@ -284,28 +316,17 @@ class Sweep {
     if (target_.sum) store(target_.sum + i, V(load<V>(target_.sum + i) + target_.weight * target_.factor * rate));
   }
 
-  void finish(Index row) {
-    const Index size = pitch_, first = row * size;
-    const double *const flux = flux_, *const inflow = sum_;
-    double *const out = target_.out + first, *const sum = target_.sum ? target_.sum + first : nullptr;
-    const Batch weight = target_.weight;
-    const auto write = [&](Index i, Batch factor) {
-      const Batch value = flushed(factor * (load(inflow + i) + (load(flux + i - 1) - load(flux + i))));
-      store(out + i, value);
-      if (sum) store(sum + i, mul_add(weight, value, load(sum + i)));
-    };
-    const Batch factor = target_.factor;
-    for (Index i = 0; i < size - kLanes; i += kLanes) write(i, factor);
-    write(size - kLanes, factor * grid_.live(size - kLanes));
-  }
-
   const Mutation& of_;
   const Grid& grid_;
   const Index pitch_;
+  /// The axis along which a strip's rows follow each other.
+  const int inner_;
+  const Index most_rows_;
   const double* const state_;
   const bool monotone_;
   const Target target_;
-  double *sum_, *flux_, *g_, *q_, *p_, *a_, *products_;
+  double *sum_, *flux_, *g_, *q_, *row_flux_, *a_, *products_, *band_g_, *band_q_, *flux_below_ = nullptr;
+  Index band_start_ = 0, band_end_ = 0;
   std::array<Ring, kMostAxes> rings_{};
 };
 

@@ -83,10 +83,10 @@ def test_tol_bounds_the_error_of_explicit_and_implicit_steps(cells, tol):
 @pytest.mark.parametrize("walls", [None, "periodic"])
 def test_a_stiff_problem_goes_implicit_by_itself(walls):
     model = dw.Model(lambda x: [-x[0], -300 * x[1]], dim=2, noise=dw.White([0.5, 600]))
-    grid = dw.Grid([-4, -7], [4, 7], [60, 70], [walls, None])
+    grid = dw.Grid([-3.5, -7], [4.5, 7], [80, 80], [walls, None])
     run = dw.evolve(model, dw.Gaussian([1, 1], 0.25), [0, 2], grid)
-    assert run.implicit_steps > 0 and run.steps < 1000  # explicit steps would number 10,000
-    assert l1(run, stats.multivariate_normal([np.exp(-2), 0], [0.25, 1]).pdf(grid.points)) < 2e-6
+    assert run.implicit_steps > 0 and run.steps < 1000  # explicit steps would number over 10,000
+    assert l1(run, stats.multivariate_normal([np.exp(-2), 0], [0.25, 1]).pdf(grid.points)) < 1e-6
 
 
 @pytest.mark.parametrize(("calculus", "rate"), [("ito", 0.1 - 0.045), ("stratonovich", 0.1)])
