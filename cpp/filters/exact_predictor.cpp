@@ -69,7 +69,7 @@ class ExactPredictor : public Predictor {
       steps_.emplace_back();
     else
       current_ = ++replaced_ % kRemembered;
-    transition_.solve(drift_, diffusion_, interval, kEpsilon, has_offset_);
+    transition_.solve(drift_, diffusion_, interval, kEpsilon, true);
     Step& step = steps_[current_];
     step.interval = interval, step.change = transition_.change.transpose(),
     step.integral = transition_.integral.transpose();

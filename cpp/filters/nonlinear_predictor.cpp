@@ -43,6 +43,7 @@ class NonlinearPredictor : public Predictor {
                                                 : 3e-4,
               dt),
         jacobian_(terms, noises_ ? jacobian(terms.drift(terms.x, terms.t), terms.x) : Exprs{}),
+        centre_drift_(terms, terms.drift(terms.x, terms.t)),
         drift_(terms, terms.drift(terms.x, terms.t), 2 * size_ + 1),
         noise_(terms, noise.values, steady_noise_ || linearised ? 1 : 2 * size_ + 1),
         places_(noise.places),
@@ -55,7 +56,7 @@ class NonlinearPredictor : public Predictor {
       launch(belief);
       flow_.run(from, to, u, pacer);
       land(image);
-      widen(image, 0);
+      if (!linearised_) widen(image, 0, total_root(image, dim_));
       return to;
     }
     const Matrix opening = diffusion(belief.mean, belief.root, from, u);
@@ -105,22 +106,32 @@ class NonlinearPredictor : public Predictor {
     return total;
   }
 
+  /// By Hermite's cubic. If that is far off, the drift will seem to bend, and the interval is cut.
+  Vector midpoint(const Vector& start, const Vector& end, double from, double to, const double* u) {
+    Vector middle = (start + end) / 2;
+    centre_drift_.refresh(start.data(), from, u);
+    middle += (to - from) / 8 * ConstVectorMap(centre_drift_.values(), size_);
+    centre_drift_.refresh(end.data(), to, u);
+    middle -= (to - from) / 8 * ConstVectorMap(centre_drift_.values(), size_);
+    for (Index k = 0; k < size_; ++k) middle[k] = std::clamp(middle[k], system_->lower[k], system_->upper[k]);
+    return middle;
+  }
+
   /// Returns the error of the noise's treatment, over what is allowed.
   double attempt(double from, double to, const double* u, const Belief& belief, const Matrix& opening, Image& image,
                  Pacer& pacer) {
     const double length = to - from, middle = from + length / 2;
     launch(belief);
-    flow_.run(from, middle, u, pacer);
-    const Vector centre = flow_.points().row(0).head(size_);
-    jacobian_.refresh(centre.data(), middle, u);
-    const Matrix slope = jacobian_.matrix(size_, size_).transpose();
-    flow_.run(middle, to, u, pacer);
+    flow_.run(from, to, u, pacer);
     land(image);
+    jacobian_.refresh(midpoint(belief.mean, flow_.points().row(0).head(size_).transpose(), from, to, u).data(), middle,
+                      u);
+    const Matrix slope = jacobian_.matrix(size_, size_).transpose();
     pacer.tick(double(4 * size_ * size_ * size_));
 
     const Index misfit = image.rest.rows();
     const auto add_noise = [&](const Matrix& rate) {
-      transition_.solve(slope, rate, length, affine_ ? 1e-12 : 1e-5, false);
+      transition_.solve(slope, rate, length, affine_ ? 1e-12 : 1e-4, false);
       const Matrix root = root_of(transition_.cov);
       image.rest.conservativeResize(misfit + root.rows(), size_);
       image.rest.bottomRows(root.rows()) = root;
@@ -145,7 +156,7 @@ class NonlinearPredictor : public Predictor {
         ((rates.rowwise() - rates.row(0)) - linear).colwise().squaredNorm().transpose().array();
     const double bend = length * std::sqrt((misses / (variances + 1e-20 * image.mean.array().square())).maxCoeff() / 6);
     const double share = (transition_.cov.diagonal().array() / variances).head(dim_).maxCoeff();
-    widen(image, image.rest.rows() - misfit);
+    if (!linearised_) widen(image, image.rest.rows() - misfit, root.topLeftCorner(dim_, dim_));
     return (error + share * std::expm1(bend)) / (affine_ && !system_->is_bounded() ? 1e-4 : 0.03);
   }
 
@@ -157,10 +168,9 @@ class NonlinearPredictor : public Predictor {
 
   /// The misfit of the points' linear fit is no independent noise: it recurs from step to step. Its covariance Omega is
   /// therefore raised by Omega / gamma, with gamma^2 = tr(P^-1 Omega) / dim, which keeps a chaotic model on track.
-  void widen(Image& image, Index noise_rows) {
-    if (linearised_ || affine_) return;
+  void widen(Image& image, Index noise_rows, ConstMatrixRef root) {
+    if (affine_) return;
     auto misfit = image.rest.topRows(image.rest.rows() - noise_rows);
-    const Matrix root = total_root(image, dim_);
     Matrix whitened = misfit.leftCols(dim_).transpose();
     for (Index k = 0; k < whitened.cols(); ++k) whiten(root, whitened.col(k).data());
     if (const double gamma = whitened.norm() / std::sqrt(double(dim_)); gamma > 0) misfit *= std::sqrt(1 + 1 / gamma);
@@ -171,7 +181,7 @@ class NonlinearPredictor : public Predictor {
   bool linearised_, affine_, steady_noise_;
   double shortest_, length_ = kInfinity;
   Integrator flow_;
-  Coefficients jacobian_;
+  Coefficients jacobian_, centre_drift_;
   PointMap drift_, noise_;
   std::vector<std::pair<Index, Index>> places_;
   Matrix points_;

@@ -74,7 +74,11 @@ double whiten(ConstMatrixRef root, double* v, const double* floors) {
   for (Index j = 0; j < root.cols(); ++j) {
     const double* column = root.data() + j * root.outerStride();
     double rest = v[j];
-    for (Index k = 0; k < j; ++k) rest -= column[k] * v[k];
+    if (j < 8) {
+      for (Index k = 0; k < j; ++k) rest -= column[k] * v[k];
+    } else {
+      rest -= ConstVectorMap(column, j).dot(ConstVectorMap(v, j));
+    }
     if (column[j] == 0 && floors && rest != 0) unexplained = std::max(unexplained, std::abs(rest) / floors[j]);
     v[j] = column[j] == 0 ? 0 : rest / column[j];
   }

@@ -21,7 +21,7 @@ double balanced_norm(const Matrix& a) {
 
 }  // namespace
 
-void Transition::solve(ConstMatrixRef a, ConstMatrixRef d, double h, double accuracy, bool with_integral) {
+void Transition::solve(ConstMatrixRef a, ConstMatrixRef d, double h, double accuracy, bool with_mean) {
   const Index n = a.rows();
   scaled_ = a * h;
   const double norm = balanced_norm(scaled_);
@@ -30,18 +30,21 @@ void Transition::solve(ConstMatrixRef a, ConstMatrixRef d, double h, double accu
   scaled_ *= shrink, h *= shrink;
   work_.resize(n, n), other_.resize(n, n);
 
-  // phi1(A h) = I + A h / 2! + ..., by Horner's rule. A chain of integrators needs its terms however small the norm.
-  int terms = 1;
-  for (double next = 1; (next > accuracy || terms < std::min<Index>(n, 8)) && size > 0;) next *= size / ++terms;
-  integral.setIdentity(n, n);
-  for (int k = terms; k > 1; --k) {
-    multiply(scaled_, integral, work_);
-    integral = work_ * (1.0 / k);
-    integral.diagonal().array() += 1;
+  if (with_mean || doublings > 0) {
+    // phi1(A h) = I + A h / 2! + ..., by Horner's rule. A chain of integrators needs its terms however small the norm.
+    int terms = 1;
+    for (double next = 1; (next > accuracy || terms < std::min<Index>(n, with_mean ? 8 : 4)) && size > 0;)
+      next *= size / ++terms;
+    integral.setIdentity(n, n);
+    for (int k = terms; k > 1; --k) {
+      multiply(scaled_, integral, work_);
+      integral = work_ * (1.0 / k);
+      integral.diagonal().array() += 1;
+    }
+    change.resize(n, n);
+    multiply(scaled_, integral, change);
+    integral *= h;
   }
-  change.resize(n, n);
-  multiply(scaled_, integral, change);
-  integral *= h;
 
   cov = term_ = d * h;
   for (int k = 2; k < 40; ++k) {
@@ -62,8 +65,8 @@ void Transition::solve(ConstMatrixRef a, ConstMatrixRef d, double h, double accu
     multiply(change, term_, other_);
     other_ += term_;
     cov += 0.5 * (other_ + other_.transpose());
-    if (with_integral) multiply(change, integral, work_), integral = 2 * integral + work_;
-    multiply(change, change, work_), change = 2 * change + work_;
+    if (with_mean) multiply(change, integral, work_), integral = 2 * integral + work_;
+    if (with_mean || k + 1 < doublings) multiply(change, change, work_), change = 2 * change + work_;
   }
 }
 

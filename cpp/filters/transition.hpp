@@ -13,7 +13,8 @@ struct Transition {
 
   /// By Taylor series over h / 2^k, then doubling. Van Loan's block exponential would overflow on a stiff A, whose
   /// negative it also exponentiates. `accuracy` is relative, entry by entry, so units do not matter.
-  void solve(ConstMatrixRef a, ConstMatrixRef d, double h, double accuracy, bool with_integral);
+  /// Without `with_mean`, only `cov` is set.
+  void solve(ConstMatrixRef a, ConstMatrixRef d, double h, double accuracy, bool with_mean);
 
  private:
   Matrix scaled_, term_, work_, other_;

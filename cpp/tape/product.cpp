@@ -26,13 +26,15 @@ void tile(const double* scalars, const double* vectors, Index depth, Index strid
 }
 
 template <int Rows, int Batches>
-void tile_row(const double* scalars, const double* vectors, Index depth, Index stride, double* out) {
-  Index i = 0;
+void tile_row(const double* scalars, const double* vectors, Index depth, Index stride, double* out, Index i = 0) {
   for (; i + Batches * kLanes <= stride; i += Batches * kLanes) {
     tile<Rows, Batches>(scalars, vectors + i, depth, stride, out + i);
   }
-  for (; i < stride; i += kLanes) tile<Rows, 1>(scalars, vectors + i, depth, stride, out + i);
+  if constexpr (Batches > 1) tile_row<Rows, Batches / 2>(scalars, vectors, depth, stride, out, i);
 }
+
+/// One vector is multiplied by this many rows at a time.
+constexpr Index kPanel = 8 * kLanes;
 
 template <class Entry>
 Exprs expand(Index rows, const Exprs& vector, Entry entry) {
@@ -52,13 +54,23 @@ Exprs expand(const RowMatrix& matrix, const Exprs& vector) {
 Product::Product(RowMatrix matrix) : matrix_(std::move(matrix)) {
   const Index padded = round_up(matrix_.rows(), kLanes);
   columns_.resize(padded * matrix_.cols());
-  Eigen::Map<Matrix>(columns_.data(), padded, matrix_.cols()).topRows(matrix_.rows()) = matrix_;
+  for (Index first = 0; first < padded; first += kPanel) {
+    const Index rows = std::min(kPanel, matrix_.rows() - first);
+    Eigen::Map<Matrix> panel(&columns_[first * matrix_.cols()], round_up(rows, kLanes), matrix_.cols());
+    panel.topRows(rows) = matrix_.middleRows(first, rows);
+  }
 }
 
 // A machine leaves room for a whole batch after `out`.
 void Product::run(const double* in, double* out, Index width, Index) const {
   const Index rows = matrix_.rows(), depth = matrix_.cols();
-  if (width == 1) return tile_row<1, 8>(in, columns_.data(), depth, round_up(rows, kLanes), out);
+  if (width == 1) {
+    for (Index first = 0; first < rows; first += kPanel) {
+      tile_row<1, 8>(in, &columns_[first * depth], depth, round_up(std::min(kPanel, rows - first), kLanes),
+                     out + first);
+    }
+    return;
+  }
   Index i = 0;
   for (; i + 6 <= rows; i += 6) tile_row<6, 2>(&matrix_(i, 0), in, depth, width, out + i * width);
   for (; i < rows; ++i) tile_row<1, 4>(&matrix_(i, 0), in, depth, width, out + i * width);
@@ -66,7 +78,15 @@ void Product::run(const double* in, double* out, Index width, Index) const {
 
 Exprs Product::apply(const Exprs& vector) const {
   const auto varying = std::count_if(vector.begin(), vector.end(), [](Expr entry) { return !entry.constant(); });
-  return varying < 4 ? expand(matrix_, vector) : vector[0].graph->call(shared_from_this(), vector);
+  const auto nonzero = std::count_if(vector.begin(), vector.end(), [](Expr entry) { return !entry.is_zero(); });
+  if (nonzero < 4) return expand(matrix_, vector);
+  if (varying > 0) return vector[0].graph->call(shared_from_this(), vector);
+  Buffer in, out(results() + kLanes);
+  for (const Expr entry : vector) in.push_back(*entry.constant());
+  run(in.data(), out.data(), 1, 1);
+  Exprs values;
+  for (Index i = 0; i < results(); ++i) values.push_back(vector[0].graph->constant(out[i]));
+  return values;
 }
 
 void PendingProduct::run(const double*, double*, Index, Index) const { throw std::logic_error("Unbound product."); }

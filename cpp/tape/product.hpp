@@ -23,7 +23,7 @@ class Product : public Routine {
 
  private:
   RowMatrix matrix_;
-  /// Column by column, padded to whole batches.
+  /// In panels of rows, each column by column and padded to whole batches.
   Buffer columns_;
 };
 

@@ -77,12 +77,12 @@ def _traced_factor(matrix: Symbolic) -> Any:
 def correlate(cov: Symbolic, normals: Symbolic) -> Symbolic:
     """Turns independent unit noises into noises with that covariance."""
     if cov.ndim < 2:
-        root = np.broadcast_to(np.sqrt(cov), normals.shape)
-        return scale_noises(root, normals)
+        return scale_noises(cov.scope.apply("sqrt", cov), normals)
     values = cov.constants()
     return cov.scope.product(_traced_factor(cov) if values is None else factor(values), normals)
 
 
-def scale_noises(scales: Any, normals: Symbolic) -> Any:
+def scale_noises(scales: Symbolic, normals: Symbolic) -> Symbolic:
     """Elementwise, leaving no trace of the noises whose scale is zero, so that they are never drawn."""
-    return np.where(scales.ids != 0, scales * normals, 0.0)
+    ids = np.full(normals.shape, scales.ids)
+    return normals.like(normals.scope.apply("multiply", scales.like(ids), normals).ids * (ids != 0))

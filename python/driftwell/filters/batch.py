@@ -21,6 +21,8 @@ from ..timeline import Timeline
 from .kalman import Kalman
 from .method import Method, Problem
 
+_DEFAULT = Kalman()
+
 
 def filter(
     model: Model,
@@ -89,7 +91,7 @@ def smooth(
 def chosen_method(method: Any) -> Method:
     if method is not None and not isinstance(method, Method):
         raise TypeError(f"method must be a filter, such as dw.Kalman() or dw.Particle(1000), but got {method!r:.60}.")
-    return (method or Kalman()).settled()
+    return (method or _DEFAULT).settled()
 
 
 def _checked_rows(y: Any, times: int, outputs: int | None) -> Array:
@@ -204,7 +206,7 @@ class Batch:
             innovation_var=arrays.get("predicted_var"),
             log_density=arrays["log_density"],
             log_likelihood=totals if self.many else float(totals),
-            _periods=np.pad(problem.equations.periods, (0, problem.outputs - problem.equations.outputs)),
+            _periods=np.append(problem.equations.periods, np.zeros(problem.outputs - problem.equations.outputs)),
             _outputs_at=_Outputs(problem.equations.functions["observe"], known) if problem.has_outputs else None,
             coords_of={"time": timeline.labels, "state": problem.model.names} | self.labels,
             leading=("series",) * self.many,
