@@ -13,7 +13,9 @@ figure, axes = plt.subplots(figsize=(8, 5), layout="constrained")
 print("case | best order | by choose_order | its RMSE over the best | by free energy | its RMSE over the best")
 for name in FAMILIES:
     case = load(name, ROWS)
-    choice = dw.choose_order(case.model(), case.t, case.y, prior=case.prior(), orders=ORDERS, method=dw.Generalised(1, **SETTINGS))
+    choice = dw.choose_order(
+        case.model(), case.t, case.y, prior=case.prior(), orders=ORDERS, method=dw.Generalised(1, **SETTINGS)
+    )
     errors = np.full(len(ORDERS), np.inf)
     for k in np.flatnonzero(np.isfinite(choice.distance)):
         errors[k] = case.rmse(case.filter(dw.Generalised(ORDERS[k], **SETTINGS)).mean)

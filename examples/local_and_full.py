@@ -13,7 +13,10 @@ ROWS = 400
 def relative_errors(name):
     """Each filter's RMSE over SPM's."""
     case = load(name, ROWS)
-    methods = [dw.Generalised(case.config["order"], rate=rate, flow=flow, lookahead="centred") for flow, rate in FILTERS.values()]
+    methods = [
+        dw.Generalised(case.config["order"], rate=rate, flow=flow, lookahead="centred")
+        for flow, rate in FILTERS.values()
+    ]
     return [case.rmse(case.filter(method).mean) / case.rmse(case.spm_x) for method in methods]
 
 

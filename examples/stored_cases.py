@@ -82,5 +82,10 @@ if __name__ == "__main__":
         "The defaults, causal": {},
         "Kalman, causal": None,
     }.items():
-        means = [case.filter(None if options is None else dw.Generalised(case.config["order"], **options)).mean for case in stored]
-        print(label, *(f"{case.rmse(mean) / case.rmse(case.spm_x):.2f}" for case, mean in zip(stored, means)), sep=" | ")
+        means = [
+            case.filter(None if options is None else dw.Generalised(case.config["order"], **options)).mean
+            for case in stored
+        ]
+        print(
+            label, *(f"{case.rmse(mean) / case.rmse(case.spm_x):.2f}" for case, mean in zip(stored, means)), sep=" | "
+        )
