@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from . import kernels
 from ._native import build_info, core
-from ._tracing import callback
+from ._tracing.callback import callback
 from .distributions import Density, Gaussian, Samples
 from .errors import AccuracyWarning, NumericalError, TraceError
 from .filters import EnsembleKalman, Kalman, Localisation, OnlineFilter, Particle, filter, smooth
 from .model import Model
 from .noise import Coloured, Independent, White
-from .paths import simulate
+from .paths.simulate import simulate
 from .timeline import Signal
 
 # The rest loads on first use, which keeps importing the package quick.

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -59,7 +60,8 @@ def progress_bar(progress: bool | None, label: str) -> Iterator[Callable[[float]
         nonlocal bar
         done = min(round(1000 * fraction), 1000)
         if bar is None and time.monotonic() >= due:
-            from tqdm.auto import tqdm
+            with warnings.catch_warnings(action="ignore"):  # in a notebook without widgets, the text bar will do
+                from tqdm.auto import tqdm
 
             layout = "{l_bar}{bar}| {elapsed}<{remaining}"
             bar = tqdm(total=1000, initial=done, desc=label, bar_format=layout, leave=bool(progress))

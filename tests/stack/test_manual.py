@@ -14,7 +14,9 @@ pytestmark = pytest.mark.any_isa
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+SCRIPTS = {path: path.read_text(encoding="utf-8") for path in sorted(ROOT.glob("examples/*.py"))}
+# A module that other examples import runs with them.
+EXAMPLES = [path for path in SCRIPTS if not any(f"from {path.stem} import" in text for text in SCRIPTS.values())]
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 RUNNER = """
 import runpy, sys, warnings
