@@ -1,5 +1,6 @@
 #include "bindings/common.hpp"
 #include "paths/adaptive.hpp"
+#include "paths/schedule.hpp"
 #include "paths/white.hpp"
 
 namespace driftwell {
@@ -34,6 +35,12 @@ void bind_paths(py::module_& module) {
                         std::move(colour),   std::move(errors)};
       }));
   local_class<Scheme>(module, "Scheme").def_readonly("dim", &Scheme::dim);
+
+  module.def("schedule", [](const System& system, Index signals) -> std::optional<std::pair<Function, Function>> {
+    if (!system.drift.uses(system.dim()) && !system.noise.uses(system.dim())) return {};
+    const auto [switches, coefficients] = schedule_of(system, signals);
+    return std::pair(switches, coefficients);
+  });
 
   module.def("noise_structure", [](const System& system, const Array& state, double time, const Array& held) {
     Terms terms(system);

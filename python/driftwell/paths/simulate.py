@@ -20,6 +20,7 @@ from ..results.base import keeps_cov
 from ..results.paths import Paths
 from ..timeline import Signal, Timeline
 from .job import ADAPTIVE, Job, Outcome, assemble
+from .landmarks import with_landmarks
 from .step_size import choose_step
 
 _METHODS = ("euler", "milstein", "heun", "srk", "rk4", ADAPTIVE)
@@ -112,6 +113,11 @@ def simulate(
     for job in jobs:
         job.equations.check_covariances(job.timeline.knots, job.timeline.inputs, job.swept)
     _check_method(jobs[0], method, increments)
+    if dt is None and increments is None:
+        jobs = [
+            replace(job, timeline=with_landmarks(job.timeline, job.forcing.system, job.swept, job.forcing.signals))
+            for job in jobs
+        ]
     if method == ADAPTIVE or (method is None and jobs[0].forcing.is_smooth):
         jobs, doubts = _with_tolerance(jobs, dt, tol), list[str]()
     else:
@@ -202,7 +208,7 @@ def _with_tolerance(jobs: list[Job], dt: Any, tol: Any) -> list[Job]:
     if dt is not None:
         dt = timeline.check_step(dt)
     elif any(first.equations.functions[role].uses(first.model.dim) for role in ("drift", "noise", "causes")):
-        # Steps that grew long while nothing happened could pass over a pulse.
+        # Steps that grew long while nothing happened could pass over a pulse that also depends on the state.
         dt = float(np.ptp(timeline.knots)) / _LOOKS_AT_TIME or None
     return [replace(job, method=ADAPTIVE, dt=dt, tol=tol) for job in jobs]
 
@@ -233,7 +239,8 @@ def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any
         doubts.append(f"On this model {method!r} has strong order {_LOST_ORDER[method, structure]}.")
     jobs = [replace(job, method=method, increments=increments) for job in jobs]
     if dt is None:
-        tol = 1e-2 if tol is None else _checks.positive(tol, "tol")
+        if not 1e-8 <= (tol := 1e-2 if tol is None else _checks.positive(tol, "tol")) <= 1:
+            raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
         dt = min(choose_step(job, tol) for job in jobs)
     if (work := float(np.ptp(timeline.knots)) / dt * len(first.paths) * jobs[-1].values.stop) > _MOST_WORK:
         raise ValueError(

@@ -9,11 +9,17 @@ from .._checks import Array
 from .._native import core
 from ..errors import NumericalError
 from .job import Job
+from .landmarks import with_knots
 
 _FIRST_STEPS = 32
 _MOST_STEPS = 1 << 27
 _CHECKS = 12
-_PILOT_WORK = 2e6
+_PILOT_OPERATIONS = 2e7
+_FEWEST_PATHS = 8
+_USUAL_PATHS = 512
+_MOST_PATHS = 8192
+# Shares of the span. The saved times alone may all find a cycle at one phase, or a spread that has died away.
+_EXTRA_CHECKS = np.array([0.1459, 0.382, 0.7082])
 # Halving the step removes only part of the bias: three quarters at weak order 2, and under a third at order 1/2.
 _SHARE_OF_TOL = 0.3
 
@@ -24,13 +30,15 @@ def _spaced(count: int, most: int) -> Array:
 
 def _pilot_job(job: Job) -> Job:
     """Saves a few times, early ones among them since the spread is then small, at values that span the sweep."""
-    timeline = job.timeline
-    count = len(timeline.times)
+    saved = job.timeline.times
+    extra, count = saved[0] + np.ptp(saved) * _EXTRA_CHECKS, len(saved)
     checked = np.unique(np.r_[_spaced(count, _CHECKS), np.geomspace(1, count, _CHECKS).round() - 1]).astype(int)
-    rows = np.where(np.isin(timeline.rows, checked), np.searchsorted(checked, timeline.rows), -1)
+    timeline = with_knots(job.timeline, extra)
+    is_checked = np.isin(timeline.rows, checked) | np.isin(timeline.knots, extra)
+    rows = np.where(is_checked, np.cumsum(is_checked) - 1, -1)
     ranked = np.argsort(job.swept[:, :8], axis=0)[_spaced(len(job.swept), 9).astype(int)]
     swept = job.swept[np.unique(ranked)] if ranked.size else job.swept
-    return replace(job, timeline=replace(timeline, rows=rows, times=timeline.times[checked]), swept=swept, seed=0)
+    return replace(job, timeline=replace(timeline, rows=rows, times=timeline.knots[is_checked]), swept=swept, seed=0)
 
 
 def _excess(fine: Array, coarse: Array, drawn: Array, tol: float) -> float:
@@ -40,7 +48,8 @@ def _excess(fine: Array, coarse: Array, drawn: Array, tol: float) -> float:
     spread = fine.std(axis=0)
     widest = np.maximum.accumulate(spread)
     # A state that no noise reaches is measured against how far it travels.
-    floor = np.where(widest > 1e-13, 1e-3 * widest + 1e-7, 1e-2 * np.ptp(fine.mean(axis=0), axis=0) + 1e-7)
+    travel = np.ptp(fine.mean(axis=0), axis=0)
+    floor = np.where(widest > 1e-13, 1e-3 * widest + 1e-6 * travel, 1e-2 * travel) + 1e-10
     scale = np.maximum(spread, floor)
     squares = [((states - states.mean(axis=0)) / scale) ** 2 for states in (coarse, fine)]
     gaps = np.stack([(coarse - fine) / scale, squares[0] - squares[1]])
@@ -59,22 +68,31 @@ def choose_step(job: Job, tol: float) -> float:
         return 1.0
     pilot, equations = _pilot_job(job), job.equations
     system, stop = job.forcing.system, job.forcing.stop
+    operations = equations.functions["drift"].size + equations.functions["noise"].size
     longest = min(float(np.diff(job.timeline.knots).max()), job.forcing.longest_step())
-    dt, lost_before = min(span / _FIRST_STEPS, longest), math.inf
+    dt, lost_before, lasted_before = min(span / _FIRST_STEPS, longest), math.inf, 0.0
     while (steps := span / dt) <= _MOST_STEPS:
-        # The pilot is small beside the job, or quick in itself.
-        count = np.clip(_PILOT_WORK / (steps * dim * len(pilot.swept)), np.clip(len(job.paths) // 64, 16, 512), 512)
-        trial = replace(pilot, paths=range(int(count)))
+        # The pilot is small beside the job, or quick in itself. The larger it is, the less it must allow for chance.
+        quick = min(_PILOT_OPERATIONS / (steps * operations * len(pilot.swept)), _USUAL_PATHS)
+        count = int(max(quick, min(len(job.paths) // 32, _MOST_PATHS // math.isqrt(dim)), 2 * _FEWEST_PATHS))
+        is_scout = lost_before == 1 and steps > 1e5  # a few paths show whether any survives yet
+        trial = replace(pilot, paths=range(_FEWEST_PATHS if is_scout else count))
         ensemble = trial.ensemble()
         outcome = trial.store(core.pilot_scheme(system, ensemble, job.method, dt, stop), ensemble, 0, None)
         failed = outcome.arrays["failed"]
         # Paths fail because the step is unstable, which a smaller one cures, or because the model itself explodes.
         lost = failed.mean()
-        if lost == 1 and steps > 1e7:
+        lasted = outcome.first_failure - float(job.timeline.knots[0])
+        is_settled = lasted > 2e5 * dt and abs(lasted - lasted_before) < 0.03 * lasted
+        lasted_before = lasted
+        if lost == 1 and (is_settled or steps > 1e7):
             raise NumericalError(
                 f"At t = {outcome.first_failure:.6g}, every trial path had failed, even with a step of {dt:.3g}. "
-                "The model explodes, leaves its domain or is extremely stiff: check it, or give it bounds or a stop."
+                "The model explodes, leaves its domain or is extremely stiff: check it, or give bounds, a stop or dt."
             )
+        if is_scout and lost < 1:
+            lost_before = math.inf
+            continue
         if lost == 1 or (lost > 0 and (steps < 1e4 or lost < 0.7 * lost_before)):
             dt, lost_before = dt / (8 if steps < 1e7 else 2), lost
             continue
@@ -88,8 +106,10 @@ def choose_step(job: Job, tol: float) -> float:
                     excess = max(excess, (dt / (2 * tol * kept[:, -1, -1].mean())) ** 2)
         if excess <= 1 or (lost > 0 and steps > 1e5):
             return dt
+        if steps * min(math.sqrt(excess), 32) > _MOST_STEPS:  # even at the best order, the limit would not do
+            break
         dt *= float(np.clip(0.85 / math.sqrt(excess), 1 / 8, 0.7))
     raise NumericalError(
-        f"No step above {dt:.3g} met tol={tol:g} between t = {job.timeline.knots[0]:g} and {job.timeline.knots[-1]:g}. "
-        "Raise tol, shorten the times, or choose dt yourself."
+        f"No step above {span / _MOST_STEPS:.3g} met tol={tol:g} between t = {job.timeline.knots[0]:g} and "
+        f"{job.timeline.knots[-1]:g}. Raise tol, shorten the times, or choose dt yourself."
     )

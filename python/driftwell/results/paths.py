@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._checks import Array
+from .._resources import require_memory
 from .base import Result, full_covariance
 
 
@@ -68,7 +69,10 @@ class Paths(Result):
     def cov(self) -> Array:
         """The sample covariance, `(times, dim, dim)`. Above 32 states it needs `full_cov=True`."""
         full_covariance(self._full_cov)
-        return self._streamed[1] if self._streamed else self._over_paths(_covariance)
+        if self._streamed:
+            return self._streamed[1]
+        require_memory(16.0 * self.mean.size * self.mean.shape[-1], "cov", "Use std, or save fewer times.")
+        return self._over_paths(_covariance)
 
     def _over_paths(self, statistic: Any) -> Array:
         assert self.x is not None and self.failed is not None

@@ -1,0 +1,51 @@
+#include "paths/schedule.hpp"
+
+#include <set>
+
+namespace driftwell {
+namespace {
+
+/// A value that is constant while `y` stays on one smooth piece.
+std::optional<Expr> piece_of(Expr y) {
+  const Node node = y.graph->nodes[y.id];
+  const Expr a = y.graph->at(node.in[0]), b = y.graph->at(node.in[1]);
+  // clang-format off
+  switch (node.op) {
+    case Op::sign: case Op::floor: case Op::ceil: case Op::rint: case Op::less: case Op::less_equal: return y;
+    case Op::absolute: return apply(Op::sign, a);
+    case Op::minimum: case Op::maximum: return a < b;
+    case Op::remainder: return apply(Op::rint, (a - y) / b);
+    default: return {};
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+Schedule schedule_of(const System& system, Index signals) {
+  Graph graph;
+  const Exprs x = graph.variables(system.dim()), clock = graph.variables(1 + system.held() - signals);
+  const Exprs colour = graph.variables(signals), normals = graph.variables(system.noises());
+  const Exprs roots = join({system.drift(join({x, clock, colour})), system.noise(join({x, clock, colour, normals}))});
+
+  constexpr char kTime = 1, kPath = 2;
+  std::vector<char> uses(graph.nodes.size());
+  uses[clock[0].id] = kTime;
+  for (const Expr variable : join({x, colour, normals})) uses[variable.id] = kPath;
+  std::set<NodeId> largest;
+  const auto keep_if_scheduled = [&](NodeId id) {
+    if (uses[id] == kTime) largest.insert(id);
+  };
+  Exprs switches, coefficients;
+  for (const NodeId id : graph.needed_by(roots)) {
+    graph.for_operands(id, [&](NodeId operand) { uses[id] |= uses[operand]; });
+    if (uses[id] & kPath) graph.for_operands(id, keep_if_scheduled);
+    if (uses[id] != kTime) continue;
+    if (const auto piece = piece_of(graph.at(id))) switches.push_back(*piece);
+  }
+  for (const Expr root : roots) keep_if_scheduled(root.id);
+  for (const NodeId id : largest) coefficients.push_back(graph.at(id));
+  return {{clock, switches}, {clock, coefficients}};
+}
+
+}  // namespace driftwell
