@@ -24,6 +24,9 @@ def test_a_branch_is_refused_with_its_line_and_the_remedy():
         (lambda x: special.j0(x), "j0 has no traced form"),
         (lambda x, t: np.array([1.0, 2.0])[int(t)] * x, "np.interp"),
         (lambda x: x[x > 0], "np.where"),
+        (lambda x: x * np.sum(x[x > 0] + x[x > 1]), "np.where"),
+        (lambda x: x * len(x[x > 0]), "np.where"),
+        (lambda x: x.astype(int) & 1, "bits of a number"),
         (lambda x: x * 1j, "real numbers"),
         (lambda x: None, "real numbers"),
         (lambda x: x[2], r"IndexError.*state \(2,\)"),
@@ -43,8 +46,14 @@ def test_a_swallowed_tracing_error_does_not_give_a_wrong_model():
         except Exception:
             return x
 
+    for function in (careless, lambda x: careless(x + 50) * (x < -20)):  # the second agrees at any mild test point
+        with pytest.raises(dw.TraceError, match=r"(?s)branches on a value.*if x\[0\] > 0"):
+            dw.Model(function, dim=2)
+
+
+def test_a_trace_that_differs_from_the_function_is_refused():
     with pytest.raises(dw.TraceError, match="where the function itself gives"):
-        dw.Model(careless, dim=2)
+        dw.Model(lambda x: x if type(x) is np.ndarray else -x, dim=2)
 
 
 def test_an_integer_array_is_not_silently_filled():

@@ -112,7 +112,15 @@ class Copier:
         )
 
     def _class(self, kind: type) -> type:
-        copy = self._remember(kind, type(kind.__name__, (kind,), {"__module__": kind.__module__}))
+        """The copy's order of bases is the original, then copies of its bases, so `super()` reaches copied code."""
+        bases = [self(base) for base in kind.__bases__ if base not in (object, abc.ABC)]
+        if id(kind) in self._copies:  # a base's code names this class
+            return self._copies[id(kind)][1]
+        try:
+            copy = type(kind.__name__, (kind, *bases), {"__module__": kind.__module__})
+        except TypeError:  # with several bases there may be no such order
+            copy = type(kind.__name__, (kind,), {"__module__": kind.__module__})
+        self._remember(kind, copy)
         members = {name: member for base in reversed(kind.__mro__[:-1]) for name, member in vars(base).items()}
         for name, member in members.items():
             if isinstance(member, types.FunctionType | staticmethod | classmethod | property | np.ndarray):

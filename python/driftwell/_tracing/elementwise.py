@@ -55,6 +55,28 @@ def _truth(x: Symbolic) -> Symbolic:
     return x if x.boolean else x != 0
 
 
+def _bitwise(name: str, logical: str) -> Callable[..., Any]:
+    def rule(scope: Scope, *operands: Any) -> Any:
+        values = [scope.lift(operand) for operand in operands]
+        if all(value.boolean for value in values):
+            return RULES[logical](scope, *values)
+        reason = "it works on the bits of a number. For `&`, `|` and `~`, give comparisons, each in brackets"
+        return scope.lift(getattr(np, name)(*(np.asarray(value.concrete(reason), int) for value in values)))
+
+    return rule
+
+
+def _nan_to_num(scope: Scope, x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x, largest = scope.lift(x), np.finfo(float).max
+    finite = np.where(x == np.inf, largest if posinf is None else posinf, np.where(x != x, nan, x))
+    return np.where(x == -np.inf, -largest if neginf is None else neginf, finite)
+
+
+def _isclose(scope: Scope, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    a, b = scope.lift(a), scope.lift(b)
+    return (a == b) | ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b))
+
+
 def _expit(x: Symbolic) -> Any:
     small = np.exp(np.where(x < 0, x, -x))
     return np.where(x < 0, small, 1.0) / (1 + small)
@@ -106,16 +128,14 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "psi": lambda x: x.scope.apply("polygamma", 0, x),
     "gamma": lambda x: np.where((x < 0) & (np.floor(x) % 2 == 1), -1.0, 1.0) * np.exp(_gammaln(x)),
     "betaln": lambda a, b: _gammaln(a) + _gammaln(b) - _gammaln(a + b),
+    "math.dist": lambda a, b: np.linalg.norm(a - b),
     "math.log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
     "math.hypot": lambda *sides: functools.reduce(np.hypot, sides, 0.0),
     "math.remainder": lambda a, b: a - b * np.rint(a / b),
 }
 
 _SYNONYMS = {
-    "bitwise_and": "logical_and",
-    "bitwise_or": "logical_or",
-    "bitwise_xor": "logical_xor",
-    "invert": "logical_not",
+    "fix": "trunc",
     "fabs": "absolute",
     "float_power": "power",
     "pow": "power",
@@ -141,6 +161,10 @@ RULES.update(
     power=_power,
     where=_where,
     clip=_clip,
+    nan_to_num=_nan_to_num,
+    isclose=_isclose,
+    invert=_bitwise("invert", "logical_not"),
+    **{f"bitwise_{name}": _bitwise(f"bitwise_{name}", f"logical_{name}") for name in ("and", "or", "xor")},
     round=lambda scope, x, decimals=0: np.rint(scope.lift(x) * 10.0**decimals) / 10.0**decimals,
 )
 RULES.update({name: RULES[meaning] for name, meaning in _SYNONYMS.items()})

@@ -95,9 +95,19 @@ for _name, _value in (("zeros", 0.0), ("empty", 0.0), ("ones", 1.0)):
 
 @_rule("ufunc.reduce")
 def _reduce(
-    scope: Scope, ufunc: Any, a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False, initial: Any = None
+    scope: Scope,
+    ufunc: Any,
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
 ) -> Any:
     values: Any = scope.lift(a)
+    if where is not None:
+        values = np.where(where, values, initial if ufunc.identity is None else ufunc.identity)
     if ufunc not in (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or, np.logaddexp):
         return functools.reduce(ufunc, np.moveaxis(values, axis, 0))
     axes = normalize_axis_tuple(range(values.ndim) if axis is None else axis, values.ndim)
@@ -150,6 +160,8 @@ _along_axis(_reduce, np.logaddexp, "logsumexp")
 _along_axis(_accumulate, np.add, "cumsum")
 _along_axis(_accumulate, np.multiply, "cumprod")
 _rule("outer")(lambda scope, a, b: _outer(scope, np.multiply, scope.lift(a).ravel(), scope.lift(b).ravel()))
+_rule("ptp")(lambda scope, a, axis=None: np.max(scope.lift(a), axis) - np.min(scope.lift(a), axis))
+_rule("nansum")(lambda scope, a, axis=None: np.sum(scope.lift(a), axis, where=~np.isnan(scope.lift(a))))
 _rule("count_nonzero")(lambda scope, a, axis=None: np.sum(scope.lift(a) != 0, axis))
 
 
@@ -243,6 +255,35 @@ def _sort(scope: Scope, a: Any, axis: int = -1) -> Any:
         low, high = rows[sweep % 2 : -1 : 2], rows[sweep % 2 + 1 :: 2]
         low[...], high[...] = np.minimum(low, high), np.maximum(low, high)
     return values
+
+
+@_rule("median")
+def _median(scope: Scope, a: Any, axis: Any = None) -> Any:
+    values: Any = scope.lift(a)
+    rows = _sort(scope, values.ravel() if axis is None else np.moveaxis(values, axis, 0), 0)
+    return (rows[(len(rows) - 1) // 2] + rows[len(rows) // 2]) / 2
+
+
+@_rule("gradient")
+def _gradient(scope: Scope, f: Any, spacing: Any = 1.0) -> Any:
+    values = scope.lift(f)
+    if values.ndim != 1 or np.ndim(spacing):
+        raise Untraceable("np.gradient has a traced form only along an even line. Write this one with slices")
+    return scope.join(values[1] - values[0], (values[2:] - values[:-2]) / 2, values[-1] - values[-2]) / spacing
+
+
+@_rule("piecewise")
+def _piecewise(scope: Scope, x: Any, condlist: Any, funclist: Any) -> Any:
+    conditions = condlist if isinstance(condlist, list | tuple) else [condlist]
+    values = [piece(x) if callable(piece) else piece for piece in funclist]
+    count = len(conditions)
+    return _select(scope, conditions[::-1], values[:count][::-1], *values[count:])
+
+
+@_rule("searchsorted")
+def _searchsorted(scope: Scope, a: Any, v: Any, side: str = "left") -> Any:
+    edges, values = scope.lift(a), scope.lift(v)[..., None]
+    return np.sum(edges < values if side == "left" else edges <= values, axis=-1)
 
 
 @_rule("select")

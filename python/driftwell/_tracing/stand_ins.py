@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from .copier import Copier, is_library
-from .symbolic import RULES, Scope, Symbolic, is_traced
+from .statistics import Distribution
+from .symbolic import RULES, Scope, Selection, Symbolic, is_traced
 
 _NUMERICAL = ("numpy", "math", "scipy")
 _LARGEST_FILLABLE = 1_000_000
@@ -32,6 +33,8 @@ class _Function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self._function.__name__
+        if any(isinstance(arg, Selection) for arg in args):
+            return self._function(*args, **kwargs)
         if getattr(self._function, "__module__", "") == "math" and f"math.{name}" in RULES:
             name = f"math.{name}"
         if name in ("fromiter", "fsum", "prod") and args and isinstance(args[0], types.GeneratorType):
@@ -118,6 +121,10 @@ class StandIns(Copier):
             return self(value.py_func)
         if home.startswith("scipy.sparse"):
             return self._scope.lift(value.toarray())
+        if home.startswith("scipy.stats") and hasattr(value, "shapes"):
+            return Distribution(self._scope, value)
+        if home.startswith("scipy.stats") and hasattr(value, "dist"):
+            return Distribution(self._scope, value.dist, *value.args, **value.kwds)
         if isinstance(value, np.vectorize):
             return self._vectorised(self(value.pyfunc))
         is_function = callable(value) and not isinstance(value, type) and hasattr(value, "__name__")

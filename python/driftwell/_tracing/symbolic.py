@@ -67,6 +67,8 @@ class Scope:
         self.real_roots = real_roots
         self.structural: set[str] = set()
         """The parameters whose values the code looked at, so that the trace holds for those values only."""
+        self.branch: Untraceable | None = None
+        """The refusal of a branch, kept in case the user's code catches it and carries on."""
         self._samples: list[tuple[Symbolic, Any]] = []
         self._parameters: dict[str, Symbolic] = {}
 
@@ -144,7 +146,10 @@ class Scope:
         if name in REARRANGING and is_traced((args, kwargs)):
             return RULES[name](self, *args, **kwargs)
         if (out := kwargs.pop("out", None)) is not None:
-            return self._store(out[0] if isinstance(out, tuple) else out, self.dispatch(function, args, kwargs, name))
+            target = out[0] if isinstance(out, tuple) else out
+            mask = kwargs.pop("where", None) if isinstance(function, np.ufunc) else None
+            value = self.dispatch(function, args, kwargs, name)
+            return self._store(target, value if mask is None else np.where(mask, value, target))
         if any(symbol.constants() is None for symbol in symbols_in((args, kwargs))):
             if name in RULES:
                 return RULES[name](self, *args, **kwargs)
@@ -196,6 +201,8 @@ class Symbolic(NDArrayOperatorsMixin):
     size = property(lambda self: self.ids.size)
     dtype = property(lambda self: np.dtype(bool if self.boolean else float))
     real = property(lambda self: self)
+    imag = property(lambda self: np.zeros(self.shape))
+    flat = property(lambda self: self.reshape(-1))
     T = property(lambda self: self.like(self.ids.T))
 
     def like(self, ids: Any) -> Symbolic:
@@ -234,7 +241,11 @@ class Symbolic(NDArrayOperatorsMixin):
         return (self[k] for k in range(len(self)))
 
     def __bool__(self) -> bool:
-        return bool(self.concrete(_BRANCH))
+        try:
+            return bool(self.concrete(_BRANCH))
+        except Untraceable as refusal:
+            self.scope.branch = refusal
+            raise
 
     def __float__(self) -> float:
         return float(self.concrete(_NUMBER).item())
@@ -252,21 +263,33 @@ class Symbolic(NDArrayOperatorsMixin):
         changing = self.constants() is None and self.scope.parameters_behind(self) is None
         return _as_objects(self) if changing and dtype in (None, object) else np.asarray(self.concrete(_NUMBER), dtype)
 
+    def _is_changing_mask(self, key: Any) -> bool:
+        is_mask = isinstance(key, Symbolic) and key.boolean and key.shape == self.shape
+        return is_mask and self.scope.parameters_behind(key) is None
+
     def __getitem__(self, key: Any) -> Any:
+        if self._is_changing_mask(key):
+            return Selection(self.copy(), key.copy())
         return self.like(self.ids[key if type(key) is int else as_indices(key)])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        value = self.scope.lift(value)
-        if isinstance(key, Symbolic) and key.boolean and key.shape == self.shape and value.ndim == 0:
+        if self._is_changing_mask(key) or isinstance(value, Selection):
+            self.ids[...] = self.scope.apply("where", key, Selection.spread(value, key), self).ids
+        elif isinstance(key, Symbolic) and key.boolean and key.shape == self.shape and np.ndim(value) == 0:
             self.ids[...] = self.scope.apply("where", key, value, self).ids
         else:
+            value = self.scope.lift(value)
             self.ids[as_indices(key)] = value.ids.reshape(()) if value.size == 1 else value.ids
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(arg, Selection) for arg in args):
+            return NotImplemented
         if method == "__call__":
             if not kwargs and ufunc.signature is None and ufunc.__name__ in RULES:
                 return RULES[ufunc.__name__](self.scope, *args)
             return self.scope.dispatch(ufunc, args, kwargs)
+        if f"ufunc.{method}" not in RULES:
+            raise Untraceable(f"{ufunc.__name__}.{method} has no traced form. Write it with slices and np.sum")
         return RULES[f"ufunc.{method}"](self.scope, ufunc, *args, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -309,6 +332,43 @@ class Symbolic(NDArrayOperatorsMixin):
         if (values := self.constants()) is not None:
             return values.astype(dtype)
         return self != 0 if kind == "b" else np.trunc(self)
+
+
+class Selection(NDArrayOperatorsMixin):
+    """`values[mask]`, whose length changes while the model runs. It can be worked on entry by entry, then summed or
+    stored under the same mask."""
+
+    def __init__(self, values: Symbolic, mask: Symbolic) -> None:
+        self.values, self.mask = values, mask
+
+    @staticmethod
+    def spread(value: Any, mask: Any) -> Any:
+        """A scalar, or a selection by `mask` with each entry in its place."""
+        if not isinstance(value, Selection) and np.ndim(value) == 0:
+            return value
+        if isinstance(value, Selection) and isinstance(mask, Symbolic) and np.array_equal(value.mask.ids, mask.ids):
+            return value.values
+        raise Untraceable(_INDEX)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        raise Untraceable(_INDEX)
+
+    def __len__(self) -> int:
+        raise Untraceable(_INDEX)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if method != "__call__" or kwargs or ufunc.signature or ufunc.nout > 1:
+            raise Untraceable(_INDEX)
+        result = Selection(ufunc(*(self.spread(arg, self.mask) for arg in args)), self.mask)
+        if out is not None:
+            self.spread(out[0], self.mask)[...] = result.values
+        return result
+
+    def sum(self, axis: Any = None, out: None = None) -> Any:
+        return np.sum(np.where(self.mask, self.values, 0.0))
+
+    def mean(self, axis: Any = None, dtype: Any = None, out: None = None) -> Any:
+        return self.sum() / np.sum(self.mask)
 
 
 def as_indices(value: Any) -> Any:

@@ -4,7 +4,6 @@ import copy
 import inspect
 import linecache
 import traceback
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +23,7 @@ _CALLBACK = "Or wrap the function in dw.callback, which runs it as it is, slowly
 
 def is_numeric(value: Any) -> bool:
     """Whether a parameter's value goes into the graph. Flags, text and other objects steer the trace instead."""
-    if isinstance(value, list | tuple):
+    if type(value) in (list, tuple):  # a named tuple would lose its names
         return bool(value) and all(map(is_numeric, value)) and len({np.shape(item) for item in value}) == 1
     return isinstance(value, int | float | np.number | np.ndarray) and np.asarray(value).dtype.kind in "iuf"
 
@@ -171,6 +170,8 @@ class Traced:
         try:
             with np.errstate(all="ignore"):
                 result = scope.lift(self.signature.call(stand_ins(function), arguments))
+            if scope.branch is not None:
+                raise scope.branch
         except Exception as error:
             raise TraceError(self._explain(error, shapes)) from error
         if result.boolean and self.role == "stop":
@@ -200,7 +201,7 @@ class Traced:
 
         def run(values: dict[str, Any]) -> Any:
             fresh = {name: v.copy() if isinstance(v, np.ndarray) else v for name, v in values.items()}
-            with warnings.catch_warnings(action="ignore"):
+            with np.errstate(all="ignore"):  # catch_warnings would change the filters of every thread
                 return np.asarray(Scope().lift(self.signature.call(function, fresh)).constants(), float).ravel()
 
         for number in range(2):
