@@ -23,13 +23,14 @@ py::tuple run_evolve(Stepper& stepper, const Array& start, const Timeline& timel
                         output(out["spatial_error"]),
                         output(out["unresolved"])};
   Index steps = 0, implicit = 0;
+  double advantage = 0;
   run_released(progress, [&](Monitor& monitor) {
     const bool dense = stepper.selection && stepper.selection->cost() > 1e5;
     Team team(dense ? threads : std::min(threads, stepper.grid.useful_threads()), monitor);
     const Population end = evolve(stepper, start.data(), timeline, {tol, 0, dt}, normalise, history, team);
-    steps = end.explicit_steps + end.implicit_steps, implicit = end.implicit_steps;
+    steps = end.explicit_steps + end.implicit_steps, implicit = end.implicit_steps, advantage = end.log_advantage;
   });
-  return py::make_tuple(steps, implicit);
+  return py::make_tuple(steps, implicit, advantage);
 }
 
 /// Runs `work(team, state)` on masses of the grid's shape, and returns the cells that it points to.

@@ -53,6 +53,7 @@ void Mutation::apply_adjoint(const double* state, const Target& target) {
     out[i] *= target.factor;
     if (target.sum) target.sum[i] += target.weight * out[i];
   }
+  damp(state, target);
 }
 
 }  // namespace driftwell::density

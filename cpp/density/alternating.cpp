@@ -102,20 +102,21 @@ void AlternatingSolver::solve_lines(int k, Index bundle, double* state, double* 
   const Lines lines(grid_, k, bundle);
   const Index n = lines.length;
   const Cells x{scratch};
+  const bool periodic = axis.is_periodic();
   lines.read(state, scratch);
   Factors f(const_cast<double*>(factors_[k].data()) + bundle * bundle_size(k), n);
-  if (axis.is_periodic()) f.with_corners(n);
+  if (periodic) f.with_corners(n);
   if (transposed_) std::swap(f.lower, f.upper), std::swap(f.corner_row, f.corner_column);
 
   // This keeps the recurrences clear of subnormals in an empty tail, and is flushed at the end.
   constexpr double kFloor = 1e-8 * kNegligible;
   Batch carried = x[0];
   for (Index i = 1; i < n; ++i) x.set(i, carried = mul_add(f.lower[i - 1], carried, x[i] + kFloor));
-  for (Index i = 0; i < n - 1 && axis.is_periodic(); ++i) carried = mul_add(f.corner_row[i], x[i], carried);
+  for (Index i = 0; i < n - 1 && periodic; ++i) carried = mul_add(f.corner_row[i], x[i], carried);
   const Batch last = carried *= f.inverse[n - 1];
   x.set(n - 1, last);
   for (Index i = n - 2; i >= 0; --i) {
-    const Batch own = axis.is_periodic() ? mul_add(f.corner_column[i], last, x[i] * f.inverse[i]) : x[i] * f.inverse[i];
+    const Batch own = periodic ? mul_add(f.corner_column[i], last, x[i] * f.inverse[i]) : x[i] * f.inverse[i];
     x.set(i, flushed(carried = mul_add(f.upper[i], carried, own)));
   }
   lines.write(scratch, state);

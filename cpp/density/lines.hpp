@@ -20,32 +20,37 @@ class Lines {
   }
   static Index count(const Grid& grid, int axis) { return grid.atom_count(axis) / kLanes; }
 
-  /// `to` gets one batch a cell.
+  /// `to` gets one batch a cell. Lanes without a line get zeros.
   void read(const double* state, double* to) const {
-    if (axis_ != grid_.last) return copy(state + row_ * grid_.pitch + column_, step(), to, kLanes);
-    for (Index lane = 0; lane < kLanes; ++lane)
-      gather(lane < live_ ? state + (row_ + lane) * grid_.pitch : nullptr, to + lane);
+    if (axis_ != grid_.last) return copy(state + row_ * grid_.pitch + column_, step(), to, kLanes, length);
+    gather([&](Index row) { return state + row * grid_.pitch; }, to);
   }
   void read(const Field& field, double* to) const {
-    if (axis_ != grid_.last) return copy(field.row(grid_.place_of(row_)) + column_, field.stride(axis_), to, kLanes);
-    for (Index lane = 0; lane < kLanes; ++lane)
-      gather(lane < live_ ? field.row(grid_.place_of(row_ + lane)) : nullptr, to + lane);
+    if (axis_ != grid_.last)
+      return copy(field.row(grid_.place_of(row_)) + column_, field.stride(axis_), to, kLanes, length);
+    gather([&](Index row) { return field.row(grid_.place_of(row)); }, to);
   }
   void write(const double* from, double* state) const {
-    if (axis_ != grid_.last) return copy(from, kLanes, state + row_ * grid_.pitch + column_, step());
-    for (Index lane = 0; lane < live_; ++lane) {
+    if (axis_ != grid_.last) return copy(from, kLanes, state + row_ * grid_.pitch + column_, step(), length);
+    for (Index lane = 0, n = length; lane < live_; ++lane) {
       double* row = state + (row_ + lane) * grid_.pitch;
-      for (Index i = 0; i < length; ++i) row[i] = from[i * kLanes + lane];
+      for (Index i = 0; i < n; ++i) row[i] = from[i * kLanes + lane];
     }
   }
 
  private:
   Index step() const { return grid_.axes[axis_].stride * grid_.pitch; }
-  void copy(const double* from, Index from_step, double* to, Index to_step) const {
-    for (Index i = 0; i < length; ++i) store(to + i * to_step, load(from + i * from_step));
+  static void copy(const double* from, Index from_step, double* to, Index to_step, Index count) {
+    for (Index i = 0; i < count; ++i) store(to + i * to_step, load(from + i * from_step));
   }
-  void gather(const double* row, double* to) const {
-    for (Index i = 0; i < length; ++i) to[i * kLanes] = row ? row[i] : 0;
+  template <class Source>
+  void gather(Source source, double* to) const {
+    const Index n = length;
+    if (live_ < kLanes) std::fill_n(to, n * kLanes, 0.0);
+    for (Index lane = 0; lane < live_; ++lane) {
+      const double* row = source(row_ + lane);
+      for (Index i = 0; i < n; ++i) to[i * kLanes + lane] = row[i];
+    }
   }
 
   const Grid& grid_;

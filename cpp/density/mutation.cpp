@@ -6,6 +6,32 @@
 
 namespace driftwell::density {
 
+namespace {
+
+/// Where the noise dies at a reflecting wall, the density may be infinite there, and its first cell holds far more than
+/// its centre's value suggests. That cell gets the diffusion at which its mass leaves at just the drift's speed. For a
+/// density that is flat at the wall, this is the centre's own value.
+Expr with_degenerate_walls(Terms& terms, const Grid& grid, int k, Expr drift, Expr diffusion) {
+  const Axis& axis = grid.axes[k];
+  const Function function = terms.function({diffusion});
+  if (!function.uses(k)) return diffusion;
+  Expr changed = diffusion;
+  for (const int side : {0, 1}) {
+    if (axis.walls[side] != Wall::reflecting) continue;
+    Exprs at_wall = terms.x;
+    at_wall[k] = terms.graph.constant(side ? axis.upper : axis.lower);
+    const Expr beside = abs(terms.x[k] - at_wall[k]) < terms.graph.constant(axis.spacing());
+    const Expr dies = terms.call(function, at_wall, terms.t)[0] < 1e-9 * diffusion;
+    changed = where(beside * dies, max((side ? -0.5 : 0.5) / axis.spacing() * drift, terms.graph.zero()), changed);
+  }
+  return changed;
+}
+
+/// The numerical diffusion near a wall. It is zero unless the drift outweighs the real one twelve times.
+double wall_damping(double a, double d) { return 0.25 * std::max(std::abs(a) - 12 * d, 0.0); }
+
+}  // namespace
+
 Mutation::Mutation(const Grid& grid, const System& system) : grid(grid), lane_weights_(3 * kReach * grid.pitch) {
   Terms terms(system);
   const Exprs x = terms.confined(terms.x), drift = terms.drift(x, terms.t);
@@ -23,7 +49,8 @@ Mutation::Mutation(const Grid& grid, const System& system) : grid(grid), lane_we
             sum += (0.5 / grid.axes[k].spacing() * a.value) * (1 / grid.axes[m].spacing() * b.value);
         }
       }
-      add(sum, "The diffusion");
+      add(m == k && !system.noise.is_opaque() ? with_degenerate_walls(terms, grid, k, drift[k], sum) : sum,
+          "The diffusion");
     }
   }
   const Axis& axis = grid.axes[grid.last];
@@ -41,8 +68,34 @@ bool Mutation::is_zero() const { return std::ranges::all_of(fields_, &Field::is_
 bool Mutation::depends_on_time() const { return std::ranges::any_of(fields_, &Field::depends_on_time); }
 
 void Mutation::update(Team& team, double t, const double* held) {
-  for (Field& field : fields_) {
-    if (field.update(team, t, held)) stable_steps_.clear();
+  bool changed = false;
+  for (Field& field : fields_) changed |= field.update(team, t, held);
+  if (!changed) return;
+  stable_steps_.clear();
+  dampers_.clear();
+  for (Index row = 0; row < grid.rows; ++row) {
+    const Place place = grid.place_of(row);
+    for (int k = 0; k < grid.dim; ++k) {
+      const Axis& axis = grid.axes[k];
+      const auto is_damped = [&](Index face) { return face > 0 && std::min(face, axis.cells - face) <= kReach; };
+      if (axis.is_periodic() || drift(k).is_zero() || (k < grid.last && !is_damped(place[k]))) continue;
+      const bool along = k == grid.last;
+      const double *a = drift(k).row(place), *d = diffusion(k, k).row(place);
+      const Index step = along ? 1 : axis.stride * grid.pitch, field_step = along ? 1 : drift(k).stride(k);
+      for (Index i = along; i < grid.columns; ++i) {
+        if (along && !is_damped(i)) i = grid.columns - kReach;
+        const double rate = wall_damping(0.5 * (a[i] + a[i - field_step]), d[i]);
+        if (rate > 0) dampers_.push_back({row * grid.pitch + i - step, row * grid.pitch + i, rate});
+      }
+    }
+  }
+}
+
+void Mutation::damp(const double* state, const Target& target) const {
+  for (const auto [below, above, rate] : dampers_) {
+    const double flux = target.factor * rate * (state[below] - state[above]);
+    target.out[below] -= flux, target.out[above] += flux;
+    if (target.sum) target.sum[below] -= target.weight * flux, target.sum[above] += target.weight * flux;
   }
 }
 
@@ -71,6 +124,14 @@ double Mutation::stable_step(Region region) {
     for (Index i = 0; i < grid.pitch; i += kLanes) store(&imaginary[i], load(&waves[i]) * xsimd::abs(load(along + i)));
     for (int k = 0; k < grid.dim; ++k) {
       if (k < grid.last) add(imaginary, drift(k), wave(k, place[k]));
+      // A cell this near a wall may have a damper.
+      const auto reaches = [&](Index i) { return cell_reach(grid.axes[k], i, kReach + 1) <= kReach; };
+      const double *a = drift(k).row(place), *d = diffusion(k, k).row(place);
+      const bool damped = !dampers_.empty() && !grid.axes[k].is_periodic() && (k == grid.last || reaches(place[k]));
+      for (Index i = 0; i < grid.columns && damped; ++i) {
+        if (k == grid.last && !reaches(i)) i = grid.columns - kReach - 1;
+        real[i] += 4 / region.real * wall_damping(a[i], d[i]);
+      }
       for (int m = 0; m <= k; ++m) add(real, diffusion(k, m), m == k ? decay : mixed);
     }
     for (Index i = 0; i < grid.pitch; i += kLanes) {

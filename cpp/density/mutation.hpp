@@ -55,7 +55,16 @@ class Mutation {
   static int triangle(int k) { return k * (k + 1) / 2; }
   void apply_adjoint(const double* state, const Target& target);
 
+  /// Central differences that end at a wall let a sawtooth grow, unless something diffuses it. So where drift far
+  /// outweighs diffusion, the last few faces get a little of their own.
+  struct Damper {
+    Index below, above;
+    double rate;
+  };
+  void damp(const double* state, const Target& target) const;
+
   std::vector<Field> fields_;
+  std::vector<Damper> dampers_;
   std::vector<std::pair<Region, double>> stable_steps_;
   std::vector<Buffer> scratch_;
   /// The last axis's face and cell weights, one row for each distance, so that each lane can have its own.

@@ -57,7 +57,7 @@ Stepper::Scheme Stepper::explicit_scheme(const Run& run) const {
   return selection || mutation.depends_on_time() ? Scheme::runge_kutta : Scheme::polynomial;
 }
 
-std::array<double, 2> Stepper::limits(const Run& run, Scheme scheme, double t) {
+Stepper::Limits Stepper::limits(const Run& run, Scheme scheme, double t) {
   const Region region = scheme == Scheme::polynomial ? kPolynomialRegion
                         : scheme == Scheme::monotone ? kMonotoneRegion
                                                      : kRungeKuttaRegion;
@@ -65,7 +65,7 @@ std::array<double, 2> Stepper::limits(const Run& run, Scheme scheme, double t) {
   // A step must look at a changing model often enough to notice the change.
   if (mutation.depends_on_time() || (selection && selection->depends_on_time()))
     longest = std::min(longest, settings_.span / 16);
-  if (!selection) return {stable, longest};
+  if (!selection) return {stable, longest, 0};
 
   const double *masses = run.population.state.data(), *a = selection->rates(run.team, t, run.held, masses);
   const double mean = dot(run.team, a, masses, grid.span);
@@ -74,10 +74,11 @@ std::array<double, 2> Stepper::limits(const Run& run, Scheme scheme, double t) {
     least = xsimd::min(least, load(a + i));
     most = xsimd::max(most, xsimd::select(load(masses + i) > 0.0, load(a + i), most));
   }
+  const double advantage = xsimd::reduce_max(most) - mean;
   // A favoured tail may become the bulk, so its growth must be accurate although the L1 error cannot see it yet.
   const double foldings = std::min(1.0, 0.4 * std::pow(settings_.tol / 1e-6, 0.2));
-  return {1 / (1 / stable + (mean - xsimd::reduce_min(least)) / region.real),
-          std::min(longest, foldings / (xsimd::reduce_max(most) - mean))};
+  return {1 / (1 / stable + (mean - xsimd::reduce_min(least)) / region.real), std::min(longest, foldings / advantage),
+          advantage};
 }
 
 void Stepper::march(Run run, double t, double end) {
@@ -89,7 +90,7 @@ void Stepper::march(Run run, double t, double end) {
     mutation.update(run.team, forward ? t : -t, run.held);
     if (forward && population.disturbed) inspect(run, 0);
     Scheme scheme = explicit_scheme(run);
-    const auto [stable, longest] = limits(run, scheme, t);
+    const auto [stable, longest, advantage] = limits(run, scheme, t);
 
     // An implicit step pays once it is as long as the explicit steps that cost the same.
     const int order = implicit_order(), sweeps = scheme == Scheme::polynomial ? 16 : 10;
@@ -108,7 +109,8 @@ void Stepper::march(Run run, double t, double end) {
     const double h = next_step(t, end, std::min({population.step, longest, population.implicit ? kInfinity : stable}));
 
     // What little survives an absorbing wall needs fewer digits.
-    double allowed = budget_.allowed(h) * std::exp(std::min(-population.log_survival, 5.0));
+    const double survival = std::exp(population.log_survival), loosest = survival > 0 ? 1e-7 : 1e-3;
+    double allowed = std::max(budget_.allowed(h), std::min(budget_.allowed(h) / survival, loosest));
     if (run.flux == Flux::monotone && !population.implicit) allowed = std::max(allowed, kMonotoneStepError);
     Attempt attempt;
     if (scheme == Scheme::polynomial) {
@@ -134,6 +136,7 @@ void Stepper::march(Run run, double t, double end) {
     population.state.swap(work_[0]);
     if (!forward) continue;
     accept(run);
+    population.log_advantage += h * advantage;
     population.unwatched += h;
     if (--population.unwatched_steps < 0 || population.implicit) inspect(run, std::exchange(population.unwatched, 0));
   }

@@ -26,6 +26,8 @@ struct Population {
   /// The most mass that has been seen in the cells beside each wall.
   std::array<double, 2 * kMostAxes> edge_mass{};
   void note_edges(const Grid& grid);
+  /// The log of the most that selection can have magnified an error in a tail.
+  double log_advantage = 0;
   Index explicit_steps = 0, implicit_steps = 0;
 
   /// Call after changing the cells from outside.
@@ -85,11 +87,15 @@ class Stepper {
     int order;
   };
 
+  /// On an explicit step and on any step, and by how much the fittest trait outgrows the mean.
+  struct Limits {
+    double stable, longest, advantage;
+  };
+
   void march(Run run, double t, double end);
   void select_only(Run run, double t, double end);
   Scheme explicit_scheme(const Run& run) const;
-  /// The limits on an explicit step and on any step.
-  std::array<double, 2> limits(const Run& run, Scheme scheme, double t);
+  Limits limits(const Run& run, Scheme scheme, double t);
   Attempt polynomial_step(const Run& run, double h, double allowed);
   Attempt implicit_step(const Run& run, double t, double h);
   void accept(const Run& run);

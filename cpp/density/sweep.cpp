@@ -336,6 +336,7 @@ void Mutation::apply(Team& team, const double* state, Flux flux, const Target& t
   team.for_ranges(grid.dim == 1 ? 1 : grid.axes[0].cells, [&](Index begin, Index end, Index worker) {
     Sweep(*this, state, flux == Flux::monotone, target, scratch_[worker]).run(begin, end);
   });
+  if (flux == Flux::central) damp(state, target);
 }
 
 }  // namespace driftwell::density

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import driftwell as dw
+from driftwell._native import core
 
 WALK, LINE = dw.Model(dim=1, noise=dw.White(1.0)), dw.Grid(-6, 6, 60)
 
@@ -87,6 +88,17 @@ def test_bad_input_names_the_cause(call, message):
 def test_a_drift_that_is_not_finite_names_the_cell():
     with pytest.raises(dw.NumericalError, match=r"drift is -?nan at the cell centre \[-5.9\]"):
         dw.evolve(dw.Model(np.sqrt, dim=1), 1, [0, 1], LINE)
+
+
+def test_the_smoothers_operator_is_the_transpose_of_the_filters():
+    noise = dw.White(diffusion=lambda x: 0.1 * (np.eye(3) + np.outer(np.sin(x), x)))
+    model = dw.Model(lambda x: np.roll(x, 1) + np.cos(x), dim=3, noise=noise)
+    grid = dw.Grid([-1] * 3, 1, [11, 5, 13], ["absorbing", "periodic", ("reflecting", "absorbing")])
+    stepper = core.DensityStepper(grid.native(), model.equations({}).system, None)
+    p, q = np.random.default_rng(0).normal(size=(2, *grid.shape))
+    assert np.vdot(q, stepper.rate(p, 0, [])) == pytest.approx(
+        np.vdot(p, stepper.rate(q, 0, [], adjoint=True)), rel=1e-10
+    )
 
 
 def test_results_pickle_with_what_they_compute_on_demand():

@@ -175,6 +175,18 @@ def test_drift_piles_mass_against_a_wall_without_ripples():
     assert run.p[-1, -2:].sum() * grid.cell_volume > 0.99
 
 
+def test_a_rotation_without_noise_stays_stable_for_ten_turns():
+    model = dw.Model(lambda x: [x[1], -x[0]], dim=2)
+    run = dw.evolve(model, dw.Gaussian([1.5, 0], 0.2), [0, 20 * np.pi], dw.Grid([-5, -5], 5, 70))
+    assert l1(run, run.p[0]) < 1e-2  # the eighth-order phase error over this distance is about 5e-3
+
+
+def test_a_density_that_is_infinite_at_a_wall_keeps_its_moments():
+    model = dw.Model(lambda x: 0.04 - x, dim=1, noise=dw.White(diffusion=lambda x: 0.5 * np.sqrt(x)))
+    run = dw.evolve(model, 0.04, [0, 1], dw.Grid(0, 1.5, 600, "reflecting"))
+    assert (run.mean[-1, 0], run.cov[-1, 0, 0]) == pytest.approx((0.04, 0.00432), rel=0.02)
+
+
 def test_the_density_agrees_with_simulated_paths_on_a_nonlinear_model():
     noise = dw.White(diffusion=lambda x: [[0.3, 0.1 * x[1]], [0.2 * np.sin(x[0]), 0.6]])
     model = dw.Model(lambda x: [x[1], x[0] - x[0] ** 3 - 0.5 * x[1]], dim=2, noise=noise)

@@ -106,6 +106,16 @@ def test_a_favoured_tail_becomes_the_bulk_accurately():
     assert (run.mean[-1, 0], run.cov[-1, 0, 0]) == pytest.approx((10.05, 1.01), abs=1e-4)
 
 
+@pytest.mark.parametrize("cells", [100, 200, 400, 1000])
+@pytest.mark.parametrize("distance", [1, 2, 4])
+def test_a_population_drawn_out_of_its_tail_is_right_or_reported(distance, cells, recwarn):
+    model, grid, k = dw.Model(dim=1, noise=dw.White(0.01)), dw.Grid(-6, 6, cells), np.sqrt(0.1)
+    run = dw.evolve(model, dw.Gaussian(-distance, 0.01), [0, 3], grid, fitness=lambda x: -5 * x**2)
+    exact = -distance / (np.cosh(3 * k) + k * np.sinh(3 * k))
+    assert recwarn.list or run.mean[-1, 0] == pytest.approx(exact, abs=0.1 * run.std[-1, 0])
+    assert cells < 1000 or not recwarn.list
+
+
 def test_tempering_gives_the_posterior_and_the_evidence():
     path = dw.temper(dw.Gaussian(0, 1), lambda x: -((2 * x - 3) ** 2) / 2 - np.log(2 * np.pi) / 2, LINE)
     assert path.cov[:, 0, 0] == pytest.approx(1 / (1 + 4 * path.t))

@@ -1,6 +1,7 @@
 """The Fokker-Planck and replicator-mutator equations in time."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from .. import _checks
 from .._checks import Array
 from .._resources import progress_bar, thread_count
-from ..distributions import distribution
-from ..errors import warn_of
+from ..distributions import Density, distribution
+from ..errors import NumericalError, warn_of
 from ..model import Model
 from ..results.density import Evolution
 from ..timeline import Timeline
@@ -17,6 +18,9 @@ from .doubts import grid_doubts, grid_error
 from .grid import Grid
 from .setting import Setting
 from .start import masses_of
+
+_SAFE_ADVANTAGE = 10
+"""Selection that can magnify a tail by more e-folds than this is checked on a second grid."""
 
 
 def evolve(
@@ -59,23 +63,28 @@ def evolve(
     step = np.inf if dt is None else timeline.check_step(dt)
     tol, threads = _checks.positive(tol, "tol"), thread_count(threads)
     setting = Setting.of(model, grid, timeline, "evolve")
-    start = masses_of(distribution(initial, "initial", model.dim), "initial", grid)
+    initial = distribution(initial, "initial", model.dim)
+    start = masses_of(initial, "initial", grid)
 
     with progress_bar(progress, "evolve") as report:
         out = history(grid, len(timeline.times))
-        steps = setting.stepper().evolve(start, timeline.native(), tol, step, bool(normalise), threads, report, out)
+        steps, implicit, log_advantage = setting.stepper().evolve(
+            start, timeline.native(), tol, step, bool(normalise), threads, report, out
+        )
 
     survival = np.exp(out["log_survival"])
     growth = 1.0 if normalise else np.exp(out["log_growth"])
     error = grid_error(grid, out["p"], out["spatial_error"], out["unresolved"], survival, growth)
+    if log_advantage > _SAFE_ADVANTAGE:
+        error += survival[:, None] * _tail_error(setting, initial, timeline, step, threads, out)
     result = Evolution(
         t=timeline.times,
         grid=grid,
         **{name: out[name] for name in ("p", "mean", "cov", "log_growth", "lost", "loss_rate")},  # type: ignore[arg-type]
         mass=survival * growth,
         spatial_error=error.sum(axis=1),
-        steps=steps[0],
-        implicit_steps=steps[1],
+        steps=steps,
+        implicit_steps=implicit,
         _setting=setting,
         coords_of={"time": timeline.labels, "state": model.names},
     )
@@ -85,6 +94,34 @@ def evolve(
     if timeline.times[-1] > timeline.times[0]:
         warn_of(grid_doubts(grid, error[late].max(axis=0), out["edge_mass"][rows], result.mean[rows], result.std[rows]))
     return result
+
+
+def _tail_error(
+    setting: Setting, initial: Any, timeline: Timeline, step: float, threads: int, out: dict[str, Array]
+) -> Array:
+    """How far the moments move, in deviations, on a coarser grid, `(times, dim)`.
+
+    A population that has grown out of a badly resolved tail looks perfectly smooth, so only a second run can tell.
+    """
+    grid = setting.grid
+    coarse = replace(grid, shape=[max(4, round(0.8 * n)) for n in grid.shape])
+    if isinstance(initial, Density) and not callable(initial.values):
+        from scipy.ndimage import zoom
+
+        logs = np.log(np.maximum(initial.values / initial.values.max(), 1e-300))
+        initial = Density(
+            np.exp(zoom(logs, np.divide(coarse.shape, grid.shape), order=1, mode="nearest", grid_mode=True))
+        )
+    other = history(coarse, len(timeline.times))
+    try:
+        start = masses_of(initial, "initial", coarse)
+        replace(setting, grid=coarse).stepper().evolve(start, timeline.native(), 1e-3, step, True, threads, None, other)
+    except (ValueError, NumericalError):  # its centres miss the start, or hit a singularity
+        return np.zeros_like(out["mean"])
+    std, other_std = (np.sqrt(np.diagonal(run["cov"], axis1=1, axis2=2)) for run in (out, other))
+    gap = (np.abs(out["mean"] - other["mean"]) + np.abs(std - other_std)) / (std + grid.spacing)
+    # Most of the gap is the coarser grid's own error.
+    return np.minimum(gap / 2, 2)
 
 
 def history(grid: Grid, rows: int) -> dict[str, Array]:

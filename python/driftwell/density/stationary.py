@@ -47,7 +47,8 @@ def stationary(
     for role in ("drift", "noise", "fitness"):
         if role in setting.equations.functions and setting.equations.functions[role].uses(model.dim):
             raise ValueError(f"The {role} depends on time, so no density is stationary. Use dw.evolve.")
-    if not setting.equations.functions["noise"].uses(model.dim + 1 + setting.equations.held, model.dim * 1000):
+    noise = setting.equations.functions["noise"]
+    if not noise.uses(model.dim + 1 + setting.equations.held, noise.arguments):
         raise ValueError("stationary needs noise: without it, the density settles on points or curves. Use dw.evolve.")
 
     balance = _Balance(setting)
