@@ -15,9 +15,11 @@ class _Portable:
     """A piece that a plain process pool can send, whatever lambdas it holds."""
 
     piece: Callable[[Progress], Any]
+    check: Progress = None
+    """Raises once the call has been given up, since Ctrl-C does not reach other threads. It stays in this process."""
 
     def __call__(self) -> Any:
-        return self.piece(None)
+        return self.piece(self.check)
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
@@ -42,15 +44,20 @@ def run_pieces(pieces: Sequence[Callable[[Progress], Outcome]], executor: Any, p
         yield from _run_here(pieces, 0, progress)
         return
     import logging
-    from concurrent.futures import BrokenExecutor
+    from concurrent.futures import BrokenExecutor, CancelledError
 
     if isinstance(executor, type) or not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures executor or a Dask client, but got {executor!r:.60}.")
     executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
     futures: deque[Any] = deque()
-    done = 0
+    done, abandoned = 0, False
+
+    def check(_: float) -> None:
+        if abandoned:
+            raise CancelledError
+
     try:
-        futures.extend(executor.submit(_Portable(piece)) for piece in pieces)
+        futures.extend(executor.submit(_Portable(piece, check)) for piece in pieces)
         while futures:
             yield futures[0].result()
             futures.popleft()
@@ -62,5 +69,6 @@ def run_pieces(pieces: Sequence[Callable[[Progress], Outcome]], executor: Any, p
         logging.getLogger("driftwell").warning(message)
         yield from _run_here(pieces, done, progress)
     finally:
+        abandoned = True
         for future in futures:
             future.cancel()

@@ -6,7 +6,8 @@ import pickle
 import signal
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -110,6 +111,22 @@ def test_a_workers_error_and_doubts_reach_the_caller(processes):
 def test_something_that_is_no_executor_is_refused(wrong):
     with pytest.raises(TypeError, match="executor must be"):
         CALLS["paths"](executor=wrong)
+
+
+class Interrupted(ThreadPoolExecutor):
+    """Ctrl-C arrives while the caller waits for a piece that has begun."""
+
+    def submit(self, piece):
+        begun = threading.Event()
+        self.running = super().submit(lambda: begun.set() or piece())
+        begun.wait()
+        return Mock(result=Mock(side_effect=KeyboardInterrupt), cancel=self.running.cancel)
+
+
+def test_an_interrupt_stops_the_pieces_that_threads_have_begun():
+    with Interrupted(1) as pool, pytest.raises(KeyboardInterrupt):
+        dw.simulate(WELL, 0, [0, 1e4], dt=1e-4, paths=100, executor=pool)
+    assert isinstance(pool.running.exception(), CancelledError)
 
 
 def gated(folder):
