@@ -309,7 +309,7 @@ def splitter(march):
     return split
 
 
-def py_pde(problem, n, steps):
+def py_pde(problem, n):
     """A function that solves the problem with py-pde's compiled Runge-Kutta stepper, built once and reused."""
     import pde
 
@@ -322,7 +322,7 @@ def py_pde(problem, n, steps):
         terms += [f"{problem.Sigma[k, m]} * d_d{name}(d_d{names[m]}(p))" for m in range(k) if problem.Sigma[k, m]]
     start = pde.ScalarField(grid, problem.initial(problem.grid(n)[0]))
     solver = pde.RungeKuttaSolver(pde.PDE({"p": " + ".join(terms)}, bc={"value": 0}), backend="numba", adaptive=False)
-    stepper = solver.make_stepper(start, dt=problem.T / steps)
+    stepper = solver.make_stepper(start, dt=problem.T / stable_steps(problem, n, 2, 4))
 
     def solve():
         state = start.copy()
@@ -334,4 +334,5 @@ def py_pde(problem, n, steps):
 
 # The cheapest settings found that meet each problem's tolerance: (cells per axis, steps).
 EIGHTH_ORDER = {"P1": (50, 21), "P2": (41, 51), "P3": (23, 29), "P4": (33, 51)}
-SECOND_ORDER = {"P1": (883, 2830), "P2": (508, 1500), "P3": (71, 75), "P4": (177, 210)}
+# The cells per axis that second-order differences need for it.
+SECOND_ORDER = {"P1": 883, "P2": 508, "P3": 71, "P4": 177}

@@ -56,7 +56,7 @@ def rows():
         work, run = f"{name} to an error of {problem.tol:g}", ours(problem, cells, tol=problem.tol / 2)
         yield race(work, run, eighth_order(problem, cells, steps), error=problem.error, seconds=0.5)
         if importlib.util.find_spec("pde"):
-            peer = {"py-pde": rivals.py_pde(problem, *rivals.SECOND_ORDER[name])}
+            peer = {"py-pde": rivals.py_pde(problem, rivals.SECOND_ORDER[name])}
             yield race(work, run, peer, goal=100, error=problem.error, seconds=0.5)
 
     line = replace(rivals.P1, T=5)
