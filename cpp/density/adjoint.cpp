@@ -23,7 +23,17 @@ void Mutation::apply_adjoint(const double* state, const Target& target) {
         const Index i = position(k);
         // What a unit of this cell's g and q gains, through every face that reads it.
         double by_g = 0, by_q = 0;
-        for (Index face = i + 1 - kReach; face <= i + kReach; ++face) {
+        const bool whole = i >= 2 * kReach && i + 2 * kReach < axis.cells;
+        if (whole) {
+          const Index step = k == grid.last ? 1 : axis.stride * grid.pitch;
+          for (int j = 0; j < kReach; ++j) {
+            const double *above = state + cell + j * step, *below = state + cell - j * step;
+            const double up = above[step] - *above, down = *below - below[-step];
+            by_g += kFaceValue[kReach][j] * (up + down);
+            by_q += kFaceSlope[kReach][j] * (up - down);
+          }
+        }
+        for (Index face = i + 1 - kReach; !whole && face <= i + kReach; ++face) {
           const int order = face_reach(axis, face), j = int(face > i ? face - i - 1 : i - face);
           const double jump = state[moved(k, face)] - state[moved(k, face - 1)];
           by_g += kFaceValue[order][j] * jump;
@@ -37,8 +47,9 @@ void Mutation::apply_adjoint(const double* state, const Target& target) {
           out[cell] += escape_rate(side ? a : -a, d) * (state[atom] - state[cell]);
         }
         for (int m = 0; m < grid.dim; ++m) {
+          if (m == k || diffusion(k, m).is_zero()) continue;
           const Field& mixed = diffusion(k, m);
-          for (int j = -kReach; j <= kReach && m != k && !mixed.is_zero(); ++j) {
+          for (int j = -kReach; j <= kReach; ++j) {
             if (j == 0) continue;
             const Index to = position(m) + j, shift = grid.axes[m].inside(to) - position(m);
             const double weight = kCellSlope[cell_reach(grid.axes[m], position(m))][std::abs(j) - 1];
