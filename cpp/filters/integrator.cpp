@@ -6,7 +6,8 @@
 namespace driftwell {
 namespace {
 
-constexpr Index kMostAttempts = 20'000'000;
+/// After the first many steps, a prediction gives up if at its present pace it would need the most.
+constexpr double kManySteps = 1e5, kMostAttempts = 5e6;
 
 /// Of (x, normals, t, h, u): the next state, and if `checked`, the same by one whole step.
 Tape step_tape(const System& system, Method method, bool checked) {
@@ -95,18 +96,17 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
     return;
   }
   // Under noise, or at a jump in the drift, the error may not fall with the step. The shortest one then stands.
-  const double shortest = std::max((to - from) * (draws_ ? 1e-6 : 1e-11), 8 * kEpsilon * std::abs(to));
+  const double shortest = std::max((to - from) * 1e-12, 8 * kEpsilon * std::abs(to));
   const double exponent = draws_ ? -0.6 : -0.2;
-  Index attempts = 0;
+  double attempts = 0;
   for (double time = from; time < to;) {
     const Index steps = step_count(to - time, std::max(std::min(next_step_, largest_), shortest));
     const double h = (to - time) / double(steps);
     attempt(time, h), pacer.tick(cost_);
     const double excess = error();
-    if (++attempts > kMostAttempts) {
+    if (++attempts > kManySteps && attempts + double(steps) > kMostAttempts) {
       throw NumericalError(time,
-                           "one prediction took 20 million steps. The model is too stiff, or a kernel too narrow: use "
-                           "White noise for it.");
+                           "one prediction needs over 5 million steps. The model is exploding or too stiff, or a kernel is so narrow that White noise should stand for it.");
     }
     // Points that only choose the steps may be lost. The filter then deals with its own.
     if (excess == kInfinity && h <= shortest && !(ends && replace_lost_points())) throw lost(time);
