@@ -9,10 +9,16 @@ namespace {
 
 constexpr Index kStreamLanes = 16, kScouts = 32;
 
-Method choose_method(Terms& terms, bool has_dt) {
+/// Scouts judge a step by its error along one path, so they need the best strong order.
+Method scouts_method(Terms& terms) {
   if (terms.noises() == 0) return Method::rk4;
-  if (has_dt) return terms.is_additive() ? Method::heun : Method::euler;
   return terms.is_additive() || terms.noises() == 1 || is_diagonal(terms) ? Method::srk : Method::heun;
+}
+
+/// The points need only the weak order, in which Heun's method matches that one on additive noise, with half the draws.
+Method points_method(Terms& terms, bool has_dt) {
+  if (terms.noises() > 0 && terms.is_additive()) return Method::heun;
+  return terms.noises() > 0 && has_dt ? Method::euler : scouts_method(terms);
 }
 
 }  // namespace
@@ -23,7 +29,7 @@ Cloud::Cloud(const FilterSetup& setup, const Start& start, Index size, std::uint
 Cloud::Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index size, std::uint64_t seed)
     : points(size, setup.system->dim()), system_(setup.system), dt_(setup.dt) {
   const Index dim = system_->dim();
-  const Method method = choose_method(terms, std::isfinite(dt_));
+  const Method method = points_method(terms, std::isfinite(dt_));
   const Function step = step_function(terms, method);
   const Tape tape(step, 1 + system_->held());
   draws_ = normals_per_step(terms, method), uses_time_ = step.uses(dim + draws_),
@@ -31,7 +37,7 @@ Cloud::Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index 
   // The width decides which draws a point gets, so it must not hang on details of the tape, such as the units.
   machines_.emplace_back(tape, std::min<Index>(round_up(size, kLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32), dim);
   lanes_ = std::gcd(machines_[0].width(), kStreamLanes);
-  if (!std::isfinite(dt_)) scouts_.emplace(*system_, method, std::min(size, kScouts), draws_ ? 3e-3 : 1e-4, kInfinity);
+  if (!std::isfinite(dt_)) scouts_.emplace(*system_, scouts_method(terms), std::min(size, kScouts), draws_ ? 3e-3 : 1e-4, kInfinity);
 
   for (Index first = 0; first < size; first += kGroup) {
     streams_.emplace_back(lanes_).restart({seed, Purpose::filter_process}, first);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/threads.hpp"
+#include "filters/stops.hpp"
 #include "model/timeline.hpp"
 
 namespace driftwell {
@@ -80,6 +81,8 @@ class Filter {
   bool needs_interval = false;
   /// Roughly in nanoseconds a row, for deciding what is worth a thread.
   double cost = 0;
+  /// Where to cut predictions, if the library chooses the steps of a model that depends on time.
+  std::optional<Stops> stops;
   /// The first reason to doubt the results, as a sentence or two.
   std::string doubt;
 };

@@ -171,7 +171,7 @@ class Batch:
 
     def __call__(self, progress: Progress = None) -> tuple[dict[str, Array], str]:
         """The arrays, and any doubt about them."""
-        prior = self.method.build(self.problem)
+        prior = self.method.started(self.problem)
         shapes = {**self.kept, "log_density": ()} | ({"extras": (prior.extras,)} if self.kept and prior.extras else {})
         size = 8.0 * math.prod(self.y.shape[:2]) * sum(map(math.prod, shapes.values()))
         require_memory(size, "The results", "Filter fewer series or rows at a time, or use OnlineFilter.")

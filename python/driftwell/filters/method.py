@@ -101,6 +101,13 @@ class Method:
         """The `core.Filter`, holding the prior. Refuses, by name, a problem that it cannot take."""
         raise NotImplementedError
 
+    def started(self, problem: Problem) -> Any:
+        """`build`, with what every method shares."""
+        built = self.build(problem)
+        if problem.dt is None:
+            built.watch_clock(problem.equations.system, problem.shown - problem.model.dim)
+        return built
+
     def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
         """Names the core's extra results, which lie along the last axis."""
         return {}

@@ -150,7 +150,7 @@ class OnlineFilter:
         problem = Problem.of(self._model, self._prior, known=known, outputs=outputs, t0=self._t0, dt=self._dt)
         problem = replace(problem, outputs=self._method.row_length(problem.equations.outputs))
         return problem, core.Online(
-            self._method.build(problem), self._t0, _flattened(values), self._with_cov, self._threads
+            self._method.started(problem), self._t0, _flattened(values), self._with_cov, self._threads
         )
 
     def _current(self, values: dict[str, Array], outputs: int) -> tuple[Problem, Any]:
