@@ -100,6 +100,7 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
   const double exponent = draws_ ? -0.6 : -0.2;
   double attempts = 0;
   for (double time = from; time < to;) {
+    const bool at_floor = next_step_ <= shortest;
     const Index steps = step_count(to - time, std::max(std::min(next_step_, largest_), shortest));
     const double h = (to - time) / double(steps);
     attempt(time, h), pacer.tick(cost_);
@@ -109,10 +110,10 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
                            "one prediction needs over 5 million steps. The model is exploding or too stiff, or a kernel is so narrow that White noise should stand for it.");
     }
     // Points that only choose the steps may be lost. The filter then deals with its own.
-    if (excess == kInfinity && h <= shortest && !(ends && replace_lost_points())) throw lost(time);
+    if (excess == kInfinity && at_floor && !(ends && replace_lost_points())) throw lost(time);
     const double proposed = h * std::clamp(0.8 * std::pow(excess, exponent), 0.1, 4.0);
-    next_step_ = excess < 0.3 ? std::max(proposed, std::min(next_step_, 4 * proposed)) : proposed;
-    if (excess == kInfinity || (excess > 1 && h > shortest)) continue;
+    next_step_ = excess < 0.3 ? std::max(proposed, next_step_) : proposed;
+    if (excess == kInfinity || (excess > 1 && !at_floor)) continue;
     machine_.flip();
     time = steps == 1 ? to : time + h;
     if (ends) ends->push_back(time);

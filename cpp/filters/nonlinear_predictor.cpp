@@ -67,7 +67,7 @@ class NonlinearPredictor : public Predictor {
       const double excess = attempt(from, end, u, belief, opening, image, pacer);
       const double proposed = length * (excess >= 0 ? std::clamp(0.8 / std::sqrt(excess), 0.1, 4.0) : 0.1);
       const bool accepted = excess <= 1 || length_ <= least || length <= least;
-      length_ = excess < 0.3 ? std::max(proposed, std::min(length_, 4 * proposed)) : proposed;
+      length_ = excess < 0.3 ? std::max(proposed, length_) : proposed;
       if (accepted) return end;
     }
   }

@@ -11,12 +11,13 @@ class Stops {
  public:
   explicit Stops(const Schedule& schedule);
 
-  /// The times to stop at, ending with `to`. One switch or one swing needs no cut, since a step's ends will differ.
+  /// The times to stop at, ending with `to`: just either side of each switch, and along any cycles.
   const std::vector<double>& between(double from, double to, const double* u);
 
  private:
   Stops(const Tape& tape, Index switches);
   void look(double from, double to, Index looks);
+  void pin_switch(double low, double high);
 
   Machine machine_;
   Index known_, switches_;
