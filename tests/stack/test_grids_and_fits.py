@@ -107,3 +107,10 @@ def test_the_map_shows_each_pairs_error_and_leaves_the_impossible_blank():
     errors = colours(dw.misspecified.optimal(*SYSTEM).plot(r=[0.5, 1, 2], s=[-3, 0, 1.5]))
     assert errors[0, 2] == pytest.approx(dw.misspecified.steady_state(*SYSTEM, 2, -3).mse)
     assert errors.mask[2, :2].all() and not errors.mask[:2].any()
+    assert [1, 0] in dw.misspecified.steady_state(*SYSTEM).plot().lines[-1].get_xydata().tolist()
+
+
+def test_a_transient_keeps_its_times():
+    course = dw.misspecified.transient(*SYSTEM, 1, 0, TIMES)
+    np.testing.assert_array_equal(course.plot().lines[0].get_xydata(), np.c_[TIMES, course.mse])
+    assert course.to_pandas()["bias"].to_dict() == dict(zip(TIMES, course.bias))

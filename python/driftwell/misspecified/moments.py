@@ -24,6 +24,8 @@ class ErrorMoments(Result):
         variance: The error's covariance, P.
         mse: The mean squared error, `trace(variance) + |bias|^2`.
         rate: The matrix `A = G - (r - s) C H' Xi^-1 H` that the error follows.
+        r: With `s`, the filter.
+        t: The times of a transient, and None for a steady state.
     """
 
     cov: Any
@@ -31,6 +33,10 @@ class ErrorMoments(Result):
     variance: Any
     mse: Any
     rate: Any
+    r: float
+    s: float
+    t: Array | None = None
+    _system: "LinearSystem"
 
 
 def _square(value: Any, name: str, size: int) -> Array:
@@ -89,12 +95,12 @@ class LinearSystem:
 
         return rate, np.linalg.solve(rate, self.b), solve_continuous_lyapunov(rate, -source)
 
-    def moments(self, cov: Array, rate: Array, bias: Array, variance: Array) -> ErrorMoments:
+    def moments(self, cov: Array, rate: Array, bias: Array, variance: Array, **about: Any) -> ErrorMoments:
         mse = np.trace(variance, axis1=-2, axis2=-1) + (bias**2).sum(axis=-1)
         values: dict[str, Any] = {"cov": cov, "bias": bias, "variance": variance, "rate": rate}
         if self.is_scalar:
             values = {name: value.reshape(np.shape(mse))[()] for name, value in values.items()}
-        return ErrorMoments(**values, mse=mse)
+        return ErrorMoments(**values, mse=mse, **about, _system=self)
 
 
 def steady_state(G: Any, H: Any, Sigma: Any, Xi: Any, b: Any, r: float = 1, s: float = 0) -> ErrorMoments:
@@ -108,7 +114,7 @@ def steady_state(G: Any, H: Any, Sigma: Any, Xi: Any, b: Any, r: float = 1, s: f
     cov = system.steady_cov(r)
     if (error := system.steady_error(cov, r - s)) is None:
         raise ValueError(f"With r={r:g} and s={s:g} the error is unstable, so it has no steady state. Lower s.")
-    return system.moments(cov, *error)
+    return system.moments(cov, *error, r=float(r), s=float(s))
 
 
 def transient(
@@ -162,4 +168,4 @@ def transient(
             raise NumericalError("The error's moments overflowed, as the filter is unstable. Lower s, or end earlier.")
         path = solved.y.T.reshape(len(distinct), -1, n)
     C, P, e = np.split(path[places], [n, 2 * n], axis=1)
-    return system.moments(C, G - (r - s) * C @ S, e[:, 0], P)
+    return system.moments(C, G - (r - s) * C @ S, e[:, 0], P, r=float(r), s=float(s), t=numbers.copy())

@@ -78,7 +78,7 @@ def optimal(G: Any, H: Any, Sigma: Any, Xi: Any, b: Any) -> Optimum:
     gain, cov = _best_gain(system, r)[0], system.steady_cov(r)
     error = system.steady_error(cov, gain)
     assert error is not None
-    found = system.moments(cov, *error)
+    found = system.moments(cov, *error, r=r, s=r - gain)
     return Optimum(
         r=r, s=r - gain, mse=float(found.mse), cov=found.cov, rate=found.rate, calibrated=calibrated, _system=system
     )

@@ -20,7 +20,7 @@ def _steady_errors(system: Any, r: Array, s: Array) -> Array:
         cov = system.steady_cov(information)
         for row in np.flatnonzero(s < information):
             if (error := system.steady_error(cov, information - s[row])) is not None:
-                errors[row, column] = system.moments(cov, *error).mse
+                errors[row, column] = system.moments(cov, *error, r=information, s=s[row]).mse
     return errors
 
 
