@@ -14,11 +14,13 @@ Report report_into(const py::dict& arrays) {
 }
 
 void bind_filters(py::module_& module) {
-  local_class<Filter>(module, "Filter").def("watch_clock", [](Filter& filter, const System& system, Index causes) {
-    if (system.drift.uses(system.dim()) || system.noise.uses(system.dim())) filter.stops.emplace(schedule_of(system, causes));
-  }).def_property_readonly("extras", [](const Filter& filter) {
-    return filter.sizes.extras;
-  });
+  local_class<Filter>(module, "Filter")
+      .def("watch_clock",
+           [](Filter& filter, const System& system, Index causes) {
+             if (system.drift.uses(system.dim()) || system.noise.uses(system.dim()))
+               filter.stops.emplace(schedule_of(system, causes));
+           })
+      .def_property_readonly("extras", [](const Filter& filter) { return filter.sizes.extras; });
 
   local_class<FilterSetup>(module, "FilterSetup")
       .def(py::init([](System system, Index dim, Index shown, double dt, bool smoothing) {

@@ -37,7 +37,8 @@ Cloud::Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index 
   // The width decides which draws a point gets, so it must not hang on details of the tape, such as the units.
   machines_.emplace_back(tape, std::min<Index>(round_up(size, kLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32), dim);
   lanes_ = std::gcd(machines_[0].width(), kStreamLanes);
-  if (!std::isfinite(dt_)) scouts_.emplace(*system_, scouts_method(terms), std::min(size, kScouts), draws_ ? 3e-3 : 1e-4, kInfinity);
+  if (!std::isfinite(dt_))
+    scouts_.emplace(*system_, scouts_method(terms), std::min(size, kScouts), draws_ ? 3e-3 : 1e-4, kInfinity);
 
   for (Index first = 0; first < size; first += kGroup) {
     streams_.emplace_back(lanes_).restart({seed, Purpose::filter_process}, first);

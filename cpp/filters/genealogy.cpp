@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "core/linalg.hpp"
-#include "filters/predictors.hpp"
 #include "filters/roots.hpp"
+#include "filters/sigma_points.hpp"
 
 namespace driftwell {
 namespace {

@@ -107,7 +107,8 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
     const double excess = error();
     if (++attempts > kManySteps && attempts + double(steps) > kMostAttempts) {
       throw NumericalError(time,
-                           "one prediction needs over 5 million steps. The model is exploding or too stiff, or a kernel is so narrow that White noise should stand for it.");
+                           "one prediction needs over 5 million steps. The model is exploding or too stiff, or a "
+                           "kernel is so narrow that White noise should stand for it.");
     }
     // Points that only choose the steps may be lost. The filter then deals with its own.
     if (excess == kInfinity && at_floor && !(ends && replace_lost_points())) throw lost(time);

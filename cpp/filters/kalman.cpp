@@ -139,14 +139,14 @@ class Kalman : public Filter {
   void predict_outputs(const Observation& row, bool with_spread) {
     if (by_points_) {
       points_.resize(2 * size_ + 1, size_), values_.resize(points_.rows(), sizes.outputs);
-      place_points(belief_.mean, belief_.root, *system_, points_);
+      const Vector radii = place_points(belief_.mean, belief_.root, *system_, points_);
       at_points_(points_, row.time, row.u, values_);
       for (Index k = 0; k < sizes.outputs; ++k) {
         const double centre = values_(0, k);
         for (Index i = 1; periods[k] > 0 && i < values_.rows(); ++i)
           values_(i, k) = centre + wrapped(values_(i, k) - centre, periods[k]);
       }
-      return summarise_points(values_, seen_);
+      return summarise_points(values_, radii, seen_);
     }
     level_.refresh(belief_.mean.data(), row.time, row.u);
     seen_.mean.resize(sizes.outputs);

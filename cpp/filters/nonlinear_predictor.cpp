@@ -75,14 +75,14 @@ class NonlinearPredictor : public Predictor {
  private:
   void launch(const Belief& belief) {
     auto points = flow_.points();
-    if (!linearised_) return place_points(belief.mean, belief.root, *system_, points);
+    if (!linearised_) return void(radii_ = place_points(belief.mean, belief.root, *system_, points));
     points.leftCols(size_).rowwise() = belief.mean.transpose();
     points.rightCols(size_) = belief.root;
   }
 
   void land(Image& image) {
     const auto points = flow_.points();
-    if (!linearised_) return summarise_points(points, image);
+    if (!linearised_) return summarise_points(points, radii_, image);
     image.mean = points.row(0).head(size_), image.slope = points.rightCols(size_), image.rest.resize(0, size_);
   }
 
@@ -184,32 +184,13 @@ class NonlinearPredictor : public Predictor {
   Coefficients jacobian_, centre_drift_;
   PointMap drift_, noise_;
   std::vector<std::pair<Index, Index>> places_;
+  Vector radii_;
   Matrix points_;
   Transition transition_;
   Triangulariser triangulariser_;
 };
 
 }  // namespace
-
-void place_points(const Vector& mean, ConstMatrixRef root, const System& system, MatrixRef points) {
-  const Index size = mean.size();
-  for (Index k = 0; k < size; ++k) {
-    const auto inside = [&](double value) { return std::clamp(value, system.lower[k], system.upper[k]); };
-    points(0, k) = inside(mean[k]);
-    for (Index i = 0; i < size; ++i) {
-      points(1 + i, k) = inside(mean[k] + kRadius * root(i, k));
-      points(1 + size + i, k) = inside(mean[k] - kRadius * root(i, k));
-    }
-  }
-}
-
-void summarise_points(ConstMatrixRef values, Image& image) {
-  const Index size = values.rows() / 2;
-  const auto out = values.middleRows(1, size), back = values.bottomRows(size);
-  image.slope = (out - back) / (2 * kRadius);
-  image.rest = ((out.rowwise() - values.row(0)) + (back.rowwise() - values.row(0))) / (2 * kRadius);
-  image.mean = values.row(0) + image.rest.colwise().sum() / kRadius;
-}
 
 std::unique_ptr<Predictor> nonlinear_predictor(std::shared_ptr<const System> system, Index dim, bool linearised,
                                                double dt) {

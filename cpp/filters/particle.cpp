@@ -101,7 +101,9 @@ class Particle : public Filter {
 
   /// Sets the mean, and returns the covariance or its diagonal.
   Matrix measure(bool full, Team& team) {
-    const Eigen::RowVectorXd reference = cloud_.points.row(0);
+    // About the heaviest particle, nothing cancels even when the weights have collapsed.
+    const Index heaviest = std::find(weights_.data(), weights_.data() + count_ - 1, 1.0) - weights_.data();
+    const Eigen::RowVectorXd reference = cloud_.points.row(heaviest);
     for_groups(team, [&](Index group, Index first, Index count, Worker& worker) {
       worker.work = cloud_.points.middleRows(first, count).rowwise() - reference;
       groups_[group].sums.measure(worker.work, weights_.segment(first, count), full);

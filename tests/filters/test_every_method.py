@@ -109,7 +109,9 @@ def test_inputs_drive_the_state_and_set_each_rows_variance(method, tol):
 )
 def test_a_dose_or_a_cycle_between_two_rows_is_not_stepped_over(method, tol, drift, end, total):
     model = walk(drift=drift, noise=dw.White(1e-4))
-    assert dw.filter(model, [0, end], [np.nan] * 2, prior=0, method=method).mean[1] == pytest.approx(total, abs=max(tol, 1e-6))
+    assert dw.filter(model, [0, end], [np.nan] * 2, prior=0, method=method).mean[1] == pytest.approx(
+        total, abs=max(tol, 1e-6)
+    )
 
 
 def forced_pendulum():

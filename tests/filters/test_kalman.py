@@ -172,6 +172,13 @@ def test_sigma_points_stay_within_the_bounds():
     assert result.mean[-1, 0] == pytest.approx(1, abs=0.05)
 
 
+def test_bounds_do_not_bias_a_linear_drift():
+    noise = dw.White(diffusion=lambda x: 0.5 * np.sqrt(x))
+    model = dw.Model(lambda x: 0.04 - x, dim=1, noise=noise, obs_noise=dw.Independent(1), bounds=(0, None))
+    result = dw.filter(model, [0, 1], [np.nan] * 2, prior=0.04)
+    assert (result.mean[1, 0], result.cov[1, 0, 0]) == pytest.approx((0.04, 0.00432), rel=2e-3)
+
+
 def test_an_exploding_prediction_is_an_error():
     with pytest.raises(dw.NumericalError, match="left the finite numbers"):
         dw.filter(dw.Model(lambda x: x**2, dim=1, obs_noise=dw.Independent(1)), [0, 5], [2, 2], prior=UNIT)

@@ -118,17 +118,21 @@ def _starting_point(parameters: Parameters, likelihood: _Likelihood) -> tuple[Pa
     start, width = parameters.start, parameters.upper - parameters.lower
     margin = 1e-3 * np.where(np.isfinite(width), width, np.where(start != 0, np.abs(start), 1))
     start = start + margin * (start == parameters.lower) - margin * (start == parameters.upper)
+    typical, positive = np.where(start == 0, 1, start), np.zeros(len(start), bool)
+
+    def tried(k: int, factor: float) -> float:
+        return likelihood.tried(np.where(np.arange(len(start)) == k, factor * typical, start + 1e-6 * (start == 0)))
+
+    for k in np.flatnonzero(~parameters.is_bounded & (start >= 0)).tolist():
+        if (mirrored := tried(k, -1)) == -math.inf:
+            positive[k] = tried(k, -1e-6) == -math.inf < max(tried(k, 1), tried(k, 1e-6))
+        else:
+            positive[k] = mirrored == tried(k, 1)
+    parameters, start = parameters.kept_positive(positive), np.where(positive, typical, start)
     try:
-        here = likelihood(start)
+        likelihood(start)
     except NumericalError as error:
         raise NumericalError(f"The filter breaks down at the starting values, so change them. {error}") from None
-    positive = np.zeros(len(start), bool)
-    for k in np.flatnonzero(~parameters.is_bounded & (start > 0)):
-        axis = np.arange(len(start)) == k
-        mirrored = likelihood.tried(np.where(axis, -start, start))
-        invalid = mirrored == -math.inf and likelihood.tried(np.where(axis, -1e-6 * start, start)) == -math.inf
-        positive[k] = invalid or mirrored == here
-    parameters = parameters.kept_positive(positive)
     return parameters, parameters.unbounded(start)
 
 
