@@ -11,8 +11,10 @@ Ids apply_each(Graph& graph, int op, const std::vector<Ids>& operands) {
   if (op < 0 || op >= kOperations || std::ssize(operands) != arity(Op(op))) throw std::logic_error("Bad operation.");
   std::array<Exprs, 3> in;
   for (std::size_t k = 0; k < 3; ++k) in[k] = k < operands.size() ? to_exprs(graph, operands[k]) : Exprs(in[0].size());
-  for (std::size_t i = 0; i < in[0].size(); ++i)
+  for (std::size_t i = 0; i < in[0].size(); ++i) {
     in[0][i] = graph.apply(Op(op), in[0][i].id, in[1].at(i).id, in[2].at(i).id);
+    if ((i + 1) % 65536 == 0 && PyErr_CheckSignals() != 0) throw py::error_already_set();
+  }
   return to_ids(in[0]);
 }
 
@@ -106,6 +108,13 @@ void bind_graph(py::module_& module) {
              return to_ids(directional_derivative(to_exprs(graph, values), to_exprs(graph, variables),
                                                   to_exprs(graph, direction)));
            })
+      .def("dependence_of_each",
+           [](Graph& graph, const Ids& values, const Ids& variables) {
+             std::vector<int> levels;
+             for (const auto level : dependence_of_each(to_exprs(graph, values), to_exprs(graph, variables)))
+               levels.push_back(int(level));
+             return levels;
+           })
       .def("dependence", [](Graph& graph, const Ids& values, const Ids& variables) {
         return int(dependence(to_exprs(graph, values), to_exprs(graph, variables)));
       });
@@ -119,6 +128,7 @@ void bind_tape(py::module_& module) {
   DRIFTWELL_OPERATIONS(DRIFTWELL_EXPORT)
 #undef DRIFTWELL_EXPORT
   module.attr("operations") = codes;
+  module.attr("most_operations") = kMostNodes;
 
   local_class<Function>(module, "Function")
       .def_readonly("arguments", &Function::arguments)

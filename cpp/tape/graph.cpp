@@ -6,11 +6,6 @@
 #include "tape/kernels.hpp"
 
 namespace driftwell {
-namespace {
-
-constexpr std::size_t kMostNodes = 20'000'000;
-
-}  // namespace
 
 std::vector<NodeId> NodeList::needed_by(const Exprs& roots) const {
   std::vector<bool> seen(nodes.size());

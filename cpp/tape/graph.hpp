@@ -13,6 +13,7 @@ namespace driftwell {
 
 class Graph;
 using NodeId = std::int32_t;
+inline constexpr std::size_t kMostNodes = 20'000'000;
 
 /// A value in a graph. Ids rise from operands to results, so id order is an order of evaluation.
 struct Expr {

@@ -52,6 +52,11 @@ class Graph:
         arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
         arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
     ) -> int: ...
+    def dependence_of_each(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
+    ) -> list[int]: ...
     def derivative(
         self,
         arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
@@ -446,6 +451,7 @@ def zigzag(
 eigen_version: str
 lanes: int
 leaf_paths: int
+most_operations: int
 most_steps: float
 operations: dict
 version: str

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import driftwell as dw
 
@@ -71,3 +71,32 @@ def test_the_trace_has_the_value_of_the_function(function):
 def test_the_bits_of_an_integer_parameter_follow_its_value():
     model = dw.Model(lambda x, flags=1: x * (flags & 1), dim=1)
     assert [model.with_params(flags=n).drift([5.0])[0] for n in (1, 2, 3)] == [5, 0, 5]
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csr_matrix, sparse.coo_array])
+def test_sparse_arithmetic_is_scipys(kind):
+    a = kind(np.array([[0, 2, 0], [0, 0, 0], [1, -3, 4.0]]))
+    spellings = [lambda x: a @ x + x @ a + a.T.dot(x), lambda x: (2 * a - a.T / 3) @ x + (x[0] * a) @ x]
+    spellings += [lambda x: (a @ np.outer(x, x))[2] + a.toarray()[0] - (-a @ a) @ x]
+    spellings += [lambda x: a * x + x * a] * (kind is sparse.csr_matrix)
+    for function in spellings:
+        np.testing.assert_allclose(dw.Model(function, dim=3).drift(POINTS), list(map(function, POINTS)), atol=1e-12)
+
+
+def test_a_large_sparse_matrix_is_never_made_dense():
+    second = sparse.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(50_000, 50_000))
+    x = np.sin(np.arange(50_000))
+    np.testing.assert_allclose(dw.Model(lambda x: second @ x, dim=len(x)).drift(x), second @ x, atol=1e-14)
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 3000])
+def test_a_table_of_any_length_is_interpolated(length):
+    knots, values = np.linspace(-3, 5, length), np.cos(np.arange(length))
+    points = np.vstack([POINTS, knots[[0, length // 2, -1]]])
+    traced = dw.Model(lambda x: np.interp(x, knots, values, left=9), dim=3).drift(points)
+    np.testing.assert_allclose(traced, np.interp(points, knots, values, left=9), atol=1e-11)
+
+
+def test_an_array_too_large_to_trace_is_refused_before_it_is_built():
+    with pytest.raises(dw.TraceError, match="25,000,000 values at once"):
+        dw.Model(lambda x: np.sin(x - x[:, None]).mean(axis=1), dim=5000)

@@ -295,9 +295,14 @@ def _select(scope: Scope, condlist: Any, choicelist: Any, default: Any = 0) -> A
 
 @_rule("interp")
 def _interp(scope: Scope, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, knots, values = scope.lift(x), scope.lift(xp), scope.lift(fp)
-    result = values[0] if left is None else left
-    for k in range(len(knots) - 1):
-        slope = (values[k + 1] - values[k]) / (knots[k + 1] - knots[k])
-        result = np.where(x < knots[k], result, values[k] + slope * (x - knots[k]))
-    return np.where(x < knots[-1], result, np.where(x > knots[-1], values[-1] if right is None else right, values[-1]))
+    at, knots, values = scope.lift(x)[..., None], scope.lift(xp), scope.lift(fp)
+    lines = values[:-1] + (values[1:] - values[:-1]) / (knots[1:] - knots[:-1]) * (at - knots[:-1])
+    below = np.broadcast_to(scope.lift(values[0] if left is None else left), at.shape)
+    above = np.where(at > knots[-1], values[-1] if right is None else right, values[-1])
+    # Piece k ends at knot k. Neighbours merge in pairs, so a long table takes few calls.
+    pieces, ends = np.concatenate([below, lines, above], axis=-1), np.append(knots, np.inf)
+    while len(ends) > 1:
+        paired = len(ends) // 2 * 2
+        merged = np.where(at < ends[0:paired:2], pieces[..., 0:paired:2], pieces[..., 1:paired:2])
+        pieces, ends = np.concatenate([merged, pieces[..., paired:]], axis=-1), np.append(ends[1::2], ends[paired:])
+    return pieces[..., 0]

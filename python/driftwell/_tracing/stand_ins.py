@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .copier import Copier, is_library
+from .sparse import Sparse, is_sparse
 from .statistics import Distribution
 from .symbolic import RULES, Scope, Selection, Symbolic, is_traced
 
@@ -119,8 +120,8 @@ class StandIns(Copier):
         home = type(value).__module__
         if home.startswith("numba") and hasattr(value, "py_func"):
             return self(value.py_func)
-        if home.startswith("scipy.sparse"):
-            return self._scope.lift(value.toarray())
+        if is_sparse(value):
+            return Sparse(self._scope, value)
         if home.startswith("scipy.stats") and hasattr(value, "shapes"):
             return Distribution(self._scope, value)
         if home.startswith("scipy.stats") and hasattr(value, "dist"):

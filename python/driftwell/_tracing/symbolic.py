@@ -108,6 +108,11 @@ class Scope:
         ids = [self.lift(operand).ids for operand in operands]
         if any(entry.shape != ids[0].shape for entry in ids):
             ids = list(np.broadcast_arrays(*ids))
+        if ids[0].size > core.most_operations:
+            raise Untraceable(
+                f"it works on {ids[0].size:,} values at once, and the limit is {core.most_operations:,}. Write sums "
+                "over pairs as matrix products"
+            )
         return Symbolic(self, self.graph.apply(core.operations[operation], ids).reshape(ids[0].shape), boolean)
 
     def join(self, *parts: Any) -> Symbolic:
