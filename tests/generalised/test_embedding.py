@@ -5,6 +5,7 @@ from numpy.polynomial import Polynomial
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
+import driftwell as dw
 from driftwell.generalised import embed
 
 TIMES = np.cumsum(np.random.default_rng(0).uniform(0.05, 0.2, 30))
@@ -66,3 +67,8 @@ def test_dates_count_in_the_given_unit():
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         embed(*arguments)
+
+
+def test_derivatives_that_overflow_are_announced():
+    with pytest.raises(dw.NumericalError, match="overflowed"):
+        dw.generalised.embed(np.arange(5) * 1e-300, np.arange(5) ** 2, 2)

@@ -160,3 +160,8 @@ def test_a_singular_start_is_announced():
 def test_mistakes_are_named(noise, options, message):
     with pytest.raises(ValueError, match=message):
         zigzag(dw.Model(lambda x: -x, dim=1, noise=noise), 1.0, 4, **options)
+
+
+def test_a_polynomial_is_not_trusted_past_a_bound():
+    polynomial = dw.generalised.zigzag(dw.Model(lambda x: -1, dim=1, bounds=(0, None)), 1.5, 3)
+    assert polynomial.trusted[0] == pytest.approx(1.5)

@@ -7,6 +7,7 @@ import numpy as np
 from .. import _checks, _resources
 from .._checks import Array
 from .._native import core
+from ..errors import NumericalError
 from ..timeline import Clock
 from ._expansion import checked_order
 
@@ -49,4 +50,7 @@ def embed(
     if differences and lookahead:
         raise ValueError('Backward differences cannot look ahead. Use lookahead=0, or method="taylor".')
     _resources.require_memory(values.nbytes * (order + 1), "The embedding", "Embed fewer rows at a time.")
-    return core.embed(numbers, values.reshape(len(numbers), -1), order, lookahead, differences)
+    coords = core.embed(numbers, values.reshape(len(numbers), -1), order, lookahead, differences)
+    if (lost := ~np.isfinite(coords[:, -1]) & ~np.isnan(coords[:, 0])).any():
+        raise NumericalError(f"At row {lost.any(axis=1).argmax()}, the derivatives overflowed. Use other units.")
+    return coords
