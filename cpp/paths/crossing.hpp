@@ -24,7 +24,9 @@ struct Crossing {
 inline Crossing judge_crossing(double before, double after, double bulge, double resolution) {
   const double margin = 1.5 * bulge, rise = std::abs(after - before);
   const bool near = std::max(before, after) + margin >= 0 && std::min(before, after) - margin < 0;
-  if (near && 4 * margin > rise && resolution < 1) return {Crossing::retry, 0.5, 0.5};
+  // A kink near the end of a step bulges little, so a step that ends close below zero is not passed as monotonic.
+  const bool may_hide = 4 * margin > rise || (before < 0 && after < 0);
+  if (near && may_hide && resolution < 1) return {Crossing::retry, 0.5, 0.5};
   if (!(before < 0 && after >= 0)) return {};
   const double zero = -before / rise, doubt = margin / rise;
   if (doubt <= resolution || resolution >= 1) return {Crossing::stop, zero};

@@ -27,21 +27,36 @@ Expr squared_norm(Graph& graph, const Exprs& vector) {
   return sum;
 }
 
+/// The nearest point of the boundary, in the noise's own metric and to first order.
+Exprs projected(Terms& terms, Expr level) {
+  const Exprs pull = exposure(terms, level);
+  const Expr rate = squared_norm(terms.graph, pull);
+  const Expr reach = where(terms.graph.zero() < rate, level / rate, terms.graph.zero());
+  return terms.x - reach * terms.noise(terms.confined(terms.x), terms.t, pull);
+}
+
+/// The variance of s per unit time on the way to the boundary. Noise that fades there, as it does at an extinction,
+/// makes the way longer, and the mean of the deviations at its two ends is exact for a square root.
+Expr variance_rate(Terms& terms, Expr level) {
+  const Expr here = squared_norm(terms.graph, exposure(terms, level));
+  if (terms.is_additive()) return here;
+  const Expr there = terms.call(terms.function({here}), projected(terms, level), terms.t)[0];
+  const Expr mean = 0.5 * (sqrt(here) + sqrt(there));
+  return where(there < 4.0 * here, mean * mean, here);
+}
+
 }  // namespace
 
 Exprs Passage::rows(Terms& terms, const Function& stop, const Exprs& next, Expr h, const Exprs& u_before,
                     const Exprs& u_after) {
   const Expr level = terms.call(stop, terms.x, terms.t)[0];
   return {stop(join({terms.x, {terms.t}, u_before}))[0], stop(join({next, {terms.t + h}, u_after}))[0],
-          h * squared_norm(terms.graph, exposure(terms, level))};
+          h * variance_rate(terms, level)};
 }
 
 Tape Passage::landing(Terms& terms, const Function& stop) {
   const Expr level = terms.call(stop, terms.x, terms.t)[0];
-  const Exprs pull = exposure(terms, level);
-  const Expr rate = squared_norm(terms.graph, pull);
-  const Expr reach = where(terms.graph.zero() < rate, level / rate, terms.graph.zero());
-  return Tape(terms.function(join({{level}, terms.x - reach * terms.noise(terms.confined(terms.x), terms.t, pull)})));
+  return Tape(terms.function(join({{level}, projected(terms, level)})));
 }
 
 Passage::Passage(const Tape& landing, const Timeline& timeline, std::uint64_t seed, Index width)

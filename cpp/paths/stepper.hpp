@@ -1,6 +1,8 @@
 /// What the ensemble driver asks of a way of stepping.
 #pragma once
 
+#include <memory>
+
 #include <span>
 
 #include "core/threads.hpp"

@@ -69,3 +69,21 @@ def test_paths_that_explode_are_flagged_and_the_others_are_accurate():
     with pytest.warns(dw.AccuracyWarning, match="failed"):
         run = dw.simulate(model, dw.Samples([-1, 2]), [0, 1], paths=2)
     assert run.mean[1, 0] == pytest.approx(-0.5, abs=1e-5)
+
+
+def test_a_stiff_value_in_the_middle_of_a_sweep_is_found():
+    model = dw.Model(lambda x, a=1.0: -x * (1 + 299 * (a == 7)), dim=1, noise=dw.White(2))
+    run = dw.simulate(model, 1, [0, 0.5], paths=400, sweep={"a": np.arange(40)}, seed=0)
+    assert run.std[7, 1, 0] == pytest.approx(300**-0.5, rel=0.12)
+
+
+def test_one_far_start_among_many_is_followed():
+    model = dw.Model(lambda x: -(x**3), dim=1, noise=dw.White(1e-6))
+    run = dw.simulate(model, dw.Samples(np.r_[np.zeros(999), 30]), [0, 1], paths=1000, seed=0)
+    assert run.x[-1, 1, 0] == pytest.approx((2 + 30**-2) ** -0.5, abs=0.01)
+
+
+def test_the_chance_of_extinction_under_square_root_noise():
+    model = dw.Model(dim=1, noise=dw.White(diffusion=np.sqrt))
+    run = dw.simulate(model, 1, [0, 2], paths=40_000, stop=lambda x: -x[0], seed=0)
+    assert np.isfinite(run.stop_time).mean() == pytest.approx(np.exp(-1), abs=0.01)  # Feller: exp(-2 x / t)

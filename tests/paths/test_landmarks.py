@@ -58,3 +58,14 @@ def test_the_step_does_not_depend_on_where_zero_is():
     model = dw.Model(lambda x, level=0.0: level - x, dim=1, noise=dw.White(2))
     steps = [dw.simulate(model, level + 100, [0, 1, 2], params={"level": level}).dt for level in (0, 1e9)]
     assert steps[1] == pytest.approx(steps[0], rel=0.05)
+
+
+def test_a_state_that_keeps_time_does_not_carry_the_step_over_a_pulse():
+    model = dw.Model(lambda x: [1, np.exp(-((x[0] - 37) ** 2))], dim=2)
+    assert dw.simulate(model, 0, [0, 1000]).x[0, 1, 1] == pytest.approx(np.sqrt(np.pi))
+
+
+@pytest.mark.parametrize("centre", [3.1, 37, 50.02, 99.9])
+def test_a_small_target_stops_a_long_step(centre):
+    run = dw.simulate(dw.Model(lambda x: 1, dim=1), 0, [0, 100], stop=lambda x: 1e-4 - abs(x[0] - centre))
+    assert run.stop_time[0] == pytest.approx(centre - 1e-4, abs=1e-6)

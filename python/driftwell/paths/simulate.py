@@ -12,6 +12,7 @@ from .._checks import Array
 from .._executor import MOST_PIECES, run_pieces
 from .._native import core
 from .._resources import progress_bar, require_memory, thread_count
+from .._tracing import Scope
 from ..distributions import Density, Gaussian, Samples, distribution
 from ..errors import NumericalError, warn_of
 from ..kernels.recorded import Smoothed
@@ -25,6 +26,7 @@ from .step_size import choose_step
 
 _METHODS = ("euler", "milstein", "heun", "srk", "rk4", ADAPTIVE)
 _LOOKS_AT_TIME = 64
+_AFFINE, _NOT_SMOOTH = 1, 3
 _MOST_PATHS = 10**12
 _MOST_WORK = 1e16
 _LOST_ORDER = {
@@ -201,14 +203,25 @@ def _check_method(job: Job, method: Any, increments: Any) -> None:
         raise ValueError(f"method={method!r} cannot follow {kind}. Leave method out, and one that can is chosen.")
 
 
+def _may_surprise(job: Job) -> bool:
+    """Whether steps that grew long while nothing happened could pass over something: if the model has a clock, be it
+    time or a state that nothing else moves, a threshold, or a stop."""
+    functions, dim, scope = job.equations.functions, job.model.dim, Scope()
+    if "stop" in functions or any(functions[role].uses(dim) for role in ("drift", "noise", "causes")):
+        return True
+    arguments = scope.variable(functions["drift"].arguments)
+    drift = scope.call(functions["drift"], arguments)
+    dependences = scope.graph.dependence_of_each(drift.ids, arguments.ids[:dim])
+    return max(dependences) == _NOT_SMOOTH or (max(dependences) > _AFFINE and min(dependences) == 0)
+
+
 def _with_tolerance(jobs: list[Job], dt: Any, tol: Any) -> list[Job]:
     first, timeline = jobs[0], jobs[0].timeline
     if not 1e-14 <= (tol := 1e-8 if tol is None else _checks.positive(tol, "tol")) <= 0.1:
         raise ValueError(f"tol must be from 1e-14 to 0.1 for adaptive steps, but is {tol:g}.")
     if dt is not None:
         dt = timeline.check_step(dt)
-    elif any(first.equations.functions[role].uses(first.model.dim) for role in ("drift", "noise", "causes")):
-        # Steps that grew long while nothing happened could pass over a pulse that also depends on the state.
+    elif _may_surprise(first):
         dt = float(np.ptp(timeline.knots)) / _LOOKS_AT_TIME or None
     return [replace(job, method=ADAPTIVE, dt=dt, tol=tol) for job in jobs]
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from .._checks import Array
 from .._native import core
+from ..distributions import Samples
 from ..errors import NumericalError
-from .job import Job
+from .job import Job, Outcome
 from .landmarks import with_knots
 
 _FIRST_STEPS = 32
@@ -18,6 +19,7 @@ _PILOT_OPERATIONS = 2e7
 _FEWEST_PATHS = 8
 _USUAL_PATHS = 512
 _MOST_PATHS = 8192
+_MOST_SCREENED = 4096
 # Shares of the span. The saved times alone may all find a cycle at one phase, or a spread that has died away.
 _EXTRA_CHECKS = np.array([0.1459, 0.382, 0.7082])
 # Halving the step removes only part of the bias: three quarters at weak order 2, and under a third at order 1/2.
@@ -38,7 +40,34 @@ def _pilot_job(job: Job) -> Job:
     rows = np.where(is_checked, np.cumsum(is_checked) - 1, -1)
     ranked = np.argsort(job.swept[:, :8], axis=0)[_spaced(len(job.swept), 9).astype(int)]
     swept = job.swept[np.unique(ranked)] if ranked.size else job.swept
-    return replace(job, timeline=replace(timeline, rows=rows, times=timeline.knots[is_checked]), swept=swept, seed=0)
+    timeline = replace(timeline, rows=rows, times=timeline.knots[is_checked])
+    start = _mixed(job.start.array[: len(job.paths)]) if isinstance(job.start, Samples) else job.start
+    return replace(job, timeline=timeline, start=start, swept=swept, seed=0)
+
+
+def _mixed(points: Array) -> Samples:
+    """The two most outlying starts, which may need the shortest steps, then the others in no order."""
+    offsets = np.abs(points - np.median(points, axis=0))
+    ranked = np.argsort(-(offsets / (offsets.mean(axis=0) + 1e-300)).max(axis=1))
+    return Samples(points[np.r_[ranked[:2], np.random.default_rng(0).permutation(ranked[2:])[:_MOST_PATHS]]])
+
+
+def _trial(pilot: Job, count: int, dt: float) -> Outcome:
+    """The states hold the fine, the coarse and the drawn copies, then whether and how long each path has run."""
+    trial = replace(pilot, paths=range(count))
+    ensemble = trial.ensemble()
+    scheme = core.pilot_scheme(pilot.forcing.system, ensemble, pilot.method, dt, pilot.forcing.stop)
+    return trial.store(scheme, ensemble, 0, None)
+
+
+def _hardest_values(pilot: Job, swept: Array, dt: float) -> Array:
+    """The swept values at which whole and half steps differ most. A resonance can lie anywhere in a sweep."""
+    swept, dim = swept[_spaced(len(swept), _MOST_SCREENED).astype(int)], pilot.model.dim
+    states = _trial(replace(pilot, swept=swept), 1, dt).arrays["x"][:, 0]
+    fine, drawn = states[..., :dim], states[..., 2 * dim : 3 * dim]
+    with np.errstate(all="ignore"):
+        gaps = (np.abs(drawn - fine).max(axis=1) / (np.ptp(fine, axis=1) + 1e-300)).max(axis=1)
+    return swept[np.argsort(gaps)[-3:]]  # a NaN sorts last
 
 
 def _excess(fine: Array, coarse: Array, drawn: Array, tol: float) -> float:
@@ -67,7 +96,7 @@ def choose_step(job: Job, tol: float) -> float:
     if span == 0:
         return 1.0
     pilot, equations = _pilot_job(job), job.equations
-    system, stop = job.forcing.system, job.forcing.stop
+    stop, is_screened = job.forcing.stop, len(pilot.swept) == len(job.swept)
     operations = equations.functions["drift"].size + equations.functions["noise"].size
     longest = min(float(np.diff(job.timeline.knots).max()), job.forcing.longest_step())
     dt, lost_before, lasted_before = min(span / _FIRST_STEPS, longest), math.inf, 0.0
@@ -76,9 +105,7 @@ def choose_step(job: Job, tol: float) -> float:
         quick = min(_PILOT_OPERATIONS / (steps * operations * len(pilot.swept)), _USUAL_PATHS)
         count = int(max(quick, min(len(job.paths) // 32, _MOST_PATHS // math.isqrt(dim)), 2 * _FEWEST_PATHS))
         is_scout = lost_before == 1 and steps > 1e5  # a few paths show whether any survives yet
-        trial = replace(pilot, paths=range(_FEWEST_PATHS if is_scout else count))
-        ensemble = trial.ensemble()
-        outcome = trial.store(core.pilot_scheme(system, ensemble, job.method, dt, stop), ensemble, 0, None)
+        outcome = _trial(pilot, _FEWEST_PATHS if is_scout else count, dt)
         failed = outcome.arrays["failed"]
         # Paths fail because the step is unstable, which a smaller one cures, or because the model itself explodes.
         lost = failed.mean()
@@ -105,7 +132,11 @@ def choose_step(job: Job, tol: float) -> float:
                 if stop is not None:  # the bridge treats the boundary as flat, so a passage must take many steps
                     excess = max(excess, (dt / (2 * tol * kept[:, -1, -1].mean())) ** 2)
         if excess <= 1 or (lost > 0 and steps > 1e5):
-            return dt
+            if is_screened:
+                return dt
+            pilot, is_screened = replace(pilot, swept=_hardest_values(pilot, job.swept, dt)), True
+            lost_before = math.inf
+            continue
         if steps * min(math.sqrt(excess), 32) > _MOST_STEPS:  # even at the best order, the limit would not do
             break
         dt *= float(np.clip(0.85 / math.sqrt(excess), 1 / 8, 0.7))
