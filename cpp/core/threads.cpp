@@ -32,10 +32,11 @@ void Monitor::poll(double newly_done) {
   next_report_ = Clock::now() + kReportInterval;
 }
 
-Team::Team(Index size, Monitor& monitor) : size_(std::max<Index>(size, 1)), monitor_(monitor) {}
+Team::Team(Index size, Monitor& monitor)
+    : size_(std::max<Index>(size, 1)), monitor_(monitor), taken_(size_ > 1 ? size_ : 0) {}
 
 Team::~Team() {
-  job_ = nullptr;
+  closing_ = true;
   ++generation_;
   generation_.notify_all();
   for (std::thread& thread : threads_) thread.join();
@@ -52,11 +53,16 @@ void Team::attempt(const std::function<void()>& work) {
 }
 
 void Team::serve(Index worker) {
-  for (std::uint32_t seen = 0;; ++seen) {
+  for (std::uint32_t seen = 0;;) {
     if (!spin_until([&] { return generation_ != seen; })) generation_.wait(seen);
-    if (!job_) return;
+    seen = generation_;
+    if (closing_) return;
+    Index gate = gate_;
+    while (gate % 2 && !gate_.compare_exchange_weak(gate, gate + 2)) {
+    }
+    if (gate % 2 == 0) continue;
     attempt([&] { (*job_)(worker); });
-    --busy_;
+    gate_ -= 2;
   }
 }
 
@@ -64,12 +70,13 @@ void Team::run(const std::function<void(Index)>& job) {
   for (Index worker = std::ssize(threads_) + 1; worker < size_; ++worker)
     threads_.emplace_back(&Team::serve, this, worker);
   job_ = &job;
-  busy_ = size_ - 1;
+  gate_ = 1;
   ++generation_;
   generation_.notify_all();
   attempt([&] { job(0); });
-  if (!spin_until([&] { return busy_ == 0; })) {
-    while (busy_ != 0) {
+  --gate_;
+  if (!spin_until([&] { return gate_ == 0; })) {
+    while (gate_ != 0) {
       attempt([&] { monitor_.poll(); });
       std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
@@ -95,7 +102,12 @@ void Team::for_each(Index count, const Task& task) {
 
 void Team::for_ranges(Index count, const std::function<void(Index, Index, Index)>& task) {
   if (size_ == 1 || count == 1) return task(0, count, 0);
-  run([&](Index worker) { task(count * worker / size_, count * (worker + 1) / size_, worker); });
+  for (std::atomic<bool>& taken : taken_) taken = false;
+  run([&](Index worker) {
+    for (Index range = worker; range < (worker == 0 ? size_ : worker + 1); ++range) {
+      if (!taken_[range].exchange(true)) task(count * range / size_, count * (range + 1) / size_, range);
+    }
+  });
 }
 
 }  // namespace driftwell

@@ -71,9 +71,12 @@ class Team {
   void for_each(Index count, const Task& task);
 
   /// The same, but each worker takes one fixed range, so that repeated sweeps find their data in its cache.
+  /// The caller runs the range of a worker that is late, under that worker's number, so a busy machine costs no
+  /// waiting.
   void for_ranges(Index count, const std::function<void(Index begin, Index end, Index worker)>& task);
 
  private:
+  /// The caller's own turn at `job` must leave nothing undone, since a worker that is late gets none.
   void run(const std::function<void(Index worker)>& job);
   void attempt(const std::function<void()>& work);
   void serve(Index worker);
@@ -83,7 +86,11 @@ class Team {
   std::vector<std::thread> threads_;
   const std::function<void(Index)>* job_ = nullptr;
   alignas(64) std::atomic<std::uint32_t> generation_ = 0;
-  alignas(64) std::atomic<Index> busy_ = 0;
+  /// Twice the number of workers at the job, plus 1 while more may join.
+  alignas(64) std::atomic<Index> gate_ = 0;
+  /// Whether each worker's range has been taken.
+  std::vector<std::atomic<bool>> taken_;
+  std::atomic<bool> closing_ = false;
   std::mutex error_lock_;
   std::exception_ptr error_;
 };
