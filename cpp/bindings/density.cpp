@@ -5,10 +5,8 @@
 #include "density/resolution.hpp"
 #include "density/summary.hpp"
 
-namespace driftwell {
+namespace driftwell::density {
 namespace {
-
-using namespace density;
 
 py::tuple run_evolve(Stepper& stepper, const Array& start, const Timeline& timeline, double tol, double dt,
                      bool normalise, Index threads, const py::object& progress, const py::dict& out) {
@@ -89,9 +87,7 @@ py::tuple describe(Stepper& stepper, const Array& masses) {
   return py::make_tuple(repaired, to_array(mean), to_array(cov), to_array(edges), to_array(found));
 }
 
-}  // namespace
-
-void bind_density(py::module_& module) {
+void bind(py::module_& module) {
   local_class<Stepper>(module, "DensityStepper")
       .def(py::init([](const AxisList& axes, const System& system, const Function* fitness) {
         return std::make_unique<Stepper>(to_grid(axes), system, fitness);
@@ -119,4 +115,7 @@ void bind_density(py::module_& module) {
   });
 }
 
-}  // namespace driftwell
+}  // namespace
+}  // namespace driftwell::density
+
+void driftwell::bind_density(py::module_& module) { density::bind(module); }
