@@ -66,9 +66,7 @@ def test_densities_keep_their_mass_and_sign(seed, dim, walls, selected):
 @given(SEEDS, st.booleans())
 def test_covariances_stay_symmetric_and_semidefinite(name, estimate, seed, singular):
     smooth = name == "generalised"
-    model, times, y, prior = random_problem(
-        seed, smooth=smooth, singular=singular and name not in ("generalised", "particle")
-    )
+    model, times, y, prior = random_problem(seed, smooth=smooth, singular=singular and not smooth)
     posterior = estimate(model, times, y, prior=prior, method=METHODS[name])
     cov = posterior.cov
     size = np.trace(cov, axis1=1, axis2=2)
