@@ -117,11 +117,22 @@ def test_ctrl_c_stops_a_long_run():
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only")
 def test_a_128_cubed_grid_takes_under_200_bytes_a_cell():
     script = """if True:
-        import resource, numpy as np, driftwell as dw
-        peak = lambda: 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        import numpy as np, driftwell as dw
+        peak = lambda: 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
         model = dw.Model(lambda x: np.sin(x.sum()) - x, dim=3, noise=dw.White(np.eye(3) + 0.2))
         before = peak()
         run = dw.evolve(model, dw.Gaussian(0, 1), [0, 1e-4], dw.Grid([-6] * 3, 6, 128), fitness=lambda x: -x @ x)
         print((peak() - before - run.p.nbytes) / 128**3)
     """
     assert 50 < float(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) < 200
+
+
+def test_a_short_dose_is_not_stepped_over():
+    model = dw.Model(lambda t: np.where((t > 3.3) & (t < 3.35), 20, 0), dim=1, noise=dw.White(1e-3))
+    start, grid = dw.Gaussian(0, 0.1), dw.Grid(-4, 5, 120)
+    assert dw.evolve(model, start, [0, 100], grid).mean[1, 0] == pytest.approx(1, abs=1e-5)
+
+
+def test_a_grid_past_the_models_bounds_is_refused():
+    with pytest.raises(ValueError, match="End the grid at the bound"):
+        dw.evolve(dw.Model(dim=1, noise=dw.White(1.0), bounds=(0, None)), 1, [0, 1], dw.Grid(-5, 5, 50))

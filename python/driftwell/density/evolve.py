@@ -12,6 +12,7 @@ from .._resources import progress_bar, thread_count
 from ..distributions import Density, distribution
 from ..errors import NumericalError, warn_of
 from ..model import Model
+from ..paths.landmarks import with_landmarks
 from ..results.density import Evolution
 from ..timeline import Timeline
 from .doubts import grid_doubts, grid_error
@@ -63,6 +64,8 @@ def evolve(
     step = np.inf if dt is None else timeline.check_step(dt)
     tol, threads = _checks.positive(tol, "tol"), thread_count(threads)
     setting = Setting.of(model, grid, timeline, "evolve")
+    if dt is None:
+        timeline = with_landmarks(timeline, setting.equations.system)
     initial = distribution(initial, "initial", model.dim)
     start = masses_of(initial, "initial", grid)
 
