@@ -17,7 +17,8 @@ Method scouts_method(Terms& terms) {
 
 /// The points need only the weak order, in which Heun's method matches that one on additive noise, with half the draws.
 Method points_method(Terms& terms, bool has_dt) {
-  if (terms.noises() > 0 && terms.is_additive()) return Method::heun;
+  const bool timeless = !terms.system.drift.uses(terms.system.dim());  // else they must look at the scouts' times
+  if (terms.noises() > 0 && terms.is_additive() && (has_dt || timeless)) return Method::heun;
   return terms.noises() > 0 && has_dt ? Method::euler : scouts_method(terms);
 }
 

@@ -49,7 +49,7 @@ void Integrator::attempt(double time, double h) {
   machine_.run();
 }
 
-double Integrator::error() {
+double Integrator::error(double share) {
   double worst = 0;
   for (Index k = 0; k < dim_; ++k) {
     const Eigen::Map<const Eigen::ArrayXd> fine(machine_.result(k), points_),
@@ -57,7 +57,12 @@ double Integrator::error() {
     if (!std::isfinite((fine - coarse).sum())) return kInfinity;
     const double low = fine.minCoeff(), high = fine.maxCoeff();
     const double scale = std::max(scales_[k], (high - low) / 2 + 1e-5 * std::max(-low, high));
-    worst = std::max(worst, (fine - coarse).abs().maxCoeff() / (tolerance_ * scale + 1e-300));
+    double size = (fine - coarse).abs().maxCoeff();
+    if (draws_ && share < 1) {
+      const double bias = (fine - coarse).mean(), noise = (fine - coarse - bias).matrix().norm() / double(points_);
+      size = std::max(size, (std::abs(bias) - 5 * noise - 1e-14 * std::max(-low, high)) / share);
+    }
+    worst = std::max(worst, size / (tolerance_ * scale + 1e-300));
   }
   return worst;
 }
@@ -104,8 +109,8 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
     const Index steps = step_count(to - time, std::max(std::min(next_step_, largest_), shortest));
     const double h = (to - time) / double(steps);
     attempt(time, h), pacer.tick(cost_);
-    const double excess = error();
-    if (++attempts > kManySteps && attempts + double(steps) > kMostAttempts) {
+    const double excess = error(std::max(2 * h / (to - from), 0.01));
+    if (next_step_ < largest_ && ++attempts > kManySteps && attempts + double(steps) > kMostAttempts) {
       throw NumericalError(time,
                            "one prediction needs over 5 million steps. The model is exploding or too stiff, or a "
                            "kernel is so narrow that White noise should stand for it.");

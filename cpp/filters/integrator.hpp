@@ -28,7 +28,8 @@ class Integrator {
   Integrator(const Tape& tape, const System& system, Index points, double tolerance, double largest);
   void attempt(double time, double h);
   /// The error of the step just attempted, over what is allowed. It is infinite if a point was lost.
-  double error();
+  /// Over many steps a shared error adds up, so that part may be only `share` as large.
+  double error(double share);
   bool replace_lost_points();
 
   Machine machine_;

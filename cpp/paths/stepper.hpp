@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include <memory>
 #include <span>
 
 #include "core/threads.hpp"

@@ -105,7 +105,11 @@ def positive(value: Any, name: str) -> float:
 
 def whole_number(value: Any, name: str, least: int = 1, most: int | None = None) -> int:
     """Floats such as 1e6 will do."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not (abs(value) < math.inf and value % 1 == 0):
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not (isinstance(value, int) or float(value).is_integer())
+    ):
         raise TypeError(f"{name} must be a whole number, but got {value!r:.60}.")
     number = int(value)  # type: ignore[call-overload]
     if number < least or (most is not None and number > most):

@@ -114,7 +114,7 @@ def test_ctrl_c_stops_a_long_run():
 
 
 @pytest.mark.any_isa
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in kilobytes on Linux only")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_a_128_cubed_grid_takes_under_200_bytes_a_cell():
     script = """if True:
         import numpy as np, driftwell as dw

@@ -105,10 +105,14 @@ def test_inputs_drive_the_state_and_set_each_rows_variance(method, tol):
 @every_method
 @pytest.mark.parametrize(
     ("drift", "end", "total"),
-    [(lambda t: np.where((t > 33) & (t < 33.5), 2, 0), 100, 1), (lambda t: np.cos(2 * np.pi * t) ** 2 / 8, 16, 1)],
+    [
+        (lambda t: np.where((t > 33) & (t < 33.5), 2, 0), 100, 1),
+        (lambda t: np.cos(2 * np.pi * t) ** 2 / 8, 16, 1),
+        (lambda t: np.cos(2 * np.pi * t) ** 2 / 16, 64, 2),
+    ],
 )
 def test_a_dose_or_a_cycle_between_two_rows_is_not_stepped_over(method, tol, drift, end, total):
-    model = walk(drift=drift, noise=dw.White(1e-4))
+    model = walk(drift=drift, noise=dw.White(0.01))
     assert dw.filter(model, [0, end], [np.nan] * 2, prior=0, method=method).mean[1] == pytest.approx(
         total, abs=max(tol, 1e-6)
     )

@@ -163,13 +163,14 @@ def test_a_callback_gives_the_paths_of_the_traced_function():
 
 
 @pytest.mark.any_isa
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's units")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_ten_million_paths_stream_in_under_100_megabytes():
     program = """
-import resource, numpy as np, driftwell as dw
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+import numpy as np, driftwell as dw
+peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+before = peak()
 run = dw.simulate(dw.Model(dim=3, noise=dw.White(1.0)), 0, np.arange(6), paths=10**7, dt=1, keep="moments", seed=0)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before, run.cov[-1, 0, 0])
+print(peak() - before, run.cov[-1, 0, 0])
 """
     kilobytes, variance = map(float, subprocess.check_output([sys.executable, "-c", program]).split())
     assert kilobytes < 100_000

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -73,7 +74,9 @@ class Scope:
         self._parameters: dict[str, Symbolic] = {}
 
     def variable(self, shape: Shape | int = (), sample: Any = None, parameter: str | None = None) -> Symbolic:
-        made = Symbolic(self, self.graph.variables(int(np.prod(shape))).reshape(shape))
+        made = Symbolic(
+            self, self.graph.variables(math.prod(shape) if isinstance(shape, tuple) else shape).reshape(shape)
+        )
         if sample is not None:
             self._samples.append((made.copy(), sample))
         if parameter is not None:
