@@ -232,7 +232,9 @@ def test_coloured_noise_and_causes_equal_a_state_augmented_by_hand(method, tol):
 
 
 @pytest.mark.any_isa
-@pytest.mark.parametrize(("name", "reference"), zip(cases.FAMILIES, [0.021, 0.575, 0.013, 0.279, 0.382, 1.21, 0.126]))
+@pytest.mark.parametrize(
+    ("name", "reference"), [*zip(cases.FAMILIES, [0.021, 0.575, 0.013, 0.279, 0.382, 1.21, 0.126])]
+)
 def test_the_default_filter_is_accurate_and_calibrated_on_each_family(name, reference):
     """The references are those of an independent NumPy sigma-point filter on the same data sets."""
     family = cases.family(name)

@@ -48,7 +48,7 @@ SPELLINGS = [
     lambda x: np.piecewise(x, [x < 0, x < -2], [lambda v: -v, 7, lambda v: v * v]),
     lambda x: np.nan_to_num(np.log(x)) + np.nansum(np.sqrt(x)),
     lambda x: np.gradient(x, 0.5) + np.median(x) + np.median(x[:2]) + np.ptp(x),
-    lambda x: np.searchsorted([0.0, 1.0], x) + np.isclose(x, 1, atol=2) + np.fix(x),
+    lambda x: np.searchsorted([0.0, 1.0], x) + np.isclose(x, 1, atol=2) + np.trunc(x),
     lambda x: x.real + x.imag + x.flat[1] + math.dist(x, [0, 0, 1]),
     lambda x: stats.norm.logpdf(x, 1, scale=2) + stats.norm.cdf(x, x[0]) + 2 * stats.norm(x[1], 3).sf(1),
     lambda x: stats.laplace.pdf(x) + stats.cauchy.logpdf(1, x, 2) + FROZEN.logpdf(x) + stats.t.pdf(1, df=x * x),
