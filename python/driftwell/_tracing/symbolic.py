@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -17,6 +18,8 @@ RULES: dict[str, Callable[..., Any]] = {}
 """NumPy, SciPy and math functions on symbolic values, by name. Each rule takes the scope first."""
 REARRANGING: set[str] = set()
 """The rules that only move or view entries, and so must see constants as symbolic too."""
+
+_SCIPY_ON_OBJECTS = ("block_diag", "toeplitz", "circulant", "hankel")
 
 _BRANCH = (
     "it branches on a value that changes while the model runs. Write np.where(condition, a, b) for `if`, "
@@ -161,12 +164,11 @@ class Scope:
         if any(symbol.constants() is None for symbol in symbols_in((args, kwargs))):
             if name in RULES:
                 return RULES[name](self, *args, **kwargs)
-            try:
-                # Much of NumPy works on arrays of objects that know arithmetic.
-                result = function(*map_nested(_as_objects, args), **map_nested(_as_objects, kwargs))
-                return map_nested(lambda part: self.lift(part) if is_traced(part) else part, result)
-            except (TypeError, ValueError, AttributeError):
-                pass
+            # Much of NumPy works on arrays of objects that know arithmetic. SciPy deprecates them.
+            if not (getattr(function, "__module__", None) or "").startswith("scipy") or name in _SCIPY_ON_OBJECTS:
+                with contextlib.suppress(TypeError, ValueError, AttributeError):
+                    result = function(*map_nested(_as_objects, args), **map_nested(_as_objects, kwargs))
+                    return map_nested(lambda part: self.lift(part) if is_traced(part) else part, result)
         reason = f"{name} has no traced form. Write it with NumPy's elementary functions"
         args, kwargs = map_nested(lambda v: v.concrete(reason) if isinstance(v, Symbolic) else v, (args, kwargs))
         return map_nested(self.adopt, function(*args, **kwargs))
