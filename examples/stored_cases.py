@@ -77,7 +77,7 @@ if __name__ == "__main__":
     stored = [load(name) for name in [*FAMILIES, "B"]]
     print("RMSE over SPM's", *FAMILIES, "B", sep=" | ")
     for label, options in {
-        "SPM's settings": {"rate": 1, "lookahead": "centred", "substeps": 1, "errors": "laplace"},
+        "SPM's settings": {"rate": 1, "lookahead": "centred", "substeps": 1, "errors": "laplace", "cause_order": 2},
         "The defaults, centred": {"lookahead": "centred"},
         "The defaults, causal": {},
         "Kalman, causal": None,

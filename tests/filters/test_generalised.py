@@ -37,10 +37,10 @@ def test_the_defaults_match_spm_everywhere_and_halve_its_error_on_three_cases(sc
     assert np.sum(np.array(ratios) <= 0.5) >= 3
 
 
-def test_the_cause_of_a_convolution_is_recovered_about_as_well_as_by_spm():
+def test_the_cause_of_a_convolution_is_recovered_as_well_as_by_spm():
     case = cases.load("B")
     cause = case.filter(dw.Generalised(6, lookahead="centred")).causes["v"]
-    assert np.sqrt(np.mean((cause.mean - case.v) ** 2)) < 1.05 * case.config["reference"]["spm"]["rmse_v"]
+    assert np.sqrt(np.mean((cause.mean - case.v) ** 2)) < case.config["reference"]["spm"]["rmse_v"]
 
 
 @pytest.mark.any_isa

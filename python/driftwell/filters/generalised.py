@@ -41,7 +41,7 @@ class Generalised(Method):
         embedding: `"taylor"` (3.35), `"differences"` (3.34), or `"measured"` if a row of `y` holds the outputs, then
             their first derivatives, and so on up to `obs_order`.
         integrator: `"ozaki"`, or `"rkf"` for adaptive Runge-Kutta-Fehlberg steps, which need a low, numeric rate.
-        cause_order: How many derivatives of each unknown cause to carry. By default 2, if `order` allows.
+        cause_order: How many derivatives of each unknown cause to carry. By default 1; SPM carries 2.
         coords_cov: Also report `coords_cov`, the Laplace covariance of `coords` flattened order by order.
     """
 
@@ -59,7 +59,7 @@ class Generalised(Method):
 
     def __post_init__(self) -> None:
         order = _checks.whole_number(self.order, "order", 1, MOST_ORDER)
-        for name, default in (("order", order), ("obs_order", order), ("cause_order", min(order, 2))):
+        for name, default in (("order", order), ("obs_order", order), ("cause_order", 1)):
             given = getattr(self, name)
             object.__setattr__(self, name, default if given is None else _checks.whole_number(given, name, 0, order))
         object.__setattr__(self, "substeps", _checks.whole_number(self.substeps, "substeps", 1, 10**6))
