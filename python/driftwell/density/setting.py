@@ -31,14 +31,14 @@ def check_fit(model: Model, equations: Equations, grid: Grid, who: str, saved: f
             f"{who} cannot take Coloured noise or unknown causes, under which the state alone is not Markov. "
             "Add the noise to the model as a state of its own, or use dw.simulate or another filter."
         )
+    size = float(grid.size) * (_WORKING_BYTES + 8 * saved)
+    require_memory(size, f"A grid of shape {grid.shape}", "Use fewer cells, or save fewer times.")
     for name, centres, lower, upper in zip(model.names, grid.axes, *model.bounds):
         if centres[0] < lower or centres[-1] > upper:
             raise ValueError(
                 f"The grid's cells run from {centres[0]:g} to {centres[-1]:g} in {name}, past the model's bounds, "
                 f"{lower:g} to {upper:g}. End the grid at the bound, and give it a wall there."
             )
-    size = float(grid.size) * (_WORKING_BYTES + 8 * saved)
-    require_memory(size, f"A grid of shape {grid.shape}", "Use fewer cells, or save fewer times.")
 
 
 @dataclass(frozen=True)
