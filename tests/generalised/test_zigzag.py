@@ -88,6 +88,14 @@ def test_trust_allows_for_the_noise_that_was_not_drawn(kernel, order):
     assert 0.001 < error / np.sqrt(whole) < 0.01
 
 
+@pytest.mark.parametrize("start", [0.0, 1e-4])
+@pytest.mark.parametrize("drift", [lambda t: 1 + t**8, lambda x: 1 + x**8])
+def test_trust_ends_though_the_next_terms_vanish(drift, start):
+    # The polynomial is t, and its error is close to t^9 / 9.
+    found = zigzag(dw.Model(drift, dim=1), start, 3, t0=start)
+    assert 0.6 < found.trusted[0] / 0.09 ** (1 / 8) < 1.05
+
+
 def test_trust_does_not_depend_on_units_and_is_endless_for_a_polynomial():
     def trusted(size, time):
         noise = dw.Coloured(0.01 * (size / time) ** 2, Gaussian(0.7 * time))

@@ -18,6 +18,7 @@ from ..results.generalised import Zigzag
 from ._expansion import Expansion, checked_order, factorials, is_exact, map_rows
 
 _TINY = 1e-300
+_AGES = 1e30  # A polynomial that still solves its equation by then is exact.
 
 
 def zigzag(
@@ -128,8 +129,37 @@ def _trusted(
     expansion.held = held
     key = ("trust", order, exact, drawn, tol)
     compiled = expansion.compiled(key, lambda: _trust_function(expansion, order, exact, drawn, tol))
-    times, _ = map_rows(compiled, [values.reshape(len(values), -1), held], (len(values),), threads)
-    return np.nan_to_num(times, nan=0.0, posinf=np.inf)
+    rows = values.reshape(len(values), -1)
+    times = np.nan_to_num(map_rows(compiled, [rows, held], (len(rows),), threads)[0], nan=0.0, posinf=np.inf)
+    if expansion.equations.functions["drift"].is_opaque:
+        return times
+    # The next two terms can be small by chance, so shorten any time at which the equation is plainly not solved.
+    strays = expansion.compiled(("strays", order, exact, tol), lambda: _stray_function(expansion, order, exact, tol))
+    paths, tried = np.arange(len(rows)), np.minimum(0.99 * times, _AGES)[:, None]  # just short of any jump
+    while (wrong := map_rows(strays, [rows, tried, held], (len(rows),), threads)[0] > 0).any():
+        paths, rows, tried = paths[wrong], rows[wrong], 0.7 * tried[wrong]
+        tried[tried < _TINY] = 0.0
+        times[paths] = tried[:, 0]
+    return times
+
+
+def _stray_function(expansion: Expansion, order: int, exact: bool, tol: float) -> Any:
+    """Whether a polynomial's slope, at a given time, is too far from the drift and noise for an error within `tol`."""
+    scope, coords, time = expansion.scope, expansion.coords(order), expansion.scope.variable(1)
+    drift = expansion.call("drift")
+    noise = coords[1:] - expansion.generalised(drift, coords, order, exact)
+
+    def at_time(derivatives: Any) -> Any:
+        value = derivatives[-1]
+        for k in range(len(derivatives) - 1, 0, -1):
+            value = derivatives[k - 1] + value * (time / k)
+        return value
+
+    later = scope.call(expansion.function([expansion.x], drift), at_time(coords), expansion.t + time[0], expansion.u)
+    defect = np.abs(at_time(coords[1:] - noise) - later) * time
+    moved = at_time(np.abs(coords[1:])) * time
+    distance = np.where(moved > 0, moved, np.abs(coords[0]))
+    return expansion.function([coords, time], np.where(defect > (order + 3) * tol * distance, 1.0, 0.0).max())
 
 
 def _trust_function(expansion: Expansion, order: int, exact: bool, drawn: bool, tol: float) -> Any:
