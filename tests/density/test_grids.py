@@ -90,6 +90,18 @@ def test_a_drift_that_is_not_finite_names_the_cell():
         dw.evolve(dw.Model(np.sqrt, dim=1), 1, [0, 1], LINE)
 
 
+def test_a_hopeless_pace_is_refused():
+    with pytest.raises(dw.NumericalError, match=r"more steps.*units"):
+        dw.evolve(dw.Model(lambda x: -1e15 * x, dim=1), dw.Gaussian(1, 0.3), [0, 1], LINE)
+
+
+def test_a_pace_that_picks_up_is_not_refused():
+    # Steps grow with t, and the density is carried log(1 + 1e14) along the ring.
+    ring = dw.Grid(0, 2 * np.pi, 400, "periodic")
+    run = dw.evolve(dw.Model(lambda t: 1 / (t + 1e-14), dim=1), dw.Gaussian(np.pi, 0.1), [0, 1], ring)
+    assert run.mean[-1, 0] == pytest.approx((np.pi + np.log(1e14)) % (2 * np.pi), abs=1e-3)
+
+
 def test_the_smoothers_operator_is_the_transpose_of_the_filters():
     noise = dw.White(diffusion=lambda x: 0.1 * (np.eye(3) + np.outer(np.sin(x), x)))
     model = dw.Model(lambda x: np.roll(x, 1) + np.cos(x), dim=3, noise=noise)
