@@ -163,13 +163,12 @@ class Model:
         key = (tuple(known.items()), outputs)
         if key not in self._equations:
             shapes = self._shapes() | {name: known[name] for name in known if name not in self._params}
-            self._parts.update(
-                {
-                    role: part.fitted(shapes | self._partner_shape(role, outputs), self._params)
-                    for role, part in self._parts.items()
-                }
-            )
-            self._equations[key] = Equations(self, dict(self._parts), dict(known), outputs)
+            parts = {
+                role: part.fitted(shapes | self._partner_shape(role, outputs), self._params)
+                for role, part in self._parts.items()
+            }
+            self._parts.update(parts)  # Another thread may replace these with other shapes at any moment.
+            self._equations[key] = Equations(self, parts, dict(known), outputs)
         return self._equations[key]
 
     @property
