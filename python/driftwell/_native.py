@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 _SETS = ("baseline", "avx2", "avx512")
 
@@ -25,7 +25,10 @@ def _chosen_set() -> str:
 
 
 _isa = _chosen_set()
-core: Any = importlib.import_module(f"driftwell._core_{_isa}")
+if TYPE_CHECKING:
+    from . import _core as core
+else:
+    core = importlib.import_module(f"driftwell._core_{_isa}")
 
 
 def build_info() -> dict[str, Any]:

@@ -134,7 +134,7 @@ class EnsembleKalman(Method):
             _covariance.check_shape(self.reference.shape, "reference", dim)
             root = _covariance.factor(_covariance.as_matrix(self.reference, dim)).T
             reference = np.pad(root[root.any(axis=1)], ((0, 0), (0, states - dim)))
-        weights: tuple[Any, ...] = ([], [], [])
+        weights: tuple[Any, Any, Any] = ([], [], [])
         if isinstance(self.localisation, Localisation):
             if carried.factors or not equations.has_independent_errors:
                 raise ValueError(
@@ -143,5 +143,6 @@ class EnsembleKalman(Method):
                 )
             weights = self.localisation.weights(equations)
         start, update = carried.start(problem.prior, self.size), _UPDATES.index(self.update)
+        assert self.seed is not None
         options = (self.size, self.r, self.s, update, self.inflation, bool(self.rotate), reference, *weights, self.seed)
         return core.ensemble_filter(carried.setup(problem), start, *options)

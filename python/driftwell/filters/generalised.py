@@ -117,7 +117,7 @@ class Generalised(Method):
             equations.kernels["obs_noise"].covariance(obs_order + 1),
             means.ravel(),
             cov.reshape(means.size, means.size),
-            rate=0 if self.rate == "auto" else self.rate,
+            rate=0 if isinstance(self.rate, str) else self.rate,
             lookahead=self._rows_ahead,
             substeps=self.substeps,
             dt=math.inf if problem.dt is None else problem.dt,
@@ -127,7 +127,7 @@ class Generalised(Method):
             keep_cov=bool(self.coords_cov),
             mean=prior.mean,
             deviations=np.sqrt(np.diag(prior.matrix())),
-            companion=companion,
+            companion=companion,  # type: ignore[arg-type]  # pybind11 takes None for a pointer
         )
 
     def _check(self, problem: Problem) -> None:

@@ -43,6 +43,7 @@ class Particle(Method):
         states = problem.model.dim + len(carried.mean)
         copies = 4 + problem.smoothing * problem.rows
         require_memory(8.0 * self.size * copies * (states + 2), f"{self.size:,} particles", "Use fewer, or fewer rows.")
+        assert self.seed is not None
         return core.particle_filter(
             carried.setup(problem), carried.start(problem.prior, self.size), self.size, self.seed
         )

@@ -82,10 +82,12 @@ class Job:
     def __call__(self, progress: Progress) -> Outcome:
         forcing, ensemble = self.forcing, self.ensemble()
         if self.method == ADAPTIVE:
+            assert self.tol is not None
             scheme = core.adaptive_scheme(
                 forcing.system, ensemble, self.tol, self.dt or math.inf, forcing.stop, self.slides
             )
         else:
+            assert self.dt is not None
             scheme = core.white_scheme(forcing.system, ensemble, self.method, self.dt, forcing.stop, self.increments)
         if self.keep == "moments":
             failures, when, moments = core.run_moments(
@@ -102,7 +104,10 @@ class Job:
             "stop_time": np.empty(shape[:2]),
             "failed": np.empty(shape[:2], bool),
         }
-        failures, when = core.run_paths(self.forcing.system, scheme, ensemble, *arrays.values(), self.threads, progress)
+        x, y, ends, failed = arrays.values()
+        failures, when = core.run_paths(
+            self.forcing.system, scheme, ensemble, x, y, ends, failed, self.threads, progress
+        )
         return Outcome(failures, when, {name: array for name, array in arrays.items() if array is not None}, [])
 
     def pieces(self, most: int = MOST_PIECES) -> Iterator["Job"]:
