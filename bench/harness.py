@@ -32,6 +32,10 @@ class Row:
         return f"| {' | '.join(cells)} |"
 
 
+def rms_from(exact: Any) -> Callable[[Any], float]:
+    return lambda found: float(((found - exact) ** 2).mean() ** 0.5)
+
+
 def race(
     work: str,
     ours: Callable[[], Any],

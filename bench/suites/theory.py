@@ -1,0 +1,96 @@
+"""The calls of `dw.generalised` and `dw.misspecified`, against NumPy and SciPy where those can do the job."""
+
+import numpy as np
+from scipy import linalg, signal
+from scipy.integrate import solve_ivp
+
+import driftwell as dw
+from harness import race, rms_from
+
+SMOOTH = dw.Coloured(0.3, dw.kernels.Gaussian(0.5))
+OSCILLATOR = dw.models.van_der_pol(noise=SMOOTH)
+
+
+def timed(work, ours, rivals=None, exact=None):
+    return race(work, ours, rivals, error=None if exact is None else rms_from(exact), seconds=0.2)
+
+
+def stable(dim):
+    return np.random.default_rng(dim).normal(size=(dim, dim)) / np.sqrt(4 * dim) - np.eye(dim)
+
+
+def least_action(work, model, start, end):
+    """The most likely path is the noise-free one."""
+    times = np.linspace(0, end, 51)
+    exact = solve_ivp(lambda _, x: model.drift(x), (0, end), start, "DOP853", times, rtol=1e-11, atol=1e-11).y.T
+    return timed(work, lambda: dw.generalised.least_action(model, start, times, order=3, rate=1e8).x, exact=exact)
+
+
+def linear_moments(dim):
+    """With exponential noise, the state and the noise together obey a Lyapunov equation."""
+    a, times, identity = stable(dim), np.linspace(0, 3, 31), np.eye(dim)
+    model = dw.Model(lambda x: a @ x, dim=dim, noise=dw.Coloured(1.0, dw.kernels.Exponential(0.5)))
+
+    def scipy():
+        whole = np.block([[a, identity], [0 * a, -2 * identity]])
+        steady = linalg.solve_continuous_lyapunov(whole, -linalg.block_diag(0 * a, 4 * identity))
+        flows = linalg.expm(times[:, None, None] * whole)[:, :dim]
+        return steady[:dim, :dim] + flows @ (linalg.block_diag(0 * a, identity) - steady) @ flows.mT
+
+    work = f"linear_moments, {dim} states"
+    return timed(work, lambda: dw.generalised.linear_moments(model, 1, times).cov, {"SciPy": scipy}, scipy())
+
+
+def embed(count):
+    times = 0.01 * np.arange(count)
+    y, inner = np.sin(times), slice(2, -2)
+
+    def scipy():
+        return np.stack([signal.savgol_filter(y, 5, 4, k, 0.01) for k in range(5)], axis=1)[inner, 1]
+
+    rivals = {"SciPy, even times only": scipy}
+    work = f"embed, order 4, {count:,} rows"
+    return timed(work, lambda: dw.generalised.embed(times, y, 4, 2)[inner, 1, 0], rivals, np.cos(times[inner]))
+
+
+def steady_state(dim):
+    a, identity = stable(dim), np.eye(dim)
+
+    def scipy():
+        return linalg.solve_continuous_are(a.T, identity, identity, identity)
+
+    def ours():
+        return dw.misspecified.steady_state(a, identity, identity, identity, np.ones(dim)).cov
+
+    return timed(f"steady_state, {dim} states", ours, {"SciPy, its covariance only": scipy}, scipy())
+
+
+def rows():
+    """Times are for one call. Errors are RMS distances from the exact answer."""
+    generalised, wrong, rng = dw.generalised, dw.misspecified, np.random.default_rng(0)
+    yield least_action("least_action, van der Pol, order 3", OSCILLATOR, [2, 0], 5)
+    yield least_action("The same, Lorenz-96, 13 states", dw.models.lorenz96(13, noise=SMOOTH), rng.normal(size=13), 1)
+    for dim in (2, 21):
+        yield linear_moments(dim)
+    for count in (101, 200_001):
+        yield embed(count)
+    for count in (1, 20_001):
+        coords = rng.normal(size=(count, 5, 2))
+        for call in (generalised.flow, generalised.flow_jacobian, generalised.lagrangian_gradient):
+            yield timed(f"{call.__name__}, order 4, {count:,} of them", lambda f=call, c=coords: f(OSCILLATOR, c))
+    a, times = stable(3), np.linspace(0, 0.5, 51)
+    linear = dw.Model(lambda x: a @ x, dim=3, noise=SMOOTH)
+    yield timed("action of a function, order 4", lambda: generalised.action(OSCILLATOR, lambda t: [np.cos(t), t], 4))
+    yield timed("linear_moments, 3 states, Gaussian kernel", lambda: generalised.linear_moments(linear, 1, times).cov)
+    yield timed("linear_density, 3 states, order 6", lambda: generalised.linear_density(linear, 1, times, 6))
+
+    for dim in (2, 51):
+        yield steady_state(dim)
+    system = a, np.eye(3), np.eye(3), np.eye(3), np.ones(3)
+    yield timed("transient, 3 states", lambda: wrong.transient(*system, 1, 0, times))
+    yield timed("optimal, 3 states", lambda: wrong.optimal(*system))
+    times, noises = 0.01 * np.arange(5000), {"noise": dw.White(1.0), "obs_noise": dw.White(0.1)}
+    y = dw.simulate(dw.Model(lambda x: 1 - x, dim=1, **noises), 0, times, seed=0).y[0]
+    assumed = dw.Model(lambda x: -x, dim=1, **noises)
+    yield timed("tune, 5,000 rows", lambda: wrong.tune(assumed, times, y, prior=0))
+    yield timed("sampling_interval, 5,000 rows", lambda: dw.sampling_interval(times, y))
