@@ -1,3 +1,4 @@
+import math
 import pickle
 
 import numpy as np
@@ -173,3 +174,25 @@ def test_mistakes_are_named(noise, options, message):
 def test_a_polynomial_is_not_trusted_past_a_bound():
     polynomial = dw.generalised.zigzag(dw.Model(lambda x: -1, dim=1, bounds=(0, None)), 1.5, 3)
     assert polynomial.trusted[0] == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, dw.callback], ids=["traced", "callback"])
+@pytest.mark.parametrize(
+    ("drift", "path"),
+    [
+        (lambda t: 1 + t**6, lambda t: t + t**7 / 7),
+        (lambda t: math.cos(t), np.sin),
+        (lambda t: 1 + t**6 * math.exp(-t), lambda t: t + 720 * special.gammainc(7, t)),
+    ],
+)
+def test_a_polynomial_whose_next_terms_vanish_is_not_over_trusted(wrap, drift, path):
+    found = zigzag(dw.Model(wrap(drift), dim=1), 0.0, 2, flow="local")
+    (time,) = found.trusted
+    assert 0.1 < time < 1
+    assert found(time)[0, 0] == pytest.approx(path(time), rel=0.02)
+
+
+def test_trust_ends_where_a_callback_leaves_its_domain():
+    speeds = [1.0, 1.0, 1.0]
+    found = zigzag(dw.Model(dw.callback(lambda t: speeds[int(t)]), dim=1), 0.0, 2, flow="local")
+    assert 2 < found.trusted[0] <= 3
