@@ -87,3 +87,18 @@ def test_the_chance_of_extinction_under_square_root_noise():
     model = dw.Model(dim=1, noise=dw.White(diffusion=np.sqrt))
     run = dw.simulate(model, 1, [0, 2], paths=40_000, stop=lambda x: -x[0], seed=0)
     assert np.isfinite(run.stop_time).mean() == pytest.approx(np.exp(-1), abs=0.01)  # Feller: exp(-2 x / t)
+
+
+@pytest.mark.parametrize("pull", [0.0, 3.0])
+def test_reflection_does_not_drive_the_step_to_zero(pull):
+    model = dw.Model(lambda x: [-pull], dim=1, noise=dw.White(1.0), bounds=(0, 1))
+    run = dw.simulate(model, 0.5, [0, 2], paths=20_000, keep="moments", seed=0)
+    mass, first, second = (integrate.quad(lambda x, k=k: x**k * np.exp(-2 * pull * x), 0, 1)[0] for k in range(3))
+    assert run.dt > 6e-5
+    assert_within(run, first / mass, second / mass - (first / mass) ** 2, 0.01, 20_000, kurtosis=6)
+
+
+def test_a_step_that_is_extrapolated_from_the_order_meets_the_tolerance():
+    model = dw.Model(lambda x: [x[1], -x[0]], dim=2, noise=dw.White(1e-12))
+    run = dw.simulate(model, [1, 0], [0, 100], paths=4, seed=0)
+    assert run.mean[1] == pytest.approx([np.cos(100), -np.sin(100)], abs=3.5 * np.sqrt(1e-12 * 100 / 4))

@@ -2,7 +2,18 @@
 
 from . import functions as _functions  # noqa: F401  (fills the table of NumPy functions)
 from .callback import callback
-from .symbolic import Scope, Symbolic
+from .symbolic import AFFINE, SMOOTH, Scope, Symbolic
 from .traced import STATE, Signature, Traced, is_numeric, same_value
 
-__all__ = ["STATE", "Scope", "Signature", "Symbolic", "Traced", "callback", "is_numeric", "same_value"]
+__all__ = [
+    "AFFINE",
+    "SMOOTH",
+    "STATE",
+    "Scope",
+    "Signature",
+    "Symbolic",
+    "Traced",
+    "callback",
+    "is_numeric",
+    "same_value",
+]

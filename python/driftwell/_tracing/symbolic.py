@@ -19,6 +19,9 @@ RULES: dict[str, Callable[..., Any]] = {}
 REARRANGING: set[str] = set()
 """The rules that only move or view entries, and so must see constants as symbolic too."""
 
+AFFINE, SMOOTH = 1, 2
+"""Levels of `Graph.dependence`. Below them is none, and above them are kinks, jumps and hidden code."""
+
 _SCIPY_ON_OBJECTS = ("block_diag", "toeplitz", "circulant", "hankel")
 
 _BRANCH = (

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _checks, _covariance, _resources
 from .._checks import Array
+from .._tracing import AFFINE
 from ..distributions import Gaussian, distribution, moments_of
 from ..errors import NumericalError
 from ..model import Model
@@ -17,8 +18,6 @@ from ..results.generalised import GeneralisedDensity, LinearMoments, taylor_matr
 from ..timeline import Clock
 from ._expansion import Expansion, checked_coords, checked_order
 from ._response import Response
-
-_AFFINE = 1
 
 
 def linear_moments(
@@ -158,7 +157,7 @@ class _Linear:
     def __init__(self, model: Model, t0: float, params: Any, inputs: Any) -> None:
         self.expansion = expansion = Expansion.at(model, t0, params, inputs)
         functions, dim = expansion.equations.functions, model.dim
-        if expansion.scope.graph.dependence(expansion.call("drift").ids, expansion.x.ids) > _AFFINE:
+        if expansion.scope.graph.dependence(expansion.call("drift").ids, expansion.x.ids) > AFFINE:
             raise ValueError("The drift is not linear in the state. Use dw.simulate, or zigzag, for this model.")
         if functions["drift"].uses(dim) or functions["noise"].uses(0, dim + 1):
             culprit = "drift depends on t" if functions["drift"].uses(dim) else "noise depends on t or on the state"

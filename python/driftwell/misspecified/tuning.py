@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _checks
 from .._checks import Array
-from .._tracing import Scope
+from .._tracing import AFFINE, Scope
 from ..distributions import Gaussian, distribution, moments_of
 from ..errors import warn_of
 from ..filters import Kalman, filter
@@ -17,7 +17,6 @@ from ..timeline import Timeline
 from .moments import LinearSystem
 from .optimum import Optimum, optimal
 
-_AFFINE = 1
 _VAGUE = 1e10
 
 
@@ -62,7 +61,7 @@ def _matrices(model: Model) -> list[Array]:
         if (
             function.uses(0, model.dim + 1)
             if is_noise
-            else function.uses(model.dim) or scope.graph.dependence(values.ids, x.ids) > _AFFINE
+            else function.uses(model.dim) or scope.graph.dependence(values.ids, x.ids) > AFFINE
         ):
             raise refusal
         origin = np.zeros((1, function.arguments))

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .._checks import Array
 from .._native import core
+from .._tracing import SMOOTH, Scope
 from ..distributions import Samples
 from ..errors import NumericalError
 from .job import Job, Outcome
@@ -70,8 +72,18 @@ def _hardest_values(pilot: Job, swept: Array, dt: float) -> Array:
     return swept[np.argsort(gaps)[-3:]]  # a NaN sorts last
 
 
-def _excess(fine: Array, coarse: Array, drawn: Array, tol: float) -> float:
-    """How many times too large the error is. Each argument is (paths, times, dim)."""
+class _Error(NamedTuple):
+    """What a trial shows, in multiples of the error that is allowed."""
+
+    excess: float
+    evident: float = math.inf
+    """The bias that chance cannot explain."""
+    scatter: float = math.inf
+    """How far single paths part."""
+
+
+def _error_of(fine: Array, coarse: Array, drawn: Array, tol: float) -> _Error:
+    """Each argument is (paths, times, dim)."""
     size = np.abs(fine).max(axis=(0, 1)) + 1e-150
     fine, coarse, drawn = fine / size, coarse / size, drawn / size
     spread = fine.std(axis=0)
@@ -87,7 +99,35 @@ def _excess(fine: Array, coarse: Array, drawn: Array, tol: float) -> float:
     # In chaos the two copies part whatever the step. It then has to do that no bias shows, and that recent steps agree.
     evident = (bias - (1 + math.sqrt(2 * math.log(bias.size))) * noise).max() / (_SHARE_OF_TOL * tol)
     recent = np.sqrt((((drawn - fine) / scale) ** 2).mean(axis=0)).max() / (_SHARE_OF_TOL * tol)
-    return float(min(certain, max(evident, recent)))
+    scatter = noise.max() * math.sqrt(len(fine)) / (_SHARE_OF_TOL * tol)
+    return _Error(*np.nan_to_num([min(certain, max(evident, recent)), evident, scatter], nan=1e9).tolist())
+
+
+def _worst_error(job: Job, outcome: Outcome, dt: float, tol: float) -> _Error:
+    dim, errors = job.model.dim, [_Error(0.0)]
+    for states, bad in zip(outcome.arrays["x"], outcome.arrays["failed"]):
+        if (kept := states[~bad]).size:
+            fine, coarse, drawn = (np.clip(kept[..., k * dim : (k + 1) * dim], *job.equations.bounds) for k in range(3))
+            with np.errstate(all="ignore"):
+                errors.append(_error_of(fine, coarse, drawn, tol))
+                if (
+                    job.forcing.stop is not None
+                ):  # the bridge treats the boundary as flat, so a passage needs many steps
+                    errors.append(_Error((dt / (2 * tol * kept[:, -1, -1].mean())) ** 2))
+    return max(errors)
+
+
+def _order(before: float, after: float, shrinkage: float) -> float:
+    """The power of the step that an error followed from one trial to the next, or NaN if that cannot be told."""
+    known = shrinkage > 2 and 0 < before < math.inf and 0 < after < math.inf
+    return math.log(before / after, shrinkage) if known else math.nan
+
+
+def _has_smooth_noise(job: Job) -> bool:
+    """Without it, as where a square root meets zero, the weak order may be under 1."""
+    scope, noise = Scope(), job.equations.functions["noise"]
+    arguments = scope.variable(noise.arguments)
+    return scope.graph.dependence(scope.call(noise, arguments).ids, arguments.ids[: job.model.dim]) <= SMOOTH
 
 
 def choose_step(job: Job, tol: float) -> float:
@@ -96,10 +136,11 @@ def choose_step(job: Job, tol: float) -> float:
     if span == 0:
         return 1.0
     pilot, equations = _pilot_job(job), job.equations
-    stop, is_screened = job.forcing.stop, len(pilot.swept) == len(job.swept)
+    is_screened = len(pilot.swept) == len(job.swept)
     operations = equations.functions["drift"].size + equations.functions["noise"].size
     longest = min(float(np.diff(job.timeline.knots).max()), job.forcing.longest_step())
     dt, lost_before, lasted_before = min(span / _FIRST_STEPS, longest), math.inf, 0.0
+    last, safe = (dt, _Error(math.inf)), 0.0
     while (steps := span / dt) <= _MOST_STEPS:
         # The pilot is small beside the job, or quick in itself. The larger it is, the less it must allow for chance.
         quick = min(_PILOT_OPERATIONS / (steps * operations * len(pilot.swept)), _USUAL_PATHS)
@@ -123,23 +164,27 @@ def choose_step(job: Job, tol: float) -> float:
         if lost == 1 or (lost > 0 and (steps < 1e4 or lost < 0.7 * lost_before)):
             dt, lost_before = dt / (8 if steps < 1e7 else 2), lost
             continue
-        excess = 0.0
-        for states, bad in zip(outcome.arrays["x"], failed):
-            if (kept := states[~bad]).size:
-                copies = [np.clip(kept[..., k * dim : (k + 1) * dim], *equations.bounds) for k in range(3)]
-                with np.errstate(all="ignore"):
-                    excess = max(excess, np.nan_to_num(_excess(copies[0], copies[1], copies[2], tol), nan=1e9))
-                if stop is not None:  # the bridge treats the boundary as flat, so a passage must take many steps
-                    excess = max(excess, (dt / (2 * tol * kept[:, -1, -1].mean())) ** 2)
-        if excess <= 1 or (lost > 0 and steps > 1e5):
+        error = _worst_error(job, outcome, dt, tol)
+        excess, (dt_before, before), last = error.excess, last, (dt, error)
+        if excess <= 1 or (dt <= safe and error.evident <= 1) or (lost > 0 and steps > 1e5):
             if is_screened:
                 return dt
             pilot, is_screened = replace(pilot, swept=_hardest_values(pilot, job.swept, dt)), True
-            lost_before = math.inf
+            lost_before, last, safe = math.inf, (dt, _Error(math.inf)), 0.0
             continue
         if steps * min(math.sqrt(excess), 32) > _MOST_STEPS:  # even at the best order, the limit would not do
             break
-        dt *= float(np.clip(0.85 / math.sqrt(excess), 1 / 8, 0.7))
+        enough = 0.85 / math.sqrt(excess)
+        is_costly = steps / enough * operations * count > 10 * _PILOT_OPERATIONS
+        if is_screened and is_costly and not lost and abs(_order(before.excess, excess, dt_before / dt) - 2) < 0.1:
+            return dt * enough  # The error keeps to its order, so a trial would only confirm this.
+        parting = _order(before.scatter, error.scatter, dt_before / dt)
+        if error.evident <= 1 and 0.3 < parting < 0.7 and _has_smooth_noise(job):
+            # At a reflecting bound, say, paths part like the root of the step, so chance hides ever more of the bias.
+            # That falls at least like the step itself, from the most that it can be now.
+            safe = max(safe, dt / excess)
+        shorter = dt * float(np.clip(enough, 1 / 8, 0.7))
+        dt = max(shorter, safe) if safe < dt else shorter
     raise NumericalError(
         f"No step above {span / _MOST_STEPS:.3g} met tol={tol:g} between t = {job.timeline.knots[0]:g} and "
         f"{job.timeline.knots[-1]:g}. Raise tol, shorten the times, or choose dt yourself."
