@@ -126,3 +126,34 @@ def test_the_tuner_finds_the_missing_drift_and_nearly_the_least_error():
 def test_bad_input_names_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("units", [(1e-9, 1e9), (1e-30, 1e-30), (1e60, 1e60)])
+def test_the_steady_error_does_not_depend_on_the_states_units(units):
+    G, H, Sigma, d = np.array([[-1, 1], [-0.3, 0.2]]), np.array([[1, 0.3]]), np.diag([1, 0.5]), np.array(units)
+    cov = linalg.solve_continuous_are(G.T, H.T, Sigma, 0.5)
+    found = steady_state(G * d[:, None] / d, H / d, Sigma * d**2, 0.5, 0)
+    assert found.variance / np.outer(d, d) == pytest.approx(cov)  # with nothing missing, Bayes' rule is honest
+
+
+@pytest.mark.parametrize("cov", [1e9, 1e20, 1e40])
+def test_a_vague_start_does_not_blur_the_transient(cov):
+    found = transient(0, 1, 1, 1, 0, 1, 0, [0, 1], cov=cov)
+    assert (found.cov[1], found.mse[1]) == pytest.approx((1 / np.tanh(1),) * 2)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: steady_state(-1, 1, 1, 1, 1e300),
+        lambda: optimal(-1, 1e300, 1, 1, 1),
+        lambda: optimal(-np.eye(2), 1, 1, 1, 1e300),
+        lambda: transient(-1, 1, 1, 1, 1, 1, -1e100, [0, 1]),
+        lambda: transient(-1, 1, 1, 1, 1, 1, 0, [0, 1e300]),
+        lambda: dw.replicator(1e300 * np.eye(2), [1, 2], [0, 1]),
+        lambda: dw.replicator(np.eye(2), [1, 2], [0, 1], mutation=[[-1e300, 1e300], [0, 0]]),
+    ],
+)
+def test_absurd_values_are_refused(call):
+    with pytest.raises(ValueError, match=r"units|End earlier"):
+        call()

@@ -11,6 +11,8 @@ from .._resources import progress_bar, require_memory
 from ..results.density import Shares
 from ..timeline import Clock
 
+_MOST_TURNS = 1e12
+
 
 def replicator(
     payoff: Any,
@@ -46,10 +48,18 @@ def replicator(
     numbers = clock.rising(times).copy()
     require_memory(8.0 * n * (len(numbers) + 4 * n), "The shares", "Save fewer times.")
     matrix = np.broadcast_to(payoff.reshape(n, -1), (n, n))
+    inheritance, rates = _inheritance_and_rates(mutation, n)
+    fastest = max(float(np.abs(payoff).max()), float(np.abs(rates).max(initial=0)))
+    if (turns := fastest * float(numbers[-1] - numbers[0])) > _MOST_TURNS:
+        raise ValueError(
+            f"The largest payoff or rate, times the span of times, is {turns:.2g}, and the limit is {_MOST_TURNS:g}. "
+            "End earlier, or check the units."
+        )
     with progress_bar(progress, "replicator") as report:
         path, growth = core.replicate(
             matrix,
-            *_inheritance_and_rates(mutation, n),
+            inheritance,
+            rates,
             start / start.sum(),
             numbers,
             _checks.positive(tol, "tol"),

@@ -1,5 +1,7 @@
 """The bias, variance and mean squared error of a filter (Lemmas 4.4 and 4.5)."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +14,19 @@ from ..errors import NumericalError
 from ..filters.method import check_family
 from ..results.base import Result
 from ..timeline import Clock
+
+_MOST_TURNS = 1e12
+
+
+@contextlib.contextmanager
+def within_floats() -> Iterator[None]:
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            yield
+    except (FloatingPointError, OverflowError, ZeroDivisionError):
+        raise ValueError(
+            "G, H, Sigma, Xi, b, r and s are too large, or too far apart in size, for floating point. Check their units."
+        ) from None
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -78,8 +93,10 @@ class LinearSystem:
             return self.Sigma / (root - self.G) if self.G < 0 else (self.G + root) / (r * self.S)
         from scipy.linalg import solve_continuous_are
 
+        unit = np.sqrt(self.Sigma.max() / (r * self.S.max())) or 1.0  # SciPy's balancing has a limited range
         try:
-            return solve_continuous_are(self.G.T, _covariance.factor(r * self.S), self.Sigma, np.eye(len(self.G)))
+            root = _covariance.factor(r * unit * self.S)
+            return unit * solve_continuous_are(self.G.T, root, self.Sigma / unit, np.eye(len(self.G)))
         except np.linalg.LinAlgError:
             raise ValueError("The filter has no steady state: H must see every mode that G does not damp.") from None
 
@@ -93,7 +110,11 @@ class LinearSystem:
             return rate, self.b / rate[0], source / (-2 * rate)
         from scipy.linalg import solve_continuous_lyapunov
 
-        return rate, np.linalg.solve(rate, self.b), solve_continuous_lyapunov(rate, -source)
+        # SciPy does not balance this one, so each state is counted in its own deviations.
+        units = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1.0))
+        scaled, squares = rate * units / units[:, None], np.outer(units, units)
+        variance = squares * solve_continuous_lyapunov(scaled, -source / squares)
+        return rate, units * np.linalg.solve(scaled, self.b / units), variance
 
     def moments(self, cov: Array, rate: Array, bias: Array, variance: Array, **about: Any) -> ErrorMoments:
         mse = np.trace(variance, axis1=-2, axis2=-1) + (bias**2).sum(axis=-1)
@@ -103,6 +124,7 @@ class LinearSystem:
         return ErrorMoments(**values, mse=mse, **about, _system=self)
 
 
+@within_floats()
 def steady_state(G: Any, H: Any, Sigma: Any, Xi: Any, b: Any, r: float = 1, s: float = 0) -> ErrorMoments:
     """The error that the (r, s) filter settles to (Lemma 4.5), for scalars or matrices.
 
@@ -117,6 +139,7 @@ def steady_state(G: Any, H: Any, Sigma: Any, Xi: Any, b: Any, r: float = 1, s: f
     return system.moments(cov, *error, r=float(r), s=float(s))
 
 
+@within_floats()
 def transient(
     G: Any,
     H: Any,
@@ -145,7 +168,7 @@ def transient(
     spread = first if variance is None else _square(variance, "variance", n)
     start = np.vstack([first, spread, _checks.per_component(bias, "bias", n)])
 
-    def change(_: float, flat: Array) -> Array:
+    def change(flat: Array) -> Array:
         C, P, e = np.split(flat.reshape(-1, n), [n, 2 * n])
         A, learnt = G - (r - s) * C @ S, C @ S @ C
         parts = [
@@ -159,11 +182,21 @@ def transient(
     path = start[None]
     if len(distinct) > 1:
         span = distinct[-1] - distinct[0]
-        size = np.sqrt((first + spread + Sigma * span).diagonal()) + np.abs(start[-1]) + np.abs(system.b) * span
+        fastest = np.abs(np.linalg.eigvals(G)).max() + max(r, r - s) * np.sqrt(np.trace(S @ Sigma) / r)
+        if fastest * span > _MOST_TURNS:
+            raise ValueError(
+                f"The fastest rate, times the span of times, is {fastest * span:.2g}, and the limit is "
+                f"{_MOST_TURNS:g}. End earlier, or use steady_state."
+            )
+        lasting = (first + spread).diagonal() / (1 + r * span * (S * first).diagonal())  # a vague start is soon gone
+        size = np.sqrt(lasting + Sigma.diagonal() * span) + np.abs(start[-1]) + np.abs(system.b) * span
         size = np.where(size > 0, size, size.max() or 1)
         floor = 1e-18 * np.vstack([np.outer(size, size)] * 2 + [size]).ravel()
         with np.errstate(over="ignore", invalid="ignore"):
-            solved = solve_ivp(change, distinct[[0, -1]], start.ravel(), "LSODA", distinct, rtol=1e-11, atol=floor)
+            shares = (distinct - distinct[0]) / span  # the solver's first step depends on the unit of time
+            solved = solve_ivp(
+                lambda _, flat: span * change(flat), (0, 1), start.ravel(), "LSODA", shares, rtol=1e-11, atol=floor
+            )
         if not solved.success or not np.isfinite(solved.y).all():
             raise NumericalError("The error's moments overflowed, as the filter is unstable. Lower s, or end earlier.")
         path = solved.y.T.reshape(len(distinct), -1, n)

@@ -9,7 +9,7 @@ import numpy as np
 from .. import _checks
 from .._checks import Array
 from ..results.base import Result
-from .moments import LinearSystem
+from .moments import LinearSystem, within_floats
 
 _LOG_RANGE = 12.0
 """A numerical search keeps r within this many e-folds of 1."""
@@ -66,6 +66,7 @@ class Optimum(Result):
         return system.G.item(), (system.S * system.Sigma).item(), _best_rate(system)
 
 
+@within_floats()
 def optimal(G: Any, H: Any, Sigma: Any, Xi: Any, b: Any) -> Optimum:
     """The pair (r, s) with the least steady mean squared error, and if possible a covariance equal to it.
 
@@ -107,8 +108,8 @@ def _minimum(cost: Any, trials: Array) -> tuple[float, float]:
 
     best = int(np.argmin([cost(trial) for trial in trials]))
     bounds = trials[max(best - 1, 0)], trials[min(best + 1, len(trials) - 1)]
-    found = minimize_scalar(lambda x: min(cost(x), 1e100), bounds=bounds, options={"xatol": 1e-7})
-    return float(found.x), float(found.fun)
+    found = minimize_scalar(lambda x: min(math.log(cost(x)), 1e3), bounds=bounds, options={"xatol": 1e-7})
+    return float(found.x), math.exp(found.fun)
 
 
 def _best_gain(system: LinearSystem, r: float) -> tuple[float, float]:
