@@ -18,11 +18,7 @@ struct Cursor {
     there.place[axis] = grid.axes[axis].inside(place[axis] + shift);
     return there;
   }
-  Index index() const {
-    Index row = 0;
-    for (int k = 0; k < grid.last; ++k) row += place[k] * grid.axes[k].stride;
-    return row * grid.pitch + place[grid.last];
-  }
+  Index index() const { return grid.index_of(place); }
   double read(const Field& field) const { return field.row(place)[place[grid.last]]; }
 
   const Grid& grid;
@@ -42,7 +38,7 @@ Population evolve(Stepper& stepper, const double* start, const Timeline& timelin
   stepper.begin(settings);
 
   // Saving repairs a copy, so the saved times do not change the run.
-  Buffer masses, rates(grid.absorbs() ? grid.size : 0);
+  Buffer masses, rates(grid.absorbs() ? grid.size + kLanes : 0);
   for (Index knot = 0; knot < timeline.size(); ++knot) {
     const double t = timeline.knots[knot];
     if (knot > 0) stepper.advance(team, population, timeline.knots[knot - 1], t, timeline.inputs_at(knot - 1));

@@ -56,6 +56,12 @@ struct Grid {
     return load(kOnesThenZeros + 8 - std::min(kLanes, columns - column));
   }
   Place place_of(Index row) const;
+  /// Of a cell, in a state.
+  Index index_of(const Place& place) const {
+    Index row = 0;
+    for (int k = 0; k < last; ++k) row += place[k] * axes[k].stride;
+    return row * pitch + place[last];
+  }
   /// The number of a row, counted as if that axis were not there.
   Index row_without(int axis, Index row) const {
     const Index stride = axes[axis].stride;

@@ -27,9 +27,6 @@ Expr with_degenerate_walls(Terms& terms, const Grid& grid, int k, Expr drift, Ex
   return changed;
 }
 
-/// The numerical diffusion near a wall. It is zero unless the drift outweighs the real one twelve times.
-double wall_damping(double a, double d) { return 0.25 * std::max(std::abs(a) - 12 * d, 0.0); }
-
 }  // namespace
 
 Mutation::Mutation(const Grid& grid, const System& system) : grid(grid), lane_weights_(3 * kReach * grid.pitch) {
@@ -71,7 +68,7 @@ void Mutation::update(Team& team, double t, const double* held) {
   bool changed = false;
   for (Field& field : fields_) changed |= field.update(team, t, held);
   if (!changed) return;
-  stable_steps_.clear();
+  stable_steps_.clear(), outline_.reset();
   dampers_.clear();
   for (Index row = 0; row < grid.rows; ++row) {
     const Place place = grid.place_of(row);
@@ -85,62 +82,27 @@ void Mutation::update(Team& team, double t, const double* held) {
       for (Index i = along; i < grid.columns; ++i) {
         if (along && !is_damped(i)) i = grid.columns - kReach;
         const double rate = wall_damping(0.5 * (a[i] + a[i - field_step]), d[i]);
-        if (rate > 0) dampers_.push_back({row * grid.pitch + i - step, row * grid.pitch + i, rate});
+        if (rate == 0) continue;
+        const Index cell = row * grid.pitch + i;
+        if (dampers_.empty() || dampers_.back().above - dampers_.back().below != step ||
+            cell - dampers_.back().above >= kLanes)
+          dampers_.push_back({cell - step, cell, {}});
+        dampers_.back().rates[cell - dampers_.back().above] = rate;
       }
     }
   }
 }
 
 void Mutation::damp(const double* state, const Target& target) const {
-  for (const auto [below, above, rate] : dampers_) {
-    const double flux = target.factor * rate * (state[below] - state[above]);
-    target.out[below] -= flux, target.out[above] += flux;
-    if (target.sum) target.sum[below] -= target.weight * flux, target.sum[above] += target.weight * flux;
-  }
-}
-
-double Mutation::stable_step(Region region) {
-  for (const auto& [known, step] : stable_steps_) {
-    if (known == region) return step;
-  }
-  // The largest symbols of the first difference (which is less where it tapers) and of the second, and what a mixed
-  // difference adds to the latter.
-  constexpr double kWave[] = {1.0, 1.0, 1.373, 1.586, 1.731};
-  const auto wave = [&](int k, Index i) {
-    return kWave[region.tapers ? cell_reach(grid.axes[k], i) : kReach] / region.imaginary;
-  };
-  const double decay = 6.502 / region.real, mixed = 2.4 / region.real;
-  Buffer real(grid.pitch), imaginary(grid.pitch), waves(grid.pitch);
-  for (Index i = 0; i < grid.columns; ++i) waves[i] = wave(grid.last, i);
-  Batch worst = 0.0;
-  for (Index row = 0; row < grid.rows; ++row) {
-    const Place place = grid.place_of(row);
-    const auto add = [&](Buffer& sums, const Field& field, double weight) {
-      const double* values = field.row(place);
-      for (Index i = 0; i < grid.pitch && !field.is_zero(); i += kLanes)
-        store(&sums[i], mul_add(weight, xsimd::abs(load(values + i)), load(&sums[i])));
+  for (const auto& [below, above, rates] : dampers_) {
+    const Batch flux = target.factor * load(rates.data()) * (load(state + below) - load(state + above));
+    const auto move = [below, above](double* masses, Batch amount) {
+      store(masses + below, load(masses + below) - amount);
+      store(masses + above, load(masses + above) + amount);
     };
-    const double* along = drift(grid.last).row(place);
-    for (Index i = 0; i < grid.pitch; i += kLanes) store(&imaginary[i], load(&waves[i]) * xsimd::abs(load(along + i)));
-    for (int k = 0; k < grid.dim; ++k) {
-      if (k < grid.last) add(imaginary, drift(k), wave(k, place[k]));
-      // A cell this near a wall may have a damper.
-      const auto reaches = [&](Index i) { return cell_reach(grid.axes[k], i, kReach + 1) <= kReach; };
-      const double *a = drift(k).row(place), *d = diffusion(k, k).row(place);
-      const bool damped = !dampers_.empty() && !grid.axes[k].is_periodic() && (k == grid.last || reaches(place[k]));
-      for (Index i = 0; i < grid.columns && damped; ++i) {
-        if (k == grid.last && !reaches(i)) i = grid.columns - kReach - 1;
-        real[i] += 4 / region.real * wall_damping(a[i], d[i]);
-      }
-      for (int m = 0; m <= k; ++m) add(real, diffusion(k, m), m == k ? decay : mixed);
-    }
-    for (Index i = 0; i < grid.pitch; i += kLanes) {
-      const Batch x = load(&real[i]), y = load(&imaginary[i]);
-      worst = xsimd::max(worst, x * x + y * y);
-      store(&real[i], Batch(0.0));
-    }
+    move(target.out, flux);
+    if (target.sum) move(target.sum, target.weight * flux);
   }
-  return stable_steps_.emplace_back(region, 1 / std::sqrt(xsimd::reduce_max(worst))).second;
 }
 
 }  // namespace driftwell::density

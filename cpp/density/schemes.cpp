@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/errors.hpp"
+#include "density/resolution.hpp"
 #include "density/stepper.hpp"
 
 namespace driftwell::density {
@@ -42,7 +43,7 @@ Stepper::Attempt Stepper::polynomial_step(const Run& run, double h, double allow
   for (int k = 1; k <= 16; ++k) {
     double* const next = work_[1 + k % 2].data();
     const double share = k <= 8 ? 1 : kShareOfTaylor[k - 9];
-    mutation.apply(run.team, term, run.flux, {next, h / k, sum, share});
+    mutation.apply(run.team, term, run.flux, {.out = next, .factor = h / k, .sum = sum, .weight = share});
     term = next;
     if (k <= 8 && (k - 1) % 4 >= 2 && may_stop[k > 4]) {
       const double before = std::exchange(size, l1_norm(run.team, term, grid.size));
@@ -53,6 +54,31 @@ Stepper::Attempt Stepper::polynomial_step(const Run& run, double h, double allow
     if (grid.span > 100'000) run.team.monitor().poll();
   }
   return {error, 10};
+}
+
+/// The density is inspected only between steps, so a leap may replace its mass no more than a few times over.
+double Stepper::leap_length(const Run& run, double stable, double room) {
+  constexpr double kFewestSteps = 3, kMostSteps = 2000, kMostTurnover = 6;
+  const Population& population = run.population;
+  double length = std::min({room, population.leap, kMostSteps * stable});
+  if (!population.smooth || length < kFewestSteps * stable) return 0;
+  mutation.apply(run.team, population.state.data(), run.flux, {work_[1].data()});
+  const double pace =
+      l1_norm(run.team, work_[1].data(), grid.span) / l1_norm(run.team, population.state.data(), grid.span);
+  length = std::min(length, kMostTurnover / pace);
+  if (length < kFewestSteps * stable) return 0;
+  return FaberSeries(mutation.outline(), length).sweeps() < 16 * length / stable ? length : 0;
+}
+
+/// A series' error does not shrink with the density in its tails, but more digits cost few terms.
+Stepper::Attempt Stepper::leap_step(const Run& run, double h, double allowed) {
+  const FaberSeries series(mutation.outline(), h);
+  double error = series.apply(run.team, mutation, run.flux, run.population.state, 1e-5 * allowed, work_);
+  // A front that formed on the way needs short steps to meet it.
+  for (int k = 0; k < grid.dim && run.flux != Flux::adjoint; ++k) {
+    if (resolution(run.team, mutation, work_[0].data(), k).roughness > (kSmooth + kRough) / 2) error = kInfinity;
+  }
+  return {error, 12};
 }
 
 int Stepper::implicit_order() const { return int(std::clamp(std::round(-std::log10(settings_.tol)), 3.0, 6.0)); }

@@ -30,6 +30,9 @@ inline int cell_reach(const Axis& axis, Index cell, int most = kReach) {
   return axis.is_periodic() ? most : int(std::clamp<Index>(std::min(cell, axis.cells - 1 - cell), 0, most));
 }
 
+/// The numerical diffusion near a wall. It is zero unless the drift outweighs the real one twelve times.
+inline double wall_damping(double a, double d) { return 0.25 * std::max(std::abs(a) - 12 * d, 0.0); }
+
 /// What is left of the diffusion `d` in an exponentially fitted flux beside upwinded drift `a`: d B(|a| / d) with
 /// Bernoulli's function in Patankar's polynomial form. It is never negative.
 template <class V>

@@ -12,8 +12,6 @@ namespace {
 constexpr Region kPolynomialRegion{10.7, 8.9}, kRungeKuttaRegion{3.2, 1.8};
 /// Small enough for an Euler step of the limited fluxes to make no new extrema.
 constexpr Region kMonotoneRegion{2.2, 0.55, false};
-/// The fluxes turn monotone above the first roughness, and central again below the second.
-constexpr double kRough = 0.42, kSmooth = 0.15;
 /// A front that is carried along must be smoother still, or it would grow ripples on the way.
 constexpr double kSmoothFront = 0.01;
 /// The limiter's switching is not smooth, so tighter control of a step there would only chase its spatial error.
@@ -113,20 +111,25 @@ void Stepper::march(Run run, double t, double end) {
     const auto [stable, longest, advantage] = limits(run, scheme, t);
 
     // An implicit step pays once it is as long as the explicit steps that cost the same.
-    const int order = implicit_order(), sweeps = scheme == Scheme::polynomial ? 16 : 10;
-    const double break_even = stable * order * (order + 1) * (grid.dim == 1 ? 5 : 2.5) / sweeps;
     const double room = std::min(longest, end - t);
-    const bool trial = !population.implicit && population.step >= stable && room > break_even &&
+    const double leap = scheme == Scheme::polynomial ? leap_length(run, stable, room) : 0;
+    const double per_sweep = leap > 0 ? leap / FaberSeries(mutation.outline(), leap).sweeps()
+                                      : stable / (scheme == Scheme::polynomial ? 16 : 10);
+    const double break_even = per_sweep * implicit_order() * (implicit_order() + 1) * (grid.dim == 1 ? 5 : 2.5);
+    const bool trial = !population.implicit && (leap > 0 || population.step >= stable) && room > break_even &&
                        (settings_.span > kFewestToTry * break_even || population.implicit_steps > 0) &&
-                       --population.wait < 0;
+                       (population.wait -= leap > 0 ? Index(leap / per_sweep / 16) + 1 : 1) < 0;
     if (trial) population.implicit = true, population.step = 1.5 * break_even;
     if (population.implicit &&
         std::min(population.step, room) < (population.step < room ? 0.7 * break_even : 0.3 * break_even)) {
       population.implicit = false;
       population.wait = population.patience += population.patience / 2;
     }
-    if (population.implicit) scheme = Scheme::implicit;
-    const double h = next_step(t, end, std::min({population.step, longest, population.implicit ? kInfinity : stable}));
+    scheme = population.implicit ? Scheme::implicit : leap > 0 ? Scheme::leap : scheme;
+    const double h =
+        scheme == Scheme::leap
+            ? next_step(t, end, leap)
+            : next_step(t, end, std::min({population.step, longest, population.implicit ? kInfinity : stable}));
 
     // What little survives an absorbing wall needs fewer digits.
     const double survival = std::exp(population.log_survival), loosest = survival > 0 ? 1e-7 : 1e-3;
@@ -135,6 +138,8 @@ void Stepper::march(Run run, double t, double end) {
     Attempt attempt;
     if (scheme == Scheme::polynomial) {
       attempt = polynomial_step(run, h, allowed);
+    } else if (scheme == Scheme::leap) {
+      attempt = leap_step(run, h, allowed);
     } else if (scheme == Scheme::implicit) {
       attempt = implicit_step(run, t, h);
     } else {
@@ -145,7 +150,8 @@ void Stepper::march(Run run, double t, double end) {
     const double ratio = std::max(attempt.error, 0.0) / allowed, factor = step_factor(ratio, attempt.order);
     const bool accepted = ratio <= 1;
     // A step that was cut short says nothing against the length that was wanted.
-    population.step = accepted && factor >= 1 ? std::max(h * factor, population.step) : h * factor;
+    double& wanted = scheme == Scheme::leap ? population.leap : population.step;
+    wanted = accepted && factor >= 1 ? std::max(h * factor, wanted) : h * factor;
     pacer.tick(20 * (selection ? selection->cost() : double(grid.span)),
                accepted ? settings_.share * h / settings_.span : 0);
     if (!accepted) continue;
@@ -158,7 +164,8 @@ void Stepper::march(Run run, double t, double end) {
     accept(run);
     population.log_advantage += h * advantage;
     population.unwatched += h;
-    if (--population.unwatched_steps < 0 || population.implicit) inspect(run, std::exchange(population.unwatched, 0));
+    if (--population.unwatched_steps < 0 || population.implicit || scheme == Scheme::leap)
+      inspect(run, std::exchange(population.unwatched, 0));
   }
 }
 
@@ -203,17 +210,22 @@ void Stepper::inspect(Run& run, double elapsed) {
     // Along an axis with little noise of its own, errors are mixed away by the others.
     const double healed = std::max(found.healing_rate, mixing) * elapsed;
     double& error = population.spatial_error[k];
+    // The rate is taken to have changed exponentially since the last look.
+    const double before = std::exchange(population.error_rate[k], found.error_rate);
+    const double fall = before > 0 && found.error_rate > 0 ? std::log(before / found.error_rate) : 0;
+    const double lean = std::min(fall, 10.0) - healed;
     error = error * std::exp(-healed) +
-            weight * found.error_rate * elapsed * (healed > 1e-9 ? -std::expm1(-healed) / healed : 1);
+            weight * found.error_rate * elapsed * (std::abs(lean) > 1e-9 ? std::expm1(lean) / lean : 1);
     // A limited jump smears to a few cells and then stops getting worse.
     if (population.monotone) error = std::min(error, 10 * weight * found.unresolved);
   }
   if (std::exchange(population.disturbed, false)) {
     population.disturbed_until = population.explicit_steps + 40;
-    population.monotone = population.implicit = false;
+    population.monotone = population.implicit = false, population.leap = kInfinity;
   }
   // A density far from rough cannot become so within a few explicit steps.
-  population.unwatched_steps = std::ranges::max(along, {}, &Resolution::roughness).roughness < kSmooth ? 3 : 0;
+  population.smooth = std::ranges::max(along, {}, &Resolution::roughness).roughness < kSmooth;
+  population.unwatched_steps = population.smooth ? 3 : 0;
   population.monotone = population.monotone ? !smooth : rough;
   if (elapsed > 0) population.note_edges(grid);
   run.flux = population.monotone ? Flux::monotone : Flux::central;

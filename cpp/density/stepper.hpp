@@ -2,7 +2,7 @@
 #pragma once
 
 #include "density/alternating.hpp"
-#include "density/runge_kutta.hpp"
+#include "density/faber.hpp"
 #include "density/selection.hpp"
 
 namespace driftwell::density {
@@ -23,6 +23,8 @@ struct Population {
 
   /// An estimate of the L1 error that the spacing of each axis has caused.
   std::array<double, kMostAxes> spatial_error{};
+  /// How fast it was growing when last inspected.
+  std::array<double, kMostAxes> error_rate{};
   /// The most mass that has been seen in the cells beside each wall.
   std::array<double, 2 * kMostAxes> edge_mass{};
   void note_edges(const Grid& grid);
@@ -34,8 +36,8 @@ struct Population {
   void disturb() { logs.clear(), disturbed = true; }
 
   // What the stepper has learnt.
-  bool disturbed = true, monotone = false, implicit = false;
-  double step = kInfinity;
+  bool disturbed = true, smooth = true, monotone = false, implicit = false;
+  double step = kInfinity, leap = kInfinity;
   /// The count of explicit steps up to which a jump may stem from the last disturbance.
   Index disturbed_until = 0;
   /// The time since the resolution was last inspected, and the steps that may still pass without it.
@@ -73,7 +75,7 @@ class Stepper {
   void pull_back(Team& team, Population& function, double t, double end, const double* held);
 
  private:
-  enum class Scheme { polynomial, runge_kutta, monotone, implicit };
+  enum class Scheme { polynomial, leap, runge_kutta, monotone, implicit };
   /// What one call works with.
   struct Run {
     Team& team;
@@ -81,6 +83,9 @@ class Stepper {
     const double* held;
     Flux flux;
   };
+  /// The fluxes turn monotone above the first roughness, and central again below the second.
+  static constexpr double kRough = 0.42, kSmooth = 0.15;
+
   /// The error of a step whose result is in work_[0], and the power of the step in it.
   struct Attempt {
     double error;
@@ -96,6 +101,9 @@ class Stepper {
   void select_only(Run run, double t, double end);
   Scheme explicit_scheme(const Run& run) const;
   Limits limits(const Run& run, Scheme scheme, double t);
+  /// The length of a Faber series step, or zero if short steps would serve as well.
+  double leap_length(const Run& run, double stable, double room);
+  Attempt leap_step(const Run& run, double h, double allowed);
   Attempt polynomial_step(const Run& run, double h, double allowed);
   Attempt implicit_step(const Run& run, double t, double h);
   void accept(const Run& run);

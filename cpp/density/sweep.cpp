@@ -18,28 +18,30 @@ class Sweep {
         grid_(mutation.grid),
         pitch_(grid_.pitch),
         inner_(grid_.last - 1),
-        most_rows_(inner_ < 0 ? 1 : std::min(grid_.axes[inner_].cells, std::max<Index>(kStrip / pitch_, 1))),
+        most_rows_(
+            inner_ < 0 ? 1 : std::min(grid_.axes[inner_].cells, round_up(kStrip / pitch_ + (pitch_ > kStrip), kTile))),
         state_(state),
         monotone_(monotone),
         target_(target) {
     const Index strip = (most_rows_ + 1) * (pitch_ + kMargin) + 2 * kMargin;
     const Index band = inner_ < 0 ? 0 : (kBandStrips * most_rows_ + 2 * kReach) * pitch_;
-    Index size = 6 * strip + 2 * band + 2 * kReach * pitch_ + 2 * kMargin;
-    for (int k = 0; k < inner_; ++k) size += grid_.axes[k].stride * pitch_ * (1 + 2 * kReach * (1 + varies(k)));
+    Index size = 6 * strip + 2 * band + (2 * kReach + 1) * pitch_ + 2 * kMargin;
+    for (int k = 0; k < inner_; ++k) size += grid_.axes[k].stride * pitch_ * (kFaces + kRing * (1 + varies(k)));
     scratch.resize(size);
     double* next = scratch.data();
     const auto take = [&](Index count) { return std::exchange(next, next + count); };
     for (double** rows : {&sum_, &flux_, &g_, &q_, &row_flux_, &a_}) *rows = take(strip) + kMargin;
-    products_ = take(2 * kReach * pitch_ + 2 * kMargin), band_g_ = take(band), band_q_ = take(band);
+    products_ = take((2 * kReach + 1) * pitch_ + 2 * kMargin), band_g_ = take(band), band_q_ = take(band);
     for (int k = 0; k < inner_; ++k) {
       const Index slab = grid_.axes[k].stride * pitch_;
-      rings_[k] = {take(slab), take(2 * kReach * slab), varies(k) ? take(2 * kReach * slab) : nullptr};
+      rings_[k] = {take(kFaces * slab), take(kRing * slab), varies(k) ? take(kRing * slab) : nullptr};
     }
   }
 
   /// The rows whose first index runs from `begin` to `end`.
   void run(Index begin, Index end) {
     const Index stride = std::max<Index>(grid_.axes[0].stride, 1);
+    begin_ = begin, end_ = end;
     for (Index row = begin * stride; row < end * stride;) {
       Strip strip{grid_.place_of(row), row, 1};
       if (inner_ < 0) {
@@ -48,15 +50,17 @@ class Sweep {
         strip.count = std::min(most_rows_, (inner_ == 0 ? end : grid_.axes[inner_].cells) - strip.place[inner_]);
         inner_axis(strip, strip.place[inner_] == (inner_ == 0 ? begin : 0));
       }
-      if (has_inflow()) fill_row(sum_, strip.count * pitch_, 0);
-      for (int k = 0; k < inner_; ++k) outer_axis(k, strip, strip.place[k] == (k == 0 ? begin : 0));
+      if (has_inflow() && inner_ <= 0) fill_row(sum_, strip.count * pitch_, 0);
+      for (int k = 0; k < inner_; ++k) outer_axis(k, strip);
       last_axis(strip);
       row += strip.count;
     }
   }
 
  private:
-  static constexpr Index kStrip = 512, kBandStrips = 2;
+  static constexpr Index kStrip = 1024, kBandStrips = 6;
+  /// How many cells and faces of an outer axis are kept.
+  static constexpr Index kRing = 2 * kReach + kTile - 1, kFaces = kTile + 1;
   /// Room for ghost cells beside a row, which keeps it aligned.
   static constexpr Index kMargin = 8;
 
@@ -108,65 +112,85 @@ class Sweep {
   }
 
   void current(int k, const Strip& strip, double* g, Index step) {
-    times_state(of_.drift(k), strip, g, step);
-    for (int m = 0; m < grid_.dim; ++m) {
-      const Field& mixed = of_.diffusion(k, m);
-      if (m == k || mixed.is_zero()) continue;
-      for (Index r = 0; r < strip.count; ++r) {
-        m == grid_.last ? slope_along(mixed, single(strip, r), g + r * step)
-                        : slope_across(mixed, m, single(strip, r), g + r * step);
-      }
+    const bool sloped = k < grid_.last && !of_.diffusion(k, grid_.last).is_zero();
+    if (sloped) slope_along(of_.diffusion(k, grid_.last), strip, g);
+    multiply(rows(of_.drift(k), strip), cells(strip), g, step, strip.count, pitch_, sloped);
+    for (int m = 0; m < grid_.last; ++m) {
+      if (m != k && !of_.diffusion(k, m).is_zero()) slope_across(of_.diffusion(k, m), m, strip, {g, step});
     }
   }
 
-  /// These two subtract the slope of `field` times the state from one row of g.
-  void slope_along(const Field& field, const Strip& row, double* g) {
-    const bool periodic = grid_.axes[grid_.last].is_periodic();
-    const double* q = cells(row);
-    double factor = *field.data();
-    if (!field.is_uniform() || periodic || monotone_ || !has_neighbours(row)) {
-      double* const copy = products_ + kMargin;
-      times_state(field, row, copy, 0);
+  /// Sets g to minus the slope of `field` times the state.
+  void slope_along(const Field& field, const Strip& strip, double* g) {
+    const bool ghosts = monotone_ || grid_.axes[grid_.last].is_periodic();
+    const double* tapered = ghosts ? nullptr : of_.lane_weights_.data() + 2 * kReach * pitch_;
+    const double factor = field.is_uniform() ? -*field.data() : -1;
+    const auto slopes = [&](const double* q, double* out, Index count) {
+      slopes_along({q, pitch_}, kCellSlope[reach()], tapered, factor, out, count, grid_.columns, pitch_);
+    };
+    if (field.is_uniform() && !ghosts && has_neighbours(strip)) return slopes(cells(strip), g, strip.count);
+    double* const copy = products_ + kMargin;
+    for (Index r = 0; r < strip.count; ++r) {
+      const Strip row = single(strip, r);
+      field.is_uniform() ? void(std::copy_n(cells(row), pitch_, copy)) : times_state(field, row, copy, 0);
       add_ghosts(copy, 1, 1);
-      q = copy, factor = 1;
+      slopes(copy, g + r * pitch_, 1);
     }
-    const double* tapered = monotone_ || periodic ? nullptr : of_.lane_weights_.data() + 2 * kReach * pitch_;
-    subtract_slopes_along(q, kCellSlope[reach()], tapered, factor, g, grid_.columns, pitch_);
   }
 
-  void slope_across(const Field& field, int m, const Strip& row, double* g) {
-    const int order = cell_reach(grid_.axes[m], row.place[m], reach());
-    Window q = window(cells(row), m, row.place[m], row.place[m] - kReach, 1);
-    for (int j = 0; j < 2 * kReach && !field.is_uniform(); ++j) {
-      times_state(field, moved(row, m, row.place[m] + j - kReach + (j >= kReach)), products_ + j * pitch_, 0);
-      q[j] = products_ + j * pitch_;
+  /// Subtracts the slope of `field` times the state from g.
+  void slope_across(const Field& field, int m, const Strip& strip, Strided<double> g) {
+    const double factor = field.is_uniform() ? -*field.data() : -1;
+    for (Index r = 0, count; r < strip.count; r += count) {
+      const Strip row = single(strip, r);
+      const Index here = row.place[m];
+      const Weights& weights = kCellSlope[cell_reach(grid_.axes[m], here, reach())];
+      count = m == inner_ && field.is_uniform() && here >= kReach
+                  ? std::min(strip.count - r, grid_.axes[m].cells - kReach - here)
+                  : 0;
+      if (count > 0) {
+        across<Stencil::cell_slope>(Rows{cells(row) - kReach * pitch_, pitch_}, weights, factor, {g[r], g.step}, count);
+        continue;
+      }
+      count = m != inner_ && field.is_uniform() && g.step == pitch_ ? strip.count : 1;
+      Window q = window(cells(row), m, here, here - kReach, 2 * kReach + 1);
+      for (int j = 0; j <= 2 * kReach && !field.is_uniform(); ++j) {
+        if (j != kReach) times_state(field, moved(row, m, here + j - kReach), products_ + j * pitch_, 0);
+        q[j] = products_ + j * pitch_;
+      }
+      double* const out = g[r];
+      across<Stencil::cell_slope>(q, weights, factor, &out, 1, count * pitch_);
     }
-    subtract_slopes(q, kCellSlope[order], field.is_uniform() ? *field.data() : 1, g, pitch_);
   }
 
   /// Whether the state's memory goes on beyond both ends of a strip, so that weights of zero may read there.
   bool has_neighbours(const Strip& strip) const { return strip.row > 0 && strip.row + strip.count < grid_.rows; }
 
-  /// The state from position `first` of axis k on, given its cells `p` at position `here`. The upper half lies `gap`
-  /// further on.
-  Window window(const double* p, int k, Index here, Index first, Index gap = 0) const {
+  /// The state at `count` positions of axis k from `first` on, given its cells `p` at position `here`.
+  Window window(const double* p, int k, Index here, Index first, int count = 2 * kReach) const {
     const Axis& axis = grid_.axes[k];
     const Index step = axis.stride * pitch_;
-    const bool inside = first >= 0 && first + 2 * kReach + gap <= axis.cells;
-    Window rows;
-    for (int j = 0; j < 2 * kReach; ++j) {
-      const Index i = first + j + (j >= kReach) * gap;
-      rows[j] = p + ((inside ? i : axis.inside(i)) - here) * step;
-    }
+    const bool inside = first >= 0 && first + count <= axis.cells;
+    Window rows{};
+    for (int j = 0; j < count; ++j) rows[j] = p + ((inside ? first + j : axis.inside(first + j)) - here) * step;
     return rows;
   }
 
-  /// The flux through one face of axis k for each row of `strip`. `q` is null for a uniform diffusion.
-  void face_flux(int k, const Strip& strip, Index face, const Window& g, const Window* q, double* flux) {
+  /// The flux through `height` faces of axis k, for each row of `strip`. `q` is null for a uniform diffusion. Several
+  /// faces at once must have whole, central stencils.
+  void face_flux(int k, const Strip& strip, Index face, const Window& g, const Window* q, double* const* fluxes,
+                 int height = 1) {
     const int order = face_reach(grid_.axes[k], face);
+    double* const flux = *fluxes;
     if (order == 0) return wall_flux(k, face > 0, strip, flux);
-    const Window p = window(cells(strip), k, strip.place[k], face - kReach);
-    if (!monotone_) return central_flux(g, q ? *q : p, order, q_scale(k), flux, strip.count * pitch_);
+    const Window p = window(cells(strip), k, strip.place[k], face - kReach, 2 * kReach + height - 1);
+    if (!monotone_) {
+      const Index size = strip.count * pitch_;
+      across<Stencil::face_value>(g, kFaceValue[order], 1, fluxes, height, size);
+      if (q_scale(k) != 0)
+        across<Stencil::face_slope>(q ? *q : p, kFaceSlope[order], -q_scale(k), fluxes, height, size);
+      return;
+    }
     const Rows below = rows(of_.drift(k), moved(strip, k, face - 1)), above = rows(of_.drift(k), moved(strip, k, face));
     for (Index r = 0; r < strip.count; ++r) {
       const Index i = r * pitch_;
@@ -225,39 +249,48 @@ class Sweep {
       // Faces whose stencils are whole go in one loop.
       Strip part = moved(strip, k, face - 1);
       part.count = face >= kReach ? std::max<Index>(std::min(end, axis.cells - kReach) + 1 - face, 1) : 1;
-      Window g, q;
-      for (int j = 0; j < 2 * kReach; ++j) {
-        const Index at = (face - kReach + j - band_start_) * pitch_;
-        g[j] = band_g_ + at, q[j] = band_q_ + at;
+      const Index at = (face - kReach - band_start_) * pitch_;
+      const Rows g{band_g_ + at, pitch_}, q{band_q_ + at, pitch_};
+      double* const flux = flux_ + (face - here) * pitch_;
+      if (part.count > 1 && !monotone_) {
+        const Rows spread = varies(k) ? q : Rows{cells(part) - (kReach - 1) * pitch_, pitch_};
+        across<Stencil::face_value>(g, kFaceValue[kReach], 1, {flux, pitch_}, part.count);
+        if (q_scale(k) != 0)
+          across<Stencil::face_slope>(spread, kFaceSlope[kReach], -q_scale(k), {flux, pitch_}, part.count);
+      } else {
+        Window currents, spreads;
+        for (int j = 0; j < 2 * kReach; ++j) currents[j] = g[j], spreads[j] = q[j];
+        face_flux(k, part, face, currents, varies(k) ? &spreads : nullptr, &flux);
       }
-      face_flux(k, part, face, g, varies(k) ? &q : nullptr, flux_ + (face - here) * pitch_);
       face += part.count;
     }
-
     flux_below_ = flux_ + strip.count * pitch_;
   }
 
-  /// Adds the net inflow along axis k to `sum_`.
-  void outer_axis(int k, const Strip& strip, bool first) {
+  /// Adds the net inflow along axis k to `sum_`. Between the tapers, faces are worked out a tile at a time, in advance.
+  void outer_axis(int k, const Strip& strip) {
     const Ring& ring = rings_[k];
     const Index here = strip.place[k], size = strip.count * pitch_, within = strip.row % grid_.axes[k].stride * pitch_;
-    const auto slot = [&](double* slots, Index i) {
-      return slots + within * 2 * kReach + (i & (2 * kReach - 1)) * size;
-    };
-    double* const below = ring.flux + within;
-    for (Index face = here + !first; face <= here + 1; ++face) {
-      for (Index i = face == here ? face - kReach : face + kReach - 1; i < face + kReach; ++i) {
+    const Index begin = k == 0 ? begin_ : 0, end = k == 0 ? end_ : grid_.axes[k].cells;
+    const auto slot = [&](double* slots, Index i) { return slots + within * kRing + (i + kRing) % kRing * size; };
+    const auto flux = [&](Index face) { return ring.flux + within * kFaces + face % kFaces * size; };
+    const Index first_tiled = std::max<Index>(begin + 1, kReach);
+    const Index tiled = monotone_ ? 0 : (std::min(end, grid_.axes[k].cells - kReach) + 1 - first_tiled) / kTile * kTile;
+    for (Index face = here + (here > begin); face <= here + 1; ++face) {
+      const int height = face >= first_tiled && face < first_tiled + tiled ? kTile : 1;
+      if ((face - first_tiled) % height != 0) continue;
+      Window g, q;
+      for (Index j = 0, i = face - kReach; j < 2 * kReach + height - 1; ++j, ++i) {
+        g[j] = slot(ring.g, i), q[j] = ring.q ? slot(ring.q, i) : nullptr;
+        if (face > begin && j < 2 * kReach - 1) continue;
         current(k, moved(strip, k, i), slot(ring.g, i), pitch_);
         if (ring.q) times_state(of_.diffusion(k, k), moved(strip, k, i), slot(ring.q, i), pitch_);
       }
-      Window g, q{};
-      for (int j = 0; j < 2 * kReach; ++j) {
-        g[j] = slot(ring.g, face - kReach + j);
-        if (ring.q) q[j] = slot(ring.q, face - kReach + j);
-      }
-      face_flux(k, strip, face, g, ring.q ? &q : nullptr, face == here ? below : g_);
+      std::array<double*, kTile> fluxes;
+      for (int j = 0; j < height; ++j) fluxes[j] = flux(face + j);
+      face_flux(k, strip, face, g, ring.q ? &q : nullptr, fluxes.data(), height);
     }
-    pass_through(below, g_, sum_, size);
+    pass_through(flux(here), flux(here + 1), sum_, size, k > 0);
   }
 
   /// Adds the net inflow along the rows, and hands the strip's rates to the target.
@@ -293,7 +326,7 @@ class Sweep {
                          grid_.columns, pitch_);
     }
     flux[-1] = 0;
-    for (Index r = 0; r < strip.count; ++r) {
+    for (Index r = 0; r < strip.count && (ghosts || grid_.absorbs()); ++r) {
       double *const row = flux + r * step, *const sum = sum_ + r * pitch_;
       if (ghosts) row[-1] = axis.is_periodic() ? row[end] : row[end] = 0;
       for (const int side : {0, 1}) {
@@ -304,16 +337,13 @@ class Sweep {
         emit(axis.atoms[side] + strip.row + r, lost);
       }
     }
-    const Index first = strip.row * pitch_;
-    finish(has_inflow() ? sum_ : nullptr, flux_, {flux, step},
-           {target_.out + first, target_.factor, target_.sum ? target_.sum + first : nullptr, target_.weight},
+    finish(has_inflow() ? sum_ : nullptr, flux_, {flux, step}, cells(strip), target_.from(strip.row * pitch_),
            grid_.live(pitch_ - kLanes), strip.count, pitch_);
   }
 
   template <class V>
   void emit(Index i, V rate) const {
-    store(target_.out + i, V(target_.factor * rate));
-    if (target_.sum) store(target_.sum + i, V(load<V>(target_.sum + i) + target_.weight * target_.factor * rate));
+    target_.take(i, V(target_.factor * rate), state_);
   }
 
   const Mutation& of_;
@@ -326,12 +356,12 @@ class Sweep {
   const bool monotone_;
   const Target target_;
   double *sum_, *flux_, *g_, *q_, *row_flux_, *a_, *products_, *band_g_, *band_q_, *flux_below_ = nullptr;
-  Index band_start_ = 0, band_end_ = 0;
+  Index begin_ = 0, end_ = 0, band_start_ = 0, band_end_ = 0;
   std::array<Ring, kMostAxes> rings_{};
 };
 
 void Mutation::apply(Team& team, const double* state, Flux flux, const Target& target) {
-  if (flux == Flux::adjoint) return apply_adjoint(state, target);
+  if (flux == Flux::adjoint) return apply_adjoint(team, state, target);
   scratch_.resize(std::max<std::size_t>(scratch_.size(), team.size()));
   team.for_ranges(grid.dim == 1 ? 1 : grid.axes[0].cells, [&](Index begin, Index end, Index worker) {
     Sweep(*this, state, flux == Flux::monotone, target, scratch_[worker]).run(begin, end);
