@@ -25,7 +25,7 @@ def within_floats() -> Iterator[None]:
             yield
     except (FloatingPointError, OverflowError, ZeroDivisionError):
         raise ValueError(
-            "G, H, Sigma, Xi, b, r and s are too large, or too far apart in size, for floating point. Check their units."
+            "G, H, Sigma, Xi, b, r and s are too large or too far apart for floating point. Check their units."
         ) from None
 
 
