@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import driftwell as dw
 
@@ -69,3 +70,14 @@ def test_a_state_that_keeps_time_does_not_carry_the_step_over_a_pulse():
 def test_a_small_target_stops_a_long_step(centre):
     run = dw.simulate(dw.Model(lambda x: 1, dim=1), 0, [0, 100], stop=lambda x: 1e-4 - abs(x[0] - centre))
     assert run.stop_time[0] == pytest.approx(centre - 1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rate", "each"),
+    [
+        (lambda t: 1.0 * (np.sin(2 * np.pi * t) > 0.999), np.arccos(0.999) / np.pi),
+        (lambda t: np.exp(3000 * (np.sin(2 * np.pi * t) - 1)), special.i0e(3000)),
+    ],
+)
+def test_every_one_of_many_brief_pulses_is_seen(rate, each):
+    assert dw.simulate(dw.Model(rate, dim=1), 0, [0, 1000]).x[0, 1, 0] == pytest.approx(1000 * each, rel=1e-3)

@@ -16,6 +16,7 @@ from ..timeline import Timeline
 
 _LOOKS = 1 << 14
 _FEWEST_LOOKS = 64
+_MOST_VALUES = 1 << 22
 _MOST_OPERATIONS = 2e7
 _CALLBACK_OPERATIONS = 1e4
 _MOST_HALVINGS = 64
@@ -37,24 +38,36 @@ class _Terms:
         values = self.function(np.column_stack([times, held, np.tile(self.swept, (len(times), 1))]))
         return np.nan_to_num(values, nan=0, posinf=0, neginf=0)
 
-    def looks(self, known: Array) -> Array:
-        """Irregular times, which no period can hide from, among the `known` ones."""
-        places = np.arange(np.clip(self.affordable, _FEWEST_LOOKS, _LOOKS))
-        shares = (places + places**2 * 0.6180339887498949 % 1) / len(places)
-        start, end = self.timeline.knots[[0, -1]]
-        return np.union1d(np.r_[start + shares * (end - start), end], known)
+    def looks(self, known: Array) -> tuple[Array, Array]:
+        """Irregular times, which no period can hide from, among the `known` ones; and the values there."""
+        count, (start, end) = int(np.clip(self.affordable, _FEWEST_LOOKS, _LOOKS)), self.timeline.knots[[0, -1]]
+        most = min(self.affordable, _MOST_VALUES // self.function.results)
+        while True:
+            places = np.arange(count)
+            shares = (places + places**2 * 0.6180339887498949 % 1) / count
+            times = np.union1d(np.r_[start + shares * (end - start), end], known)
+            values = self(times)
+            if (count := 4 * count) > most or not _has_lone_spikes(values[~np.isin(times, known)]):
+                return times, values
+
+
+def _has_lone_spikes(values: Array) -> bool:
+    """Whether pulses show at single looks only, which means that others like them fell between the looks."""
+    moves, least = np.diff(values, axis=0), np.ptp(values, axis=0) / 2
+    rises, falls = moves > least, moves < -least
+    spikes = ((rises[:-1] & falls[1:]) | (falls[:-1] & rises[1:])).sum(axis=0)
+    return bool(((spikes > 0) & (spikes < len(values) / 8)).any())  # with more, it is a fast cycle that steps do see
 
 
 def _switching_times(terms: _Terms) -> Array:
     """A time just before each switch and one just after. A switch that is found may reveal another close to it."""
-    found, times = np.empty(0), terms.looks(terms.timeline.knots)
+    found, (times, values) = np.empty(0), terms.looks(terms.timeline.knots)
     least = max(abs(times[0]), 1e-4 * np.ptp(times))
 
     def rounding(at: Array) -> Array:
         return 3 * np.spacing(np.maximum(np.abs(at), least))
 
     for _ in range(_MOST_ROUNDS):
-        values = terms(times)
         changes = (values[1:] != values[:-1]).any(axis=1) & (np.diff(times) > 8 * rounding(times[1:]))
         if not changes.any():
             break
@@ -68,13 +81,13 @@ def _switching_times(terms: _Terms) -> Array:
         # The margin keeps the rounded end of a step on its own side of the switch.
         found = np.r_[found, np.maximum(low - rounding(low), times[0]), np.minimum(high + rounding(high), times[-1])]
         times = np.union1d(times, found)
+        values = terms(times)
     return found
 
 
 def _swinging_times(terms: _Terms, switches: Array) -> Array:
     """Times between which no coefficient moves by much more than its range, nor rises and falls back unseen."""
-    times = terms.looks(switches)
-    values = terms(times)
+    times, values = terms.looks(switches)
     moves = np.abs(np.diff(values, axis=0)) / (np.ptp(values, axis=0) + np.finfo(float).tiny)
     # The factor is irrational so that the times do not keep to one phase of a cycle.
     swings = np.floor(np.cumsum(moves.max(axis=1)) * 0.7 * np.sqrt(2))
