@@ -55,3 +55,11 @@ def test_stopping_does_not_depend_on_the_other_paths_or_on_what_is_kept():
     for paths in (1, 11):
         np.testing.assert_array_equal(run(paths).stop_time, many.stop_time[:paths])
     np.testing.assert_allclose(run(500, keep="moments").std, many.std)
+
+
+@pytest.mark.parametrize(
+    "stop", [lambda x: 0.2 - np.linalg.norm(x), lambda x: 0.04 - x @ x], ids=["distance", "square"]
+)
+def test_the_default_step_resolves_a_small_target(stop):
+    run = dw.simulate(dw.Model(dim=3, noise=dw.White(1.0)), [0.5, 0, 0], [0, 1], paths=10_000, stop=stop, seed=0)
+    assert np.isfinite(run.stop_time).mean() == pytest.approx(0.4 * 2 * stats.norm.sf(0.3), abs=0.016)  # Smoluchowski

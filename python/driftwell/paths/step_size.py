@@ -103,17 +103,40 @@ def _error_of(fine: Array, coarse: Array, drawn: Array, tol: float) -> _Error:
     return _Error(*np.nan_to_num([min(certain, max(evident, recent)), evident, scatter], nan=1e9).tolist())
 
 
-def _worst_error(job: Job, outcome: Outcome, dt: float, tol: float) -> _Error:
-    dim, errors = job.model.dim, [_Error(0.0)]
-    for states, bad in zip(outcome.arrays["x"], outcome.arrays["failed"]):
+def _bend_of_stop(pilot: Job, states: Array, swept: Array, dt: float) -> float:
+    """The mean square of the stop's second difference over its first, across one step's noise, close to its zero."""
+    functions, timeline, dim = pilot.equations.functions, pilot.timeline, pilot.model.dim
+    stop, noise, states = functions["stop"], functions["noise"], states[:_USUAL_PATHS].reshape(-1, states.shape[-1])
+    times = timeline.knots[0] + states[:, -1]
+    inputs = timeline.inputs[np.searchsorted(timeline.knots, times, "right") - 1]
+    others = np.r_[swept, np.ones(pilot.equations.held - inputs.shape[1] - len(swept))]
+    rows = np.column_stack([states[:, :dim], times, inputs, np.tile(others, (len(times), 1))])
+    level, bends, slopes = stop(rows), 0.0, 0.0
+    for normals in np.random.default_rng(0).normal(size=(4, len(rows), noise.arguments - stop.arguments)):
+        move = np.pad(noise(np.hstack([rows, normals * math.sqrt(dt)])), ((0, 0), (0, stop.arguments - dim)))
+        ahead, behind = stop(rows + move) - level, stop(rows - move) - level
+        bends, slopes = bends + (ahead + behind) ** 2, slopes + (ahead - behind) ** 2
+    ratios = np.divide(bends, slopes)[level**2 < slopes / 8]
+    return float(np.minimum(ratios[np.isfinite(ratios)], 4).sum() / max(len(ratios), 1))
+
+
+def _passage_error(pilot: Job, states: Array, swept: Array, dt: float, tol: float) -> _Error:
+    """The bridge treats the stop as flat, so a passage must take many steps, and each must see little of a bend."""
+    share = dt / states[:, -1, -1].mean()
+    bend = _bend_of_stop(pilot, states, swept, dt) if pilot.forcing.is_white else 0.0
+    # However sharp the bend, the crossings that are missed or made up fall like the root of the step.
+    return _Error(max(share / (2 * tol), min(bend / (6 * tol), share / (2 * tol) ** 2)) ** 2)
+
+
+def _worst_error(pilot: Job, outcome: Outcome, dt: float, tol: float) -> _Error:
+    dim, bounds, errors = pilot.model.dim, pilot.equations.bounds, [_Error(0.0)]
+    for states, bad, swept in zip(outcome.arrays["x"], outcome.arrays["failed"], pilot.swept):
         if (kept := states[~bad]).size:
-            fine, coarse, drawn = (np.clip(kept[..., k * dim : (k + 1) * dim], *job.equations.bounds) for k in range(3))
+            fine, coarse, drawn = (np.clip(kept[..., k * dim : (k + 1) * dim], *bounds) for k in range(3))
             with np.errstate(all="ignore"):
                 errors.append(_error_of(fine, coarse, drawn, tol))
-                if (
-                    job.forcing.stop is not None
-                ):  # the bridge treats the boundary as flat, so a passage needs many steps
-                    errors.append(_Error((dt / (2 * tol * kept[:, -1, -1].mean())) ** 2))
+                if pilot.forcing.stop is not None:
+                    errors.append(_passage_error(pilot, kept, swept, dt, tol))
     return max(errors)
 
 
@@ -164,7 +187,7 @@ def choose_step(job: Job, tol: float) -> float:
         if lost == 1 or (lost > 0 and (steps < 1e4 or lost < 0.7 * lost_before)):
             dt, lost_before = dt / (8 if steps < 1e7 else 2), lost
             continue
-        error = _worst_error(job, outcome, dt, tol)
+        error = _worst_error(pilot, outcome, dt, tol)
         excess, (dt_before, before), last = error.excess, last, (dt, error)
         if excess <= 1 or (dt <= safe and error.evident <= 1) or (lost > 0 and steps > 1e5):
             if is_screened:
