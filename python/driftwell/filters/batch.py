@@ -169,13 +169,21 @@ class Batch:
         threads = 1 if threads is None and executor is not None else thread_count(threads)
         return cls(problem, timeline, method, rows, np.ndim(y) == 3, labels, threads, {})
 
+    def with_model(self, model: Model) -> "Batch":
+        """The same data, for the model with other values of its parameters."""
+        problem = replace(self.problem, model=model)
+        problem.equations.check_covariances(self.timeline.knots, self.timeline.inputs)
+        return replace(self, problem=problem)
+
     def __call__(self, progress: Progress = None) -> tuple[dict[str, Array], str]:
         """The arrays, and any doubt about them."""
         prior = self.method.started(self.problem)
-        shapes = {**self.kept, "log_density": ()} | ({"extras": (prior.extras,)} if self.kept and prior.extras else {})
-        size = 8.0 * math.prod(self.y.shape[:2]) * sum(map(math.prod, shapes.values()))
+        leading, shapes = self.y.shape[:2], {**self.kept, "log_density": ()}
+        if self.kept and prior.extras:
+            shapes["extras"] = (prior.extras,)
+        size = 8.0 * math.prod(leading) * sum(map(math.prod, shapes.values()))
         require_memory(size, "The results", "Filter fewer series or rows at a time, or use OnlineFilter.")
-        arrays = {name: np.empty(self.y.shape[:2] + shape) for name, shape in shapes.items()}
+        arrays = {name: np.empty(leading + shape) for name, shape in shapes.items()}
         smoothing = self.problem.smoothing
         return arrays, core.run_filter(prior, self.timeline.native(), self.y, arrays, smoothing, self.threads, progress)
 

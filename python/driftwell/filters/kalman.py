@@ -49,6 +49,6 @@ class Kalman(Method):
             require_memory(
                 16.0 * problem.rows * size * (size + 1), "Smoothing", "Split the series, or use EnsembleKalman."
             )
-        (mean,), factor = carried.extend(prior.mean[None], prior.root())
+        means, factor = carried.extend(prior.mean[None], prior.root())
         root = np.diag(factor) if factor.ndim == 1 else factor.T
-        return core.kalman_filter(carried.setup(problem), mean, root, self.r, self.s, self.moments == "linearised")
+        return core.kalman_filter(carried.setup(problem), means[0], root, self.r, self.s, self.moments == "linearised")

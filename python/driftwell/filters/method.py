@@ -1,5 +1,6 @@
 """What a filtering method is given, and what it must provide."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -42,9 +43,13 @@ class Problem:
             raise ValueError("The model has no observations. Give it observe and obs_noise, or a log_likelihood.")
         return problem
 
-    @property
+    @functools.cached_property
     def equations(self) -> Equations:
         return self.model.equations(self.known, self.outputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process makes its own equations."""
+        return {name: value for name, value in vars(self).items() if name != "equations"}
 
     @property
     def has_outputs(self) -> bool:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .. import _checks
 from .._checks import Array
 from .._executor import Progress
 from .._resources import progress_bar
@@ -20,27 +20,31 @@ from .search import Minimum, Search
 
 
 class _Likelihood:
+    """Of the free parameters' values. The search comes back to some, and a seeded filter gives the same again."""
+
     def __init__(self, batch: Batch, parameters: Parameters, executor: Any, progress: Progress) -> None:
         self._batch, self._parameters, self._executor, self._progress = batch, parameters, executor, progress
-        self.evaluations, self.doubt = 0, ""
+        self._found: dict[bytes, tuple[float, str]] = {}
+        self.evaluations = 0
 
     def model(self, values: Array) -> Model:
-        return self._batch.problem.model.with_params(**self._parameters.named(values))
+        return self._batch.problem.model.for_call(self._parameters.named(values))
 
-    def __call__(self, values: Array) -> float:
-        self.evaluations += 1
-        if self._progress:  # the number of runs is unknown, so the bar closes in on its end
-            self._progress(1 - math.exp(-self.evaluations / (150 * len(values))))
-        problem = replace(self._batch.problem, model=self.model(values))
-        problem.equations.check_covariances(self._batch.timeline.knots, self._batch.timeline.inputs)
-        arrays, self.doubt = replace(self._batch, problem=problem).run(self._executor, None)
-        return float(arrays["log_density"].sum())
+    def __call__(self, values: Array) -> tuple[float, str]:
+        """The log-likelihood, and any doubt about it."""
+        if (key := values.tobytes()) not in self._found:
+            self.evaluations += 1
+            if self._progress:  # the number of runs is unknown, so the bar closes in on its end
+                self._progress(1 - math.exp(-self.evaluations / (50 * len(values))))
+            arrays, doubt = self._batch.with_model(self.model(values)).run(self._executor, None)
+            self._found[key] = float(arrays["log_density"].sum()), doubt
+        return self._found[key]
 
+    @np.errstate(all="ignore")
     def tried(self, values: Array) -> float:
         """Minus infinity where the model is invalid or the filter breaks down."""
         try:
-            with np.errstate(all="ignore"):
-                total = self(values)
+            total = self(values)[0] if _checks.is_finite(values) else math.nan
         except (NumericalError, ValueError):
             return -math.inf
         return total if math.isfinite(total) else -math.inf
@@ -84,16 +88,17 @@ def fit(
 
         def cost(point: Array) -> float:
             values = parameters.values(point)
-            return -likelihood.tried(values) - parameters.log_prior(values) if np.isfinite(values).all() else math.inf
+            total = likelihood.tried(values)
+            return -total - parameters.log_prior(values) if total > -math.inf else math.inf
 
         minimum = Search(cost, start, parameters.is_bounded).run()
         values = parameters.values(minimum.point)
-        log_likelihood = likelihood(values)
+        log_likelihood, doubt = likelihood(values)
 
     cov, error, notes = _uncertainty(parameters, minimum)
     if not minimum.converged:
         notes.insert(0, "The search did not converge. Start nearer, or give bounds or priors.")
-    warn_of([*notes, likelihood.doubt])
+    warn_of([*notes, doubt])
     return Fit(
         params=parameters.named(values),
         std=parameters.named(error),
@@ -103,7 +108,7 @@ def fit(
         log_likelihood=log_likelihood,
         log_evidence=log_likelihood + _occam_factor(parameters, values, cov, count),
         converged=minimum.converged,
-        notes=tuple(filter(None, [*notes, likelihood.doubt])),
+        notes=tuple(filter(None, [*notes, doubt])),
         evaluations=likelihood.evaluations,
         observations=count,
         model=likelihood.model(values),
@@ -129,11 +134,12 @@ def _starting_point(parameters: Parameters, likelihood: _Likelihood) -> tuple[Pa
         else:
             positive[k] = mirrored == tried(k, 1)
     parameters, start = parameters.kept_positive(positive), np.where(positive, typical, start)
+    point = parameters.unbounded(start)
     try:
-        likelihood(start)
+        likelihood(parameters.values(point))
     except NumericalError as error:
         raise NumericalError(f"The filter breaks down at the starting values, so change them. {error}") from None
-    return parameters, parameters.unbounded(start)
+    return parameters, point
 
 
 def _uncertainty(parameters: Parameters, minimum: Minimum) -> tuple[Array, Array, list[str]]:

@@ -1,5 +1,6 @@
 """The free parameters as one vector, with their bounds and priors, and the unbounded scale that they are fitted on."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -56,11 +57,11 @@ class Parameters:
         return [f"{name}{list(place) or ''}" for name, shape in self.shapes.items() for place in np.ndindex(shape)]
 
     def named(self, vector: Array) -> dict[str, Any]:
-        pieces = np.split(vector, np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1])
-        return {
-            name: part.reshape(shape) if shape else part.item()
-            for (name, shape), part in zip(self.shapes.items(), pieces)
-        }
+        named, end = {}, 0
+        for name, shape in self.shapes.items():
+            part = vector[end : (end := end + math.prod(shape))]
+            named[name] = part.reshape(shape) if shape else part.item()
+        return named
 
     def kept_positive(self, entries: Any) -> "Parameters":
         return replace(self, lower=np.where(entries, 0.0, self.lower))
@@ -77,13 +78,18 @@ class Parameters:
             covered[entries] = True
         return covered
 
+    @functools.cached_property
+    def _kinds(self) -> Any:
+        return np.isfinite(self.lower) + 2 * np.isfinite(self.upper)
+
     def _by_bounds(self, neither: Any, lower: Any, upper: Any, both: Any) -> Array:
-        return np.choose(np.isfinite(self.lower) + 2 * np.isfinite(self.upper), [neither, lower, upper, both])
+        return self._kinds.choose((neither, lower, upper, both))
 
     @np.errstate(all="ignore")
     def values(self, free: Array) -> Array:
-        between = self.lower + (self.upper - self.lower) / (1 + np.exp(-free))
-        return self._by_bounds(free, self.lower + np.exp(free), self.upper - np.exp(-free), between)
+        falling = np.exp(-free)
+        between = self.lower + (self.upper - self.lower) / (1.0 + falling)
+        return self._by_bounds(free, self.lower + np.exp(free), self.upper - falling, between)
 
     @np.errstate(all="ignore")
     def unbounded(self, values: Array) -> Array:
@@ -95,12 +101,18 @@ class Parameters:
         """Of `values`."""
         return self._by_bounds(1.0, np.exp(free), np.exp(-free), (self.upper - self.lower) / (2 + 2 * np.cosh(free)))
 
+    @functools.cached_property
+    def _log_peak(self) -> float:
+        """The log prior where each Gaussian is at its mean."""
+        widths = [self.upper - self.lower, *(np.sqrt(2 * np.pi) * root.diagonal() for *_, root in self.priors)]
+        return -sum(float(np.log(width[np.isfinite(width)]).sum()) for width in widths)
+
     def log_prior(self, values: Array) -> float:
-        total = -np.log(widths := self.upper - self.lower)[np.isfinite(widths)].sum()
+        total = self._log_peak
         for entries, mean, root in self.priors:
             whitened = np.linalg.solve(root, values[entries] - mean)
-            total -= whitened @ whitened / 2 + np.log(np.sqrt(2 * np.pi) * np.diag(root)).sum()
-        return float(total)
+            total -= float(whitened @ whitened) / 2
+        return total
 
 
 def _bounds(name: str, given: Any, start: Array) -> tuple[Array, Array]:
@@ -108,7 +120,7 @@ def _bounds(name: str, given: Any, start: Array) -> tuple[Array, Array]:
         raise TypeError(f"free[{name!r}] must be bounds (low, high), a Gaussian prior or None, but got {given!r:.60}.")
     lower, upper = (
         _checks.per_component(
-            np.ravel(side) if np.ndim(side) else end if side is None else side,
+            _checks.without_none(np.ravel(side) if np.ndim(side) else side, end),
             f"A bound of {name}",
             start.size,
             infinite=True,

@@ -5,7 +5,7 @@ Every step is measured in each parameter's own standard error, which is found by
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,26 @@ import numpy as np
 from .._checks import Array
 
 _ROUNDS = 12
+_STRIDE = 2.0
+"""Along a logarithm."""
+_QUIET = 1e-10
+"""Noise below this is rounding, which no difference here can feel."""
+_SETTLED = 1e-7
+"""A gain in log posterior that is not worth another step."""
 Cost = Callable[[Array], float]
+
+
+def _line(count: int) -> tuple[Array, Array]:
+    """Offsets, and orthonormal rows that take from values there what no cubic fits."""
+    places = np.linspace(-1, 1, count)
+    return 0.01 * places, np.linalg.svd(np.vander(places, 4))[0][:, 4:].T
+
+
+_LINES = _line(5), _line(9)
+
+
+def _first_finite(*values: float) -> float:
+    return next(filter(math.isfinite, values), 0.0)
 
 
 @dataclass
@@ -35,20 +54,22 @@ class Search:
     """`logarithmic` marks the entries that are logs, for which a step of 1 is large whatever their size."""
 
     def __init__(self, cost: Cost, start: Array, logarithmic: Any) -> None:
-        self._cost, self._logarithmic = cost, logarithmic
+        self._cost, self._logarithmic, self._axes = cost, logarithmic, np.eye(len(start))
         self.point, self.value = start.copy(), cost(start)
         self._scales = np.where(logarithmic, 0.3, np.where(start != 0, 0.1 * np.abs(start), 1e-2))
         self._widest = np.where(logarithmic, 4.0, 1e9 * self._scales)
         self._flat, self._noise = np.zeros(len(start), bool), 0.0
 
     def run(self) -> Minimum:
+        self._scan(self._logarithmic)
         for _ in range(_ROUNDS):
-            self._scan()
             self._rescale()
             self._descend()
             self._rescale()
             minimum = self._polish()
-            if minimum.converged and not self._scan():
+            # A logarithm is on no plateau if its standard error is small and the cost is a parabola that far.
+            is_clear = (self._scales < 1) & (minimum.hessian.diagonal() > 0.5) & minimum.converged
+            if not self._scan(self._logarithmic & ~is_clear) and minimum.converged:
                 return minimum
         minimum = self._polish()
         minimum.converged = False
@@ -56,8 +77,8 @@ class Search:
 
     @property
     def _step(self) -> float:
-        """Of finite differences, in standard errors: as small as the noise allows."""
-        return float(np.clip(10 * math.sqrt(self._noise), 2e-3, 1.5))
+        """Of central differences, in standard errors: as small as the noise allows."""
+        return min(max(10 * math.sqrt(self._noise), 2e-3), 1.5)
 
     def _at(self, shift: Array) -> float:
         return self._cost(self.point + shift * self._scales)
@@ -66,73 +87,119 @@ class Search:
         if value < self.value:
             self.point, self.value = point, value
 
-    def _scan(self) -> bool:
-        """Strides along each logarithm. A variance that is far too small lies on a plateau, where gradients stall."""
-        before, slack = self.value, 1e-2 + 3 * self._noise
-        for k, sign in itertools.product(np.flatnonzero(self._logarithmic), (1, -1)):
-            reached, stride = self.point, sign * 2 * np.eye(len(self.point))[k]
-            for _ in range(16):
-                value = self._cost(reached + stride)
-                if value <= self.value + slack:
-                    reached = reached + stride
-                    if value < self.value - slack:
-                        self._take(reached, value)
-                elif abs(stride[k]) > 0.25:  # the best value may lie between the plateau and the wall
-                    stride = stride / 2
-                else:
-                    break
-        return self.value < before
+    def _scan(self, entries: Any) -> bool:
+        """Strides along logarithms. A variance that is far too small lies on a plateau, where gradients stall.
+
+        They take turns, and rise before any falls, or the first would make up for the others and strand them there.
+        """
+        start = self.point
+        for stride in (_STRIDE, -_STRIDE):
+            walks = [self._walk(stride * axis) for axis in self._axes[entries & (self.point == start)]]
+            list(itertools.zip_longest(*walks))
+        return self.point is not start
+
+    def _walk(self, stride: Array) -> Iterator[None]:
+        """Pauses after each gain. The best value may lie between a plateau and a wall, so there the stride halves."""
+        slack, ahead, halvings, is_level = 1e-2 + 3 * self._noise, stride, 0, False
+        for count in range(16):
+            value = self._cost(point := self.point + ahead)
+            if value < self.value - slack:
+                self._take(point, value)
+                ahead, is_level = stride, False
+                yield
+            elif value <= self.value + slack:
+                ahead, is_level = ahead + stride, True
+            elif halvings < 3 and (is_level or (count == 0 and self._is_level(-stride, slack))):
+                stride, halvings, is_level = stride / 2, halvings + 1, True
+                ahead = ahead - stride
+            else:
+                return
+
+    def _is_level(self, step: Array, slack: float) -> bool:
+        return abs(self._cost(self.point + step) - self.value) <= slack
 
     def _rescale(self) -> None:
-        for k, axis in enumerate(np.eye(len(self.point))):
+        for k, axis in enumerate(self._axes):
             for _ in range(30):
                 rises = self._at(axis) - self.value, self._at(-axis) - self.value
-                bend = abs(sum(rises))
-                self._flat[k] = self._scales[k] >= self._widest[k] and abs(min(rises)) < 0.02 + 3 * self._noise
-                if 0.3 < bend < 3 or (bend < 3 and self._scales[k] >= self._widest[k]):
+                bend, is_widest = abs(sum(rises)), self._scales[k] >= self._widest[k]
+                self._flat[k] = is_widest and abs(min(rises)) < 0.02 + 3 * self._noise
+                if bend < 3 and is_widest:
                     break
-                change = np.clip(bend**-0.5 if bend > 0 else 30, 0.1, 30)
+                change = min(max(bend**-0.5, 0.1), 30) if bend > 0 else 30
                 self._scales[k] = min(self._scales[k] * change, self._widest[k])
-        # What a polynomial cannot fit along a short line is noise, from random numbers or from adaptive steps.
-        offsets = np.linspace(-0.01, 0.01, 7)
-        line = np.array([self._at(offset * ~self._flat) - self.value for offset in offsets])
-        if np.isfinite(line).all():
-            self._noise = float(np.std(line - np.polyval(np.polyfit(offsets, line, 3), offsets), ddof=4))
+                if 0.1 < bend < 10 and self._scales[k] < self._widest[k]:
+                    break
+        self._measure_noise()
 
-    def _differences(self, centre: Array, value: float) -> tuple[Array, Array]:
+    def _measure_noise(self) -> None:
+        """What a cubic cannot fit along a short line is noise, from random numbers or from adaptive steps."""
+        for offsets, residuals in _LINES:
+            line = np.array([self._at(offset * ~self._flat) - self.value for offset in offsets])
+            if np.isfinite(line).all():
+                self._noise = math.hypot(*residuals @ line) / math.sqrt(len(residuals))
+                if self._noise < _QUIET:
+                    return
+
+    def _rises(self, step: float) -> list[float]:
+        return [self._at(step * axis) - self.value for axis in self._axes]
+
+    def _differences(self) -> tuple[Array, Array]:
         """The rises on either side along each axis. Where the filter breaks down on one side, the other serves."""
-        steps = self._step * np.eye(len(centre))
-        up, down = (np.array([self._at(centre + sign * step) - value for step in steps]) for sign in (1, -1))
-        up, down = np.where(np.isfinite(up), up, -down), np.where(np.isfinite(down), down, -up)
-        return np.nan_to_num(up, posinf=0, neginf=0), np.nan_to_num(down, posinf=0, neginf=0)
+        pairs = zip(self._rises(self._step), self._rises(-self._step))
+        return tuple(np.array([(_first_finite(up, -down), _first_finite(down, -up)) for up, down in pairs]).T)
+
+    def _gradient(self) -> Array:
+        """Forward differences cost half as much, and will do where only rounding disturbs them."""
+        if self._noise < 100 * _QUIET:
+            step = max(2 * math.sqrt(self._noise), 1e-5)
+            if math.isfinite(sum(rises := self._rises(step))):
+                return np.array(rises) / step
+        up, down = self._differences()
+        return (up - down) / (2 * self._step)
 
     def _descend(self) -> None:
-        from scipy.optimize import minimize
+        """BFGS from a unit Hessian, which is about right in these units, with Powell's damping."""
+        inverse, gradient, promised, reach = self._axes, self._gradient(), 0.0, 1.0
+        for _ in range(30 + 5 * len(self.point)):
+            direction = -inverse @ gradient
+            slope, longest = float(gradient @ direction), np.abs(direction * self._scales * self._logarithmic).max()
+            # Long steps for small and falling gains lead out on to a plateau, too far to come back from.
+            if -slope < (min(promised, 1e-3) if longest > 0.5 else _SETTLED) + self._noise:
+                return
+            promised = -slope
+            length = math.hypot(*direction)  # which grows by degrees, so as not to leap into another valley
+            if not (share := self._backtrack(direction, slope, 1 / max(1, longest / _STRIDE, length / reach))):
+                return
+            reach = max(reach, 4 * share * length)
+            shift, expected, before, gradient = share * direction, -share * gradient, gradient, self._gradient()
+            change = gradient - before
+            bend, expected_bend = float(shift @ change), float(shift @ expected)
+            if bend < 0.2 * expected_bend:
+                change += (0.2 * expected_bend - bend) / (expected_bend - bend) * (expected - change)
+                bend = 0.2 * expected_bend
+            turn = self._axes - shift[:, None] * (change / bend)
+            inverse = turn @ inverse @ turn.T + shift[:, None] * (shift / bend)
 
-        # A line search cannot interpolate an infinity, so breakdowns look like a high plain.
-        plain = self.value + 10 + abs(self.value)
-
-        def with_gradient(shift: Array) -> tuple[float, Array]:
-            if not (value := self._at(shift)) < plain:
-                return plain, np.zeros_like(shift)
-            up, down = self._differences(shift, value)
-            return value, (up - down) / (2 * self._step)
-
-        options = {
-            "gtol": 1e-2 + 3 * self._noise / self._step,
-            "maxiter": 30 + 5 * len(self.point),
-            "maxls": 10,
-            "ftol": 0,
-        }
-        found = minimize(with_gradient, np.zeros_like(self.point), jac=True, method="L-BFGS-B", options=options)
-        self._take(self.point + found.x * self._scales, self._at(found.x))
+    def _backtrack(self, direction: Array, slope: float, share: float) -> float:
+        """Moves by the first share of `direction` that gains enough, and returns it, or else 0."""
+        for _ in range(10):
+            point = self.point + share * direction * self._scales
+            rise = (value := self._cost(point)) - self.value
+            if rise < 1e-4 * share * slope:
+                self._take(point, value)
+                return share
+            share *= max(share * slope / (2 * (share * slope - rise)), 0.1)  # the parabola's minimum
+            if -share * slope < self._noise:
+                break
+        return 0.0
 
     def _polish(self) -> Minimum:
         """Newton steps on the finite-difference Hessian, in the directions that it resolves."""
         size, step = len(self.point), self._step
-        resolution, axes = max(1e-4, 4 * self._noise / step**2), step * np.eye(size)
+        resolution, axes = max(1e-4, 4 * self._noise / step**2), step * self._axes
         for _ in range(3):
-            up, down = self._differences(np.zeros(size), self.value)
+            up, down = self._differences()
             hessian = np.diag(up + down)
             for i, j in itertools.combinations(range(size), 2):
                 both = self._at(axes[i] + axes[j]) + self._at(-axes[i] - axes[j]) - 2 * self.value
@@ -147,7 +214,8 @@ class Search:
                 if (value := self._at(shift)) < self.value:
                     self._take(self.point + shift * self._scales, value)
                     break
-            if gain < 1e-7 + self._noise:
+            if gain < _SETTLED + self._noise:
                 break
-        converged = bool(gain < 1e-2 + 3 * self._noise and values[0] > -100 * resolution)
+        is_smooth = (self._scales > 1e-14 * np.abs(self.point)).all()  # a chaotic cost shrinks them to rounding
+        converged = bool(is_smooth and gain < 1e-2 + 3 * self._noise and values[0] > -100 * resolution)
         return Minimum(self.point, self.value, self._scales.copy(), self._flat.copy(), hessian, resolution, converged)
