@@ -32,7 +32,7 @@ def _unwrapped(value: Any) -> Any:
     if hasattr(value, "isna") and hasattr(value, "to_numpy"):
         kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
         return value.to_numpy(dtype=float, na_value=np.nan) if kinds <= set("biuf") else value.to_numpy(dtype=object)
-    if isinstance(value, list | tuple) and _holds_masks(value):
+    if isinstance(value, (list, tuple)) and _holds_masks(value):
         return np.ma.stack([_unwrapped(entry) for entry in value])
     return np.asanyarray(value)
 
@@ -55,6 +55,11 @@ def _not_numbers(value: Any, name: str, raw: Any) -> TypeError:
     return TypeError(f"{name} must hold real numbers, but {name}{list(place)}{column} is {shown!r:.60}. {remedy}")
 
 
+def is_finite(array: Array) -> bool:
+    """Counting costs a third of what `all` does on a small array, and no more on a large one."""
+    return np.count_nonzero(np.isfinite(array)) == array.size
+
+
 def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool = False) -> Array:
     """A C-ordered float64 array. Masked entries, None and pandas' NA become NaN, which needs `missing`."""
     raw: Any = None
@@ -71,7 +76,7 @@ def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool =
         raise _not_numbers(value, name, raw) from None
     if hasattr(raw, "mask"):
         array = np.where(raw.mask, np.nan, array)
-    if not np.isfinite(array).all():
+    if not is_finite(array):
         bad = (np.isnan(array) & (not missing)) | (np.isinf(array) & (not infinite))
         if bad.any():
             place = np.argwhere(bad)[0].tolist()
@@ -83,7 +88,7 @@ def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool =
 def frozen(array: Array) -> Array:
     """A read-only copy, so that the caller's later edits cannot reach an immutable object."""
     copy = np.array(array)
-    copy.flags.writeable = False
+    copy.setflags(write=False)
     return copy
 
 
@@ -105,13 +110,13 @@ def positive(value: Any, name: str) -> float:
 
 def whole_number(value: Any, name: str, least: int = 1, most: int | None = None) -> int:
     """Floats such as 1e6 will do."""
-    if (
+    if type(value) is not int and (
         isinstance(value, bool)
         or not isinstance(value, numbers.Real)
         or not (isinstance(value, int) or float(value).is_integer())
     ):
         raise TypeError(f"{name} must be a whole number, but got {value!r:.60}.")
-    number = int(value)  # type: ignore[call-overload]
+    number = int(value)  # type: ignore[arg-type]
     if number < least or (most is not None and number > most):
         allowed = f"at least {least}" if most is None else f"from {least} to {most:,}"
         raise ValueError(f"{name} must be {allowed}, but is {number:,}.")
@@ -142,6 +147,13 @@ def per_component(value: Any, name: str, size: int, *, infinite: bool = False) -
     if array.shape not in ((), (size,)):
         raise ValueError(f"{name} has shape {array.shape}. Give one number, or {size} of them.")
     return np.full(size, array)
+
+
+def without_none(value: Any, default: float) -> Any:
+    """A number or a vector, with `default` for None or for each entry that is None."""
+    if np.ndim(value):
+        return [default if entry is None else entry for entry in value]
+    return default if value is None else value
 
 
 def seed_value(seed: Any) -> int:

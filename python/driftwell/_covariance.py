@@ -22,9 +22,9 @@ def _correlation(matrix: Array) -> tuple[Array, Array]:
 def check_stack(stack: Array, name: str) -> None:
     """Checks a covariance for each entry of the first axis."""
     variances = np.diagonal(stack, axis1=1, axis2=2) if stack.ndim == 3 else stack
-    if not np.isfinite(stack).all():
+    if not _checks.is_finite(stack):
         raise ValueError(f"{name} is not finite. Check the parameters and inputs that it depends on.")
-    if (variances < 0).any():
+    if np.count_nonzero(variances < 0):
         raise ValueError(f"{name} has the negative variance {variances.min():g}. Variances must be zero or more.")
     if stack.ndim < 3:
         return
@@ -84,5 +84,7 @@ def correlate(cov: Symbolic, normals: Symbolic) -> Symbolic:
 
 def scale_noises(scales: Symbolic, normals: Symbolic) -> Symbolic:
     """Elementwise, leaving no trace of the noises whose scale is zero, so that they are never drawn."""
-    ids = np.full(normals.shape, scales.ids)
-    return normals.like(normals.scope.apply("multiply", scales.like(ids), normals).ids * (ids != 0))
+    ids = scales.ids if scales.ndim else scales.ids.repeat(normals.size)
+    scaled = normals.scope.apply("multiply", scales.like(ids), normals)
+    scaled.ids[ids == 0] = 0
+    return scaled

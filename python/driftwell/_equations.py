@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 
 def _vector(value: Symbolic, role: str, size: int | None) -> Symbolic:
-    if value.size != max(value.shape, default=1) or value.size != (size or value.size) or value.size == 0:
+    found = value.size
+    if found != max(value.shape, default=1) or found != (size or found) or found == 0:
         wanted = (
             "a number or a vector" if size is None else "one number" if size == 1 else f"{size} numbers, one a state"
         )
@@ -55,50 +56,56 @@ class Equations:
         x, t = scope.variable(self.dim), scope.variable()
         held = {name: scope.variable(shape) for name, shape in (known | self.causes).items()}
         values = {**model.params, STATE: x, "t": t, **held}
-        noises = model.noises()
+        noises, arguments, nothing = model.noises(), scope.join(x, t, *held.values()), x.like(())
 
-        def define(role: str, results: Any, *more: Symbolic) -> None:
-            self.functions[role] = scope.function([x, t, *held.values(), *more], results)
+        def define(role: str, results: Symbolic, more: Symbolic = nothing) -> None:
+            self.functions[role] = scope.graph.function(np.concatenate((arguments.ids, more.ids)), results.ids)
+
+        def zeros(size: int) -> Symbolic:
+            return x.like(np.zeros(size, np.int32))  # node 0 is zero
 
         def correlated(role: str, normals: Symbolic) -> Symbolic:
             cov = parts[role](scope, values) if role in parts else scope.lift(noises[role].cov)
             name = f"The cov of {role}"
             _covariance.check_shape(cov.shape, name, normals.size)
-            if role in parts and (constant := cov.constants()) is not None:
-                _covariance.check_stack(np.asarray(constant)[None], name)
+            if role in parts and (constant := scope.graph.values(cov.ids)) is not None:
+                _covariance.check_stack(constant.reshape(1, *cov.shape), name)
             elif role in parts:
                 self._covariances.append((name, scope.function([t, *(held[n] for n in known)], cov), cov.shape))
             return _covariance.correlate(cov, normals)
 
-        define(
-            "drift",
-            _vector(parts["drift"](scope, values), "drift", self.dim) if "drift" in parts else np.zeros(self.dim),
-        )
+        def define_noise(role: str, size: int) -> None:
+            if role in noises:
+                normals = scope.variable(size)
+                define(role, correlated(role, normals), normals)
+            else:
+                define(role, zeros(size))
+
+        drift = _vector(parts["drift"](scope, values), "drift", self.dim) if "drift" in parts else zeros(self.dim)
+        define("drift", drift)
         if "diffusion" in parts:
             define("noise", *self._diffused(parts["diffusion"](scope, values)))
         else:
-            normals = scope.variable(self.dim if self.noise else 0)
-            define("noise", correlated("noise", normals) if self.noise else np.zeros(self.dim), normals)
+            define_noise("noise", self.dim)
 
-        seen = (
-            _vector(parts["observe"](scope, values), "observe", None)
-            if "observe" in parts
-            else x[: self.dim if self.obs_noise else 0]
-        )
+        seen = x if self.obs_noise else nothing
+        if "observe" in parts:
+            seen = _vector(parts["observe"](scope, values), "observe", None)
         self.outputs = outputs or seen.size
-        errors = scope.variable(seen.size if self.obs_noise else 0)
         define("observe", seen)
-        define("obs_noise", correlated("obs_noise", errors) if self.obs_noise else np.zeros(seen.size), errors)
+        define_noise("obs_noise", seen.size)
         self.periods = self._periods(model.obs_period)
 
-        draws = {name: scope.variable(math.prod(shape)) for name, shape in self.causes.items()}
-        drawn = [correlated(f"causes[{name!r}]", draws[name]) + model.causes[name].mean.ravel() for name in draws]
-        define("causes", scope.join(*drawn), *draws.values())
+        drawn = draws = nothing
+        for name, shape in self.causes.items():
+            normals = scope.variable(math.prod(shape))
+            drawn = scope.join(drawn, correlated(f"causes[{name!r}]", normals) + model.causes[name].mean.ravel())
+            draws = scope.join(draws, normals)
+        define("causes", drawn, draws)
 
-        partners = {"log_likelihood": {"y": scope.variable(outputs or 1)}, "fitness": {"z": scope.variable(self.dim)}}
         for role, part in parts.items():
-            if isinstance(role, str) and role not in (*self.functions, *noises, "diffusion"):
-                more = partners.get(role, {})
+            if isinstance(role, str) and role not in self.functions and role not in noises and role != "diffusion":
+                more = {name: scope.variable(shape) for name, shape in model.partner_shape(role, outputs).items()}
                 define(role, _vector(part(scope, values | more), role, 1), *more.values())
 
         for role, noise in noises.items():
@@ -124,8 +131,7 @@ class Equations:
         """Zero for an output that is not an angle."""
         if given is None:
             return np.zeros(self.outputs)
-        listed = [0 if entry is None else entry for entry in given] if np.ndim(given) else given
-        periods = _checks.per_component(listed, "obs_period", self.outputs, infinite=True)
+        periods = _checks.per_component(_checks.without_none(given, 0), "obs_period", self.outputs, infinite=True)
         if (periods < 0).any() or not self.functions["observe"].results:
             raise ValueError("obs_period needs observe or obs_noise, and positive periods (None for no period).")
         return np.where(np.isinf(periods), 0.0, periods)
@@ -159,8 +165,11 @@ class Equations:
     def system_of(self, functions: dict[str, Any], lower: Array, upper: Array) -> Any:
         """A `core.System` with other functions, but this one's kinds of noise and outputs."""
         return core.System(
-            **{role: functions[role] for role in ("drift", "noise", "observe", "obs_noise")},
+            drift=functions["drift"],
+            noise=functions["noise"],
             stratonovich=isinstance(self.noise, White) and self.noise.calculus == "stratonovich",
+            observe=functions["observe"],
+            obs_noise=functions["obs_noise"],
             obs_white=self.obs_white,
             log_likelihood=functions.get("log_likelihood"),
             lower=lower,

@@ -1,30 +1,21 @@
 """The model: a user's functions, traced once, with their noise and parameters."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _parameters
 from ._checks import Array, Shape
 from ._equations import Equations
 from ._native import core
-from ._tracing import STATE, Signature, Traced, is_numeric, same_value
+from ._tracing import STATE, Signature, Traced
 from .noise import Coloured, Independent, Noise, White
 
 MOST_STATES = 100_000
 _PARTNERS = {"log_likelihood": "y", "fitness": "z"}
-
-
-def _parameter_value(name: str, value: Any) -> Any:
-    if hasattr(value, "to_numpy"):
-        value = value.to_numpy()
-    if not is_numeric(value):
-        return value
-    _checks.real_array(value, f"The parameter {name}", infinite=True)
-    return _checks.frozen(np.asarray(value)) if np.ndim(value) else np.asarray(value).item()
 
 
 def _distinct_names(names: Any, argument: str) -> tuple[str, ...]:
@@ -87,7 +78,7 @@ class Model:
         self._equations: dict[Any, Equations] = {}
         functions = {"drift": drift, "observe": observe, "log_likelihood": log_likelihood}
         functions["diffusion"] = noise.diffusion if isinstance(noise, White) else None
-        self._add_functions(functions, dict(self._settings()), params)
+        self._add_functions(functions | dict(self._settings()), params, functions)
         if unused := [name for name in (*self.inputs, *self._causes) if name not in self._argument_names()]:
             raise ValueError(f"No function has an argument {unused[0]!r}. Add it, or drop it from inputs or causes.")
         self._check_equations()
@@ -137,7 +128,7 @@ class Model:
             return self
         changed = object.__new__(Model)
         vars(changed).update(vars(self), _params=dict(self._params), _parts=dict(self._parts), _equations={})
-        changed._add_functions(functions, {}, params)
+        changed._add_functions(functions, params, functions)
         changed._check_equations()
         return changed
 
@@ -161,15 +152,15 @@ class Model:
         """
         outputs = outputs if self.has_likelihood else None
         key = (tuple(known.items()), outputs)
-        if key not in self._equations:
+        if (equations := self._equations.get(key)) is None:
             shapes = self._shapes() | {name: known[name] for name in known if name not in self._params}
             parts = {
-                role: part.fitted(shapes | self._partner_shape(role, outputs), self._params)
+                role: part.fitted(shapes | self.partner_shape(role, outputs), self._params)
                 for role, part in self._parts.items()
             }
             self._parts.update(parts)  # Another thread may replace these with other shapes at any moment.
-            self._equations[key] = Equations(self, parts, dict(known), outputs)
-        return self._equations[key]
+            equations = self._equations[key] = Equations(self, parts, dict(known), outputs)
+        return equations
 
     @property
     def has_likelihood(self) -> bool:
@@ -181,14 +172,17 @@ class Model:
 
     def noises(self) -> dict[str, Noise]:
         """By role: `"noise"`, `"obs_noise"`, then the causes."""
-        named = {"noise": self.noise, "obs_noise": self.obs_noise} | {
-            f"causes[{n!r}]": c for n, c in self._causes.items()
-        }
-        return {role: noise for role, noise in named.items() if noise is not None}
+        named = {"noise": self.noise, "obs_noise": self.obs_noise}
+        found: dict[str, Noise] = {role: noise for role, noise in named.items() if noise is not None}
+        return found | {f"causes[{name!r}]": cause for name, cause in self._causes.items()}
 
     def cause_shape(self, name: str) -> Shape:
         cause = self._causes[name]
         return cause.mean.shape or (() if callable(cause.cov) else cause.cov.shape[:1])
+
+    def partner_shape(self, role: Any, outputs: int | None = None) -> dict[str, Shape]:
+        """Of the argument that a likelihood or a fitness takes beside the state."""
+        return {_PARTNERS[role]: (self.dim if role == "fitness" else outputs or 1,)} if role in _PARTNERS else {}
 
     def structural_params(self) -> set[str]:
         """The parameters that shape the graph or a kernel, so that lanes of one block cannot differ in them."""
@@ -201,13 +195,7 @@ class Model:
             raise ValueError(f"bounds must be a pair (lower, upper), such as (0, None), but got {bounds!r:.60}.")
         sides, given = [], list[Any]((None, None) if bounds is None else bounds)
         for side, free, name in zip(given, (-np.inf, np.inf), ("lower", "upper")):
-            filled = (
-                [free if entry is None else entry for entry in side]
-                if np.ndim(side)
-                else free
-                if side is None
-                else side
-            )
+            filled = _checks.without_none(side, free)
             sides.append(_checks.frozen(_checks.per_component(filled, f"The {name} bound", self.dim, infinite=True)))
         if (sides[0] >= sides[1]).any():
             raise ValueError(f"bounds must have lower < upper in every state, but got {sides[0]} and {sides[1]}.")
@@ -241,60 +229,36 @@ class Model:
         causes = {name: self.cause_shape(name) for name in self._causes}
         return {STATE: (self.dim,), "t": ()} | dict.fromkeys(self.inputs, ()) | causes
 
-    def _partner_shape(self, role: Any, outputs: int | None = None) -> dict[str, Shape]:
-        return {_PARTNERS[role]: (self.dim if role == "fitness" else outputs or 1,)} if role in _PARTNERS else {}
-
     def _argument_names(self) -> set[str]:
         return {name for part in self._parts.values() for name in part.signature.names}
 
-    def _add_functions(self, of_state: Mapping[str, Any], settings: Mapping[Any, Any], params: Any) -> None:
-        _checks.instance_of(params, "params", Mapping, type(None))
-        given = {name: _parameter_value(name, value) for name, value in (params or {}).items()}
-        pending, defaults = [], dict[str, Any]()
-        for role, function in (*of_state.items(), *settings.items()):
+    def _add_functions(self, functions: Mapping[Any, Any], params: Any, of_state: Collection[str]) -> None:
+        """Sets the parameters, then traces the functions by role. Those not `of_state` are the `_settings`."""
+        given, pending, defaults = _parameters.checked(params), [], dict[str, Any]()
+        for role, function in functions.items():
             if function is None:
                 continue
-            label = (
-                role
-                if role in of_state
-                else f"The {'kernel of ' + role[0] if type(role) is tuple else 'cov of ' + role}"
-            )
+            label, shapes = role, self._shapes() | self.partner_shape(role)
+            if type(role) is tuple:
+                label, shapes = f"The kernel of {role[0]}", {}
+            elif role not in of_state:
+                label, shapes = f"The cov of {role}", {name: shapes[name] for name in ("t", *self.inputs)}
             if not callable(function):
                 raise TypeError(f"{label} must be a function, but got {function!r:.60}.")
-            shapes = self._shapes() | self._partner_shape(role)
-            if role in settings:
-                shapes = {} if type(role) is tuple else {name: shapes[name] for name in ("t", *self.inputs)}
-            signature = Signature.of(function, {*shapes, *given, *self._params}, has_state=role in of_state)
-            for name in (name for name in signature.names if name not in {*shapes, *given, *self._params}):
+            valued = {*shapes, *given, *self._params}
+            signature = Signature.of(function, valued, has_state=role in of_state)
+            for name in (name for name in signature.names if name not in valued):
                 if name not in signature.defaults:
                     remedy = "For noise that depends on the state, use White(diffusion=...). " * (role == "noise")
                     raise ValueError(
                         f"{label} has an argument {name!r} with no value. {remedy}Give it a default, a value in "
                         f"params, or a place in inputs.{_checks.suggestion(name, [*given, *self.inputs])}"
                     )
-                value = _parameter_value(name, signature.defaults[name])
-                if not same_value(defaults.setdefault(name, value), value):
-                    raise ValueError(
-                        f"The parameter {name!r} has two defaults, {defaults[name]!r} and {value!r}. "
-                        "Make them agree, or rename one."
-                    )
+                _parameters.add_default(defaults, name, signature.defaults[name])
             pending.append((role, function, label, signature, shapes))
 
         used = {*self._params, *(n for *_, signature, shapes in pending for n in signature.names if n not in shapes)}
-        for name, value in given.items():
-            if name not in used:
-                raise ValueError(
-                    f"No function has a parameter {name!r}; there are {sorted(used)}.{_checks.suggestion(name, used)}"
-                )
-            old: Any = self._params.get(name)
-            if (
-                is_numeric(old)
-                and name not in self.structural_params()
-                and (not is_numeric(value) or np.shape(value) != np.shape(old))
-            ):
-                raise ValueError(
-                    f"The parameter {name!r} must be numbers of shape {np.shape(old)}, but got {value!r:.60}."
-                )
+        _parameters.check_changes(given, self._params, used, self.structural_params)
         self._params.update(defaults | given)
         for role, function, label, signature, shapes in pending:
             guessed = (*self.inputs, *("y" * (role == "log_likelihood")))
