@@ -66,15 +66,37 @@ def _bitwise(name: str, logical: str) -> Callable[..., Any]:
     return rule
 
 
-def _nan_to_num(scope: Scope, x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(scope: Scope, x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x, largest = scope.lift(x), np.finfo(float).max
     finite = np.where(x == np.inf, largest if posinf is None else posinf, np.where(x != x, nan, x))
-    return np.where(x == -np.inf, -largest if neginf is None else neginf, finite)
+    result = np.where(x == -np.inf, -largest if neginf is None else neginf, finite)
+    if not copy:
+        x[...] = result
+    return result
 
 
 def _isclose(scope: Scope, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     a, b = scope.lift(a), scope.lift(b)
     return (a == b) | ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b))
+
+
+def _math_isclose(scope: Scope, a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    a, b = scope.lift(a), scope.lift(b)
+    return (a == b) | (np.isfinite(a - b) & (abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)))
+
+
+def _square_wave(scope: Scope, t: Any, duty: Any = 0.5) -> Any:
+    return np.where(scope.lift(t) % math.tau < duty * math.tau, 1.0, -1.0)
+
+
+def _sawtooth(scope: Scope, t: Any, width: Any = 1.0) -> Any:
+    phase = scope.lift(t) % math.tau / math.tau
+    return np.where(phase < width, 2 * phase / width - 1, (1 + width - 2 * phase) / (1 - width))
+
+
+def _gamma(x: Symbolic) -> Any:
+    sign = np.where(x == np.floor(x), np.nan, 1 - 2 * (np.floor(x) % 2))
+    return np.where(x < 0, sign, 1.0) * np.exp(_gammaln(x))
 
 
 def _expit(x: Symbolic) -> Any:
@@ -106,7 +128,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
-    "floor_divide": lambda a, b: np.rint((a - a % b) / b),
+    "floor_divide": lambda a, b: np.where(b == 0, a / b, np.rint((a - a % b) / b)),
     "fmod": lambda a, b: np.sign(a) * (abs(a) % abs(b)),
     "divmod": lambda a, b: (a // b, a % b),
     "copysign": lambda a, b: np.where((b < 0) | (1 / b < 0), -abs(a), abs(a)),
@@ -126,7 +148,9 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "xlog1py": lambda x, y: np.where(x == 0, 0.0, x * np.log1p(y)),
     "exprel": lambda x: np.where(x == 0, 1.0, np.expm1(x) / x),
     "psi": lambda x: x.scope.apply("polygamma", 0, x),
-    "gamma": lambda x: np.where((x < 0) & (np.floor(x) % 2 == 1), -1.0, 1.0) * np.exp(_gammaln(x)),
+    "gamma": _gamma,
+    "loggamma": lambda x: np.where(x < 0, np.nan, _gammaln(x)),
+    "softplus": lambda x: np.logaddexp(0.0, x),
     "betaln": lambda a, b: _gammaln(a) + _gammaln(b) - _gammaln(a + b),
     "math.dist": lambda a, b: np.linalg.norm(a - b),
     "math.log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
@@ -144,7 +168,6 @@ _SYNONYMS = {
     "deg2rad": "radians",
     "rad2deg": "degrees",
     "lgamma": "gammaln",
-    "loggamma": "gammaln",
     "around": "round",
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
@@ -167,4 +190,5 @@ RULES.update(
     **{f"bitwise_{name}": _bitwise(f"bitwise_{name}", f"logical_{name}") for name in ("and", "or", "xor")},
     round=lambda scope, x, decimals=0: np.rint(scope.lift(x) * 10.0**decimals) / 10.0**decimals,
 )
+RULES.update({"math.isclose": _math_isclose, "scipy.signal.square": _square_wave, "scipy.signal.sawtooth": _sawtooth})
 RULES.update({name: RULES[meaning] for name, meaning in _SYNONYMS.items()})

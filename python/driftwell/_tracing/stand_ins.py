@@ -36,11 +36,9 @@ class _Function:
         name = self._function.__name__
         if any(isinstance(arg, Selection) for arg in args):
             return self._function(*args, **kwargs)
-        if getattr(self._function, "__module__", "") == "math" and f"math.{name}" in RULES:
-            name = f"math.{name}"
         if name in ("fromiter", "fsum", "prod") and args and isinstance(args[0], types.GeneratorType):
             args = (list(args[0]), *args[1:])
-        return self._scope.dispatch(self._function, args, kwargs, name)
+        return self._scope.dispatch(self._function, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._function, name)
@@ -72,7 +70,11 @@ class _Joiner:
     def __getitem__(self, parts: Any) -> Any:
         if not is_traced(parts):
             return self._scope.adopt(self._original[parts])
-        return Symbolic(self._scope, self._original[tuple(self._scope.lift(part).ids for part in parts)])
+        parts = parts if type(parts) is tuple else (parts,)
+        layout = parts[:1] if isinstance(parts[0], str) else ()
+        arrays = [self._scope.lift(np.r_[p] if isinstance(p, slice) else p) for p in parts[len(layout) :]]
+        ids = self._original[(*layout, *(array.ids for array in arrays))]
+        return Symbolic(self._scope, ids, all(array.boolean for array in arrays))
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:

@@ -68,12 +68,16 @@ class Distribution:
         names = ["k" if name in _LOG_MASSES else "x", *shapes, "loc", "scale"]
         given = {key: self._scope.lift(value) for key, value in (dict(zip(names, args)) | kwargs).items()}
         x, scale = given.pop(names[0], 0) - given.pop("loc", 0), given.pop("scale", 1)
+        valid = self._scope.lift(scale > 0)
+        for shape, value in given.items():
+            valid = valid & (value >= 0 if shape in ("mu", "p") or name == "binom" else value > 0)
+            valid = valid & (value <= 1) if shape == "p" else valid
         if name in _LOG_DENSITIES and method in ("logpdf", "pdf"):
             log = _LOG_DENSITIES[name](x / scale, **given) - np.log(scale)
         elif name in _LOG_MASSES and method in ("logpmf", "pmf"):
             log = _within((x >= 0) & (x == np.floor(x)), _LOG_MASSES[name](x, **given))
         elif name == "norm" and method in ("cdf", "sf"):
-            return _special("ndtr")(x / scale if method == "cdf" else -x / scale)
+            return np.where(valid, _special("ndtr")(x / scale if method == "cdf" else -x / scale), np.nan)
         else:
             raise Untraceable(f"scipy.stats.{name}.{method} has no traced form. Write its formula with NumPy")
-        return log if method.startswith("log") else np.exp(log)
+        return np.where(valid, log if method.startswith("log") else np.exp(log), np.nan)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +15,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from .._checks import Array, Shape
 from .._native import core
 
-RULES: dict[str, Callable[..., Any]] = {}
+Rule = Callable[..., Any]
+RULES: dict[str, Rule] = {}
 """NumPy, SciPy and math functions on symbolic values, by name. Each rule takes the scope first."""
 REARRANGING: set[str] = set()
 """The rules that only move or view entries, and so must see constants as symbolic too."""
@@ -22,6 +24,7 @@ REARRANGING: set[str] = set()
 AFFINE, SMOOTH = 1, 2
 """Levels of `Graph.dependence`. Below them is none, and above them are kinks, jumps and hidden code."""
 
+_UNFIT_CALL = re.compile("unexpected keyword argument|positional argument|multiple values for")
 _SCIPY_ON_OBJECTS = ("block_diag", "toeplitz", "circulant", "hankel")
 
 _BRANCH = (
@@ -36,6 +39,15 @@ _INDEX = (
     "it indexes or counts with a value that changes while the model runs. Use np.where to choose, np.interp for "
     "a table, and np.floor to round"
 )
+
+
+def rule(*names: str, rearranging: bool = False) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        REARRANGING.update(names if rearranging else ())
+        return function
+
+    return register
 
 
 class Untraceable(TypeError):
@@ -126,7 +138,7 @@ class Scope:
 
     def join(self, *parts: Any) -> Symbolic:
         """All the parts' entries, as one vector."""
-        return Symbolic(self, np.concatenate([np.empty(0, np.int32), *(self.lift(p).ids.ravel() for p in parts)]))
+        return Symbolic(self, np.concatenate([self.lift(part).ids for part in parts], axis=None) if parts else ())
 
     def function(self, arguments: list[Symbolic], results: Any) -> Any:
         """A `core.Function` of the flattened arguments."""
@@ -155,18 +167,21 @@ class Scope:
         counts = {name: np.isin(variable.ids, used).sum() for name, variable in self._parameters.items()}
         return {name for name, count in counts.items() if count} if sum(counts.values()) == len(used) else None
 
-    def dispatch(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str = "") -> Any:
-        name = name or function.__name__
-        if name in REARRANGING and is_traced((args, kwargs)):
-            return RULES[name](self, *args, **kwargs)
+    def dispatch(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = _rule_name(function)
         if (out := kwargs.pop("out", None)) is not None:
             target = out[0] if isinstance(out, tuple) else out
             mask = kwargs.pop("where", None) if isinstance(function, np.ufunc) else None
-            value = self.dispatch(function, args, kwargs, name)
+            value = self.dispatch(function, args, kwargs)
             return self._store(target, value if mask is None else np.where(mask, value, target))
+        if name in REARRANGING and is_traced((args, kwargs)):
+            return self._follow(name, args, kwargs)
         if any(symbol.constants() is None for symbol in symbols_in((args, kwargs))):
+            if isinstance(function, np.ufunc) and np.dtype(kwargs.get("dtype", int)).kind == "f":
+                del kwargs["dtype"]
+                args = tuple(self.lift(arg).astype(float) for arg in args)
             if name in RULES:
-                return RULES[name](self, *args, **kwargs)
+                return self._follow(name, args, kwargs)
             # Much of NumPy works on arrays of objects that know arithmetic. SciPy deprecates them.
             if not (getattr(function, "__module__", None) or "").startswith("scipy") or name in _SCIPY_ON_OBJECTS:
                 with contextlib.suppress(TypeError, ValueError, AttributeError):
@@ -176,6 +191,15 @@ class Scope:
         args, kwargs = map_nested(lambda v: v.concrete(reason) if isinstance(v, Symbolic) else v, (args, kwargs))
         return map_nested(self.adopt, function(*args, **kwargs))
 
+    def _follow(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return RULES[name](self, *args, **kwargs)
+        except TypeError as error:
+            if not _UNFIT_CALL.search(str(error)):
+                raise
+            given = ", ".join([f"{len(args)} positional", *kwargs])
+            raise Untraceable(f"{name} has no traced form with these arguments ({given}). Use fewer options") from None
+
     def _store(self, target: Any, value: Any) -> Any:
         if isinstance(target, Symbolic) and target.ndim:
             target[...] = value
@@ -184,6 +208,14 @@ class Scope:
             target[...] = value
             return target
         return value  # `+=` binds the name to this, as it does for any scalar
+
+
+def _rule_name(function: Any) -> str:
+    """The bare name, unless the function means something else than NumPy's of that name, as `signal.square` does."""
+    package = ".".join((getattr(function, "__module__", None) or "").split(".")[:2])
+    full = f"{package}.{function.__name__}"
+    is_apart = package.startswith("scipy.") and package not in ("scipy.special", "scipy.linalg")
+    return full if is_apart or full in RULES or full == "numpy.linalg.diagonal" else function.__name__
 
 
 def evaluate_traced(function: Any, point: Array) -> Array:
@@ -217,6 +249,7 @@ class Symbolic(NDArrayOperatorsMixin):
     imag = property(lambda self: np.zeros(self.shape))
     flat = property(lambda self: self.reshape(-1))
     T = property(lambda self: self.like(self.ids.T))
+    mT = property(lambda self: self.like(self.ids.mT))
 
     def like(self, ids: Any) -> Symbolic:
         return Symbolic(self.scope, ids, self.boolean)
@@ -286,6 +319,8 @@ class Symbolic(NDArrayOperatorsMixin):
         return self.like(self.ids[key if type(key) is int else as_indices(key)])
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self.boolean and not isinstance(value, Selection):
+            value = self.scope.lift(value).astype(bool)
         if self._is_changing_mask(key) or isinstance(value, Selection):
             self.ids[...] = self.scope.apply("where", key, Selection.spread(value, key), self).ids
         elif isinstance(key, Symbolic) and key.boolean and key.shape == self.shape and np.ndim(value) == 0:
@@ -344,7 +379,11 @@ class Symbolic(NDArrayOperatorsMixin):
             return Symbolic(self.scope, self.ids.copy() if copy else self.ids)
         if (values := self.constants()) is not None:
             return values.astype(dtype)
-        return self != 0 if kind == "b" else np.trunc(self)
+        if kind == "b":
+            return self.copy() if self.boolean else self != 0
+        if kind not in "iu":
+            raise Untraceable(f"it converts to {np.dtype(dtype)}. Compute with real numbers")
+        return np.trunc(self)
 
 
 class Selection(NDArrayOperatorsMixin):

@@ -131,7 +131,8 @@ class Traced:
         return self._graph is not None
 
     def __call__(self, scope: Scope, values: Mapping[str, Any]) -> Symbolic:
-        return scope.call(self._graph, *(values[name] for name in self._slots)).reshape(self.shape)
+        result = scope.call(self._graph, *(values[name] for name in self._slots))
+        return result.like(result.ids.reshape(self.shape))
 
     def _test_point(self, shapes: Mapping[str, Shape], number: int) -> dict[str, Any]:
         """Irregular values in (0, 1), where most functions are defined, then values of either sign."""
