@@ -148,6 +148,17 @@ def test_a_noisy_likelihood_still_gives_the_maximum_and_its_error(method):
     assert noisy.std["r"] == pytest.approx(exact.std["r"], rel=0.25)
 
 
+def test_a_likelihood_too_noisy_to_show_its_maximum_is_reported():
+    method, start = dw.Particle(10, seed=0), {"q": 1469, "r": 3000}
+    with pytest.warns(dw.AccuracyWarning, match="jumps by about"):
+        dw.fit(LEVEL, YEARS, FLOW, prior=dw.Gaussian(1100, 1e4), free=["r"], params=start, method=method)
+
+
+def test_a_start_on_a_plateau_beside_a_wall_still_finds_the_valley_between():
+    result = regress(lambda u, a: 2e-4 + 3e-4 * u * a**8, {"a": (0, None)}, a=0.2)
+    assert result.params["a"] ** 8 == pytest.approx(X @ (Y - 2e-4) / (3e-4 * X @ X), rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("free", "message"),
     [

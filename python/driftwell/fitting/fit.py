@@ -18,6 +18,9 @@ from ..results.fits import Fit, fingerprint
 from .parameters import Parameters
 from .search import Minimum, Search
 
+_MOST_NOISE = 0.5
+"""In the log-likelihood. It is what a standard error's distance from the maximum costs."""
+
 
 class _Likelihood:
     """Of the free parameters' values. The search comes back to some, and a seeded filter gives the same again."""
@@ -96,6 +99,12 @@ def fit(
         log_likelihood, doubt = likelihood(values)
 
     cov, error, notes = _uncertainty(parameters, minimum)
+    if minimum.noise > _MOST_NOISE:
+        notes.insert(
+            0,
+            f"The log-likelihood jumps by about {minimum.noise:.1g} between nearby values, which may hide its maximum. "
+            "Use more particles, or another method.",
+        )
     if not minimum.converged:
         notes.insert(0, "The search did not converge. Start nearer, or give bounds or priors.")
     warn_of([*notes, doubt])
@@ -156,7 +165,8 @@ def _uncertainty(parameters: Parameters, minimum: Minimum) -> tuple[Array, Array
         notes.append(f"The best {', '.join(labels[edge])} lies on a bound or is not identified, and has no error bar.")
     if (unknown & ~edge).any():
         notes.append(
-            f"{', '.join(labels[unknown & ~edge])}: not identified by the data. Fix one of them, or give a prior."
+            f"{', '.join(labels[unknown & ~edge])}: not identified by the data near these values. Fix one of them, "
+            "give a prior, or start elsewhere."
         )
     return cov, np.where(unknown, np.inf, np.sqrt(np.diag(cov))), notes
 

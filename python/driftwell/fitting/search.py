@@ -47,6 +47,7 @@ class Minimum:
     hessian: Array
     resolution: float
     """The smallest curvature that can be told from none."""
+    noise: float
     converged: bool
 
 
@@ -68,7 +69,7 @@ class Search:
             self._rescale()
             minimum = self._polish()
             # A logarithm is on no plateau if its standard error is small and the cost is a parabola that far.
-            is_clear = (self._scales < 1) & (minimum.hessian.diagonal() > 0.5) & minimum.converged
+            is_clear = (self._scales < 1) & (minimum.hessian.diagonal() > self._bend / 2) & minimum.converged
             if not self._scan(self._logarithmic & ~is_clear) and minimum.converged:
                 return minimum
         minimum = self._polish()
@@ -79,6 +80,11 @@ class Search:
     def _step(self) -> float:
         """Of central differences, in standard errors: as small as the noise allows."""
         return min(max(10 * math.sqrt(self._noise), 2e-3), 1.5)
+
+    @property
+    def _bend(self) -> float:
+        """The curvature along each axis that the scales aim at. With 1, each is a standard error."""
+        return max(1.0, 10 * self._noise)
 
     def _at(self, shift: Array) -> float:
         return self._cost(self.point + shift * self._scales)
@@ -119,18 +125,27 @@ class Search:
         return abs(self._cost(self.point + step) - self.value) <= slack
 
     def _rescale(self) -> None:
-        for k, axis in enumerate(self._axes):
-            for _ in range(30):
-                rises = self._at(axis) - self.value, self._at(-axis) - self.value
-                bend, is_widest = abs(sum(rises)), self._scales[k] >= self._widest[k]
-                self._flat[k] = is_widest and abs(min(rises)) < 0.02 + 3 * self._noise
-                if bend < 3 and is_widest:
-                    break
-                change = min(max(bend**-0.5, 0.1), 30) if bend > 0 else 30
-                self._scales[k] = min(self._scales[k] * change, self._widest[k])
-                if 0.1 < bend < 10 and self._scales[k] < self._widest[k]:
-                    break
-        self._measure_noise()
+        """The noise shows only once the scales are about right, and the scales must then rise above it."""
+        for _ in range(3):
+            wanted = self._bend
+            for k in range(len(self.point)):
+                self._rescale_axis(k)
+            self._measure_noise()
+            if 0.5 < self._bend / wanted < 2:
+                return
+
+    def _rescale_axis(self, k: int) -> None:
+        for _ in range(30):
+            rises = self._at(self._axes[k]) - self.value, self._at(-self._axes[k]) - self.value
+            bend = (abs(sum(rises)) - 5 * self._noise) / self._bend  # what chance cannot account for
+            is_widest = self._scales[k] >= self._widest[k]
+            self._flat[k] = is_widest and abs(min(rises)) < 0.02 + 3 * self._noise
+            if bend < 3 and is_widest:
+                return
+            change = min(max(bend**-0.5, 0.1), 30) if bend > 0 else 10
+            self._scales[k] = min(self._scales[k] * change, self._widest[k])
+            if 0.1 < bend < 10 and self._scales[k] < self._widest[k]:
+                return
 
     def _measure_noise(self) -> None:
         """What a cubic cannot fit along a short line is noise, from random numbers or from adaptive steps."""
@@ -159,8 +174,8 @@ class Search:
         return (up - down) / (2 * self._step)
 
     def _descend(self) -> None:
-        """BFGS from a unit Hessian, which is about right in these units, with Powell's damping."""
-        inverse, gradient, promised, reach = self._axes, self._gradient(), 0.0, 1.0
+        """BFGS from the Hessian that the scales aim at, with Powell's damping."""
+        inverse, gradient, promised, reach = self._axes / self._bend, self._gradient(), 0.0, 1.0
         for _ in range(30 + 5 * len(self.point)):
             direction = -inverse @ gradient
             slope, longest = float(gradient @ direction), np.abs(direction * self._scales * self._logarithmic).max()
@@ -218,4 +233,6 @@ class Search:
                 break
         is_smooth = (self._scales > 1e-14 * np.abs(self.point)).all()  # a chaotic cost shrinks them to rounding
         converged = bool(is_smooth and gain < 1e-2 + 3 * self._noise and values[0] > -100 * resolution)
-        return Minimum(self.point, self.value, self._scales.copy(), self._flat.copy(), hessian, resolution, converged)
+        return Minimum(
+            self.point, self.value, self._scales.copy(), self._flat.copy(), hessian, resolution, self._noise, converged
+        )
