@@ -3,15 +3,25 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 
 import driftwell as dw
-from reliability.calls import CALLS, LINE, PRIOR, TIMES, WHITE, Y, numbers, run, run_script
+from reliability import calls, stack_calls
+from reliability.calls import LINE, PRIOR, TIMES, WHITE, Y, numbers, run_script
 
 pytestmark = pytest.mark.any_isa
 
+CALLS = calls.CALLS | stack_calls.CALLS
 ARGUMENTS = [(call, name) for call, (_, arguments) in CALLS.items() for name in arguments]
-NOT_NEGATIVE = {"dt", "tol", "rate", "sigma", "scale", "nu", "inflation", "r", "Sigma", "Xi"}
+NOT_NEGATIVE = {"dt", "tol", "rate", "sigma", "scale", "nu", "inflation", "r", "Sigma", "Xi", "level"}
+MAY_BE_MISSING = {"y", "truth"}
+
+
+def run(name, **changes):
+    function, arguments = CALLS[name]
+    return function(**arguments | changes)
 
 
 def with_last(array, value):
@@ -25,22 +35,51 @@ def wrong_values(name, good):
     yield "nonsense"
     if isinstance(good, np.ndarray):
         yield from (good[:0], good + 1j, with_last(good, np.inf))
-        if name != "y":
+        if name not in MAY_BE_MISSING:
             yield with_last(good, np.nan)
+        if name in ("times", "unordered_times"):
+            yield good[None, None]
         if name == "times":
-            yield from (good[::-1], good[[0, 2, 1, *range(3, len(good))]], good[None, None])
+            yield from (good[::-1], good[[0, 2, 1, *range(3, len(good))]])
         elif good.ndim == 2 and len(good) != len(good.T) and name != "coords":
             yield good.T
         if name == "cov":
             yield from ([[1, 2], [2, 1]], [[1, 0.5], [0, 1]], -1.0, np.eye(3), np.ones(3), np.ones((2, 3)))
+    elif isinstance(good, pd.DatetimeIndex):
+        yield from (good[:0], good[::-1], good.insert(1, pd.NaT)[:-1], good.tz_localize(None), good.astype(str), TIMES)
+    elif isinstance(good, pd.DataFrame | pd.Series):
+        yield from (good[:0], good[1:], good[::-1], good.shift(freq="1h"), good.astype(str), good + 1j, good / 0)
+    elif isinstance(good, xr.DataArray):
+        yield from (good[:0], good.isel(time=slice(1, None)), good.astype(str))
+    elif isinstance(good, pd.Timestamp):
+        yield from (pd.NaT, good.tz_localize(None), good + pd.Timedelta("1D"), 0.0, [good, good])
     elif isinstance(good, int):
-        yield from (np.nan, np.inf, -1, 2.5, [], 10**30)
+        yield from (np.nan, np.inf, -2, 2.5, [], 10**30)
+        if name != "index":
+            yield -1
     elif isinstance(good, float):
         yield from (np.nan, np.inf, [], 1j)
         if name in NOT_NEGATIVE:
             yield -1.0
     elif name == "params":
         yield from ({"rat": 1.0}, {"rate": np.nan}, {"rate": [1.0, 2.0, 3.0]})
+    elif name in ("states", "outputs", "parameters"):
+        yield from (["nonsense"], [99], [0.5], [None], [[0]], np.nan, object())
+    elif name == "time_unit":
+        yield from (None, 1, 1.5, "1e3", "-1h", "0s", "1M", ["1h"], pd.NaT)
+    elif name == "executor":
+        yield from (2, type(good), map)
+    elif name in ("sweep", "true_causes"):
+        yield from ([1.0], {"nonsense": TIMES}, *(dict.fromkeys(good, value) for value in ([], 1.0, ["a"], [np.inf])))
+    elif name == "candidates":
+        yield from (
+            {},
+            list(good.values()),
+            {"only": WHITE},
+            good | {"other": dw.filter(WHITE, TIMES, 2 * Y, prior=PRIOR)},
+        )
+    elif name == "orders":
+        yield from ([], 3, [0], [1.5], [99], [None, 1], [[1]])
     elif name == "free":
         yield from (["rat"], [], {"rate": (3, 1)})
 
@@ -53,6 +92,8 @@ def awkward_values(name, good):
             yield np.r_[good[:1], good[:-1]]
     elif isinstance(good, int | float):
         yield from (0, 1)
+    elif isinstance(good, list):
+        yield from ([], good * 2)
     elif name == "params":
         yield from ({"rate": 0.0}, {"rate": -30.0})
 

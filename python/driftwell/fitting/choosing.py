@@ -10,7 +10,7 @@ from .. import _checks
 from .._checks import Array
 from ..errors import NumericalError
 from ..filters.batch import filter, smooth
-from ..filters.generalised import Generalised
+from ..filters.generalised import MOST_ORDER, Generalised
 from ..model import Model
 from ..results.estimates import Posterior
 from ..results.fits import Comparison, Fit, OrderChoice, fingerprint
@@ -66,10 +66,10 @@ def choose_order(
         **options: For `filter`, which needs `prior`.
     """
     _checks.instance_of(method, "method", Generalised, type(None))
-    methods = [
-        replace(method or Generalised(1), order=order, obs_order=None, cause_order=None)
-        for order in sorted(set(orders))
-    ]
+    if not np.iterable(orders):
+        raise TypeError(f"orders must list those to try, such as range(1, 7), but got {orders!r:.60}.")
+    tried = np.unique([_checks.whole_number(order, "An entry of orders", 1, MOST_ORDER) for order in orders])
+    methods = [replace(method or Generalised(1), order=order, obs_order=None, cause_order=None) for order in tried]
     if not methods:
         raise ValueError("orders is empty. Give some to try, such as range(1, 7).")
     reference = smooth(model, times, y, **options)
@@ -87,7 +87,6 @@ def choose_order(
         row[:] = np.sqrt(np.mean(gaps**2)), result.free_energy[settled[:2]].mean()
     if np.isinf(scores[:, 0]).all():
         raise NumericalError('The generalised filter diverged at every order. Use rate="auto", or Kalman.')
-    tried = np.array([candidate.order for candidate in methods])
     best = int(tried[np.argmax(scores[:, 0] <= 1.02 * scores[:, 0].min())])
     return OrderChoice(
         order=best, orders=tried, distance=scores[:, 0], free_energy=scores[:, 1], coords_of={"order": tried}

@@ -102,7 +102,7 @@ def action(
             f"path must be a zigzag or a function of time, but got {path!r:.60}. For coords, use lagrangian."
         )
     else:
-        t0 = t0 or 0.0
+        t0 = 0.0 if t0 is None else _checks.real_number(t0, "t0")
         coords = _derivatives_of(path, Expansion.at(model, t0, params, inputs), checked_order(order))
     return lagrangian(model, coords, flow=flow, t=t0, params=params, inputs=inputs)
 

@@ -1,7 +1,6 @@
 """Panels, labels and bands: what every picture is made of."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,8 @@ def literal(text: Any) -> str:
 
 def panels(ax: Any, count: int, layout: str = "stacked") -> list[Any]:
     """The `Axes` of each panel. They are all the same one if the user gave only one."""
+    if not count:
+        raise ValueError("There is nothing to draw. Name at least one of this result's states, outputs or parameters.")
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -66,15 +67,8 @@ def finished(axes: Sequence[Any], xlabel: str | None = None, title: str = "", *,
     return distinct[0] if len(distinct) == 1 else np.array(distinct)
 
 
-def checked_level(level: Any) -> float:
-    if not 0 < (number := _checks.real_number(level, "level")) < 1:
-        raise ValueError(f"level is a probability, such as 0.9, but is {number:g}.")
-    return number
-
-
-def deviations(level: Any) -> float:
-    """The half width of a normal interval."""
-    return NormalDist().inv_cdf((1 + checked_level(level)) / 2)
+def path_count(paths: Any, least: int = 1) -> int:
+    return _checks.whole_number(paths, "paths", least, 10**12)
 
 
 def interval_label(level: float) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import _checks
 from .._checks import Array
+from ..results.base import deviations
 from . import canvas
 from .view import MOST_PANELS, View
 
@@ -95,9 +96,9 @@ def estimate(
     label: str | None = None,
     **style: Any,
 ) -> Any:
-    (view,), width = View.each(result, index), canvas.deviations(level)
-    if not (traces := _traces(view, truth, true_causes, states, outputs)):
-        raise ValueError("There is nothing to draw. Name at least one of this result's states or outputs.")
+    (view,), width = View.each(result, index), deviations(level)
+    _checks.instance_of(true_causes, "true_causes", Mapping, type(None))
+    traces = _traces(view, truth, true_causes, states, outputs)
     axes, times = canvas.panels(ax, len(traces)), view.times
     shared = len(set(axes)) < len(axes)
     word = "mean" if not hasattr(result, "predicted") else "forecast" if view["y"] is None else "estimate"
@@ -153,7 +154,7 @@ def autocorrelation(values: Array, lags: int) -> Array:
 
 def innovations(result: Any, ax: Any, *, outputs: Any = None, level: float = 0.9, index: int = 0) -> Any:
     """For a right model, standardised innovations are independent standard normals. One `ax` gets the first panel."""
-    (view,), width = View.each(result, index), canvas.deviations(level)
+    (view,), width = View.each(result, index), deviations(level)
     if view["innovations"] is None:
         raise ValueError("A model with a log_likelihood has no innovations. Plot the result's log_density instead.")
     with np.errstate(invalid="ignore", divide="ignore"):

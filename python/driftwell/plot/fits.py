@@ -13,7 +13,7 @@ _MOST_PARAMETERS = 12
 def parameters(result: Any, ax: Any, *, parameters: Any = None, level: float = 0.9) -> Any:
     """Each on a scale of its own, unless they share one `ax`. An interval with no end is noted, not drawn."""
     chosen = View(result).chosen("parameter", len(result.estimate), parameters, _MOST_PARAMETERS)
-    lows, highs = result._limits(canvas.checked_level(level))
+    lows, highs = result._limits(level)
     axes = canvas.panels(ax, len(chosen), "strips")
     for row, (panel, k) in enumerate(zip(axes, chosen)):
         panel.plot(result.estimate[k], -row, "o", color="C0")

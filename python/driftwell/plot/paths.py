@@ -7,6 +7,7 @@ from matplotlib import colormaps
 
 from .. import _checks
 from .._checks import Array
+from ..results.base import deviations
 from . import canvas
 from .view import View
 
@@ -38,9 +39,9 @@ def ensemble(
     **style: Any,
 ) -> Any:
     """The band holds `level` of the stored paths, or with only moments or few paths, that of a normal distribution."""
-    views, width = View.each(result, index), canvas.deviations(level)
+    views, width = View.each(result, index), deviations(level)
     chosen = views[0].chosen("state", result.mean.shape[-1], states)
-    count = (8 if len(views) == 1 else 0) if paths is None else _checks.whole_number(paths, "paths", 0)
+    count = (8 if len(views) == 1 else 0) if paths is None else canvas.path_count(paths, 0)
     axes, times = canvas.panels(ax, len(chosen)), views[0].times
     shared = len(set(axes)) < len(axes)
     for view, look in zip(views, _colours(views)):
@@ -75,7 +76,7 @@ def phase(
     **style: Any,
 ) -> Any:
     """One state against another: some paths if there are any, or else the mean. A dot marks each start."""
-    views, count = View.each(result, index), _checks.whole_number(paths, "paths")
+    views, count = View.each(result, index), canvas.path_count(paths)
     curves = [view["mean"] if view["x"] is None else view["x"] for view in views]
     curves = [curve.reshape(-1, *curve.shape[-2:])[:count] for curve in curves]
     (across, xlabel), (up, ylabel) = views[0].pair(curves[0].shape[-1], states).items()
@@ -124,7 +125,9 @@ def zigzag(result: Any, ax: Any, *, times: Any = None, states: Any = None, paths
     if times is None:
         span = result.trusted.min()
         times = result.t0 + np.linspace(0, 0.999 * span if np.isfinite(span) else 1.0, 200)
-    x = result(times)[: _checks.whole_number(paths, "paths")]
+    if (times := _checks.real_array(times, "times")).ndim != 1 or not times.size:
+        raise ValueError(f"times has shape {times.shape}. Give a one-dimensional array, such as [0, 0.1, 0.2].")
+    x = result(times)[: canvas.path_count(paths)]
     return curves(View(result), ax, times, x, states, style)
 
 

@@ -79,7 +79,13 @@ class View:
     def chosen(self, axis: str, size: int, wanted: Any, most: int = MOST_PANELS) -> dict[int, str]:
         """The position and the printable name of each entry that is wanted, by default the first few."""
         names, argument = self.names(axis, size), f"{axis}s"
-        wanted = range(min(size, most)) if wanted is None else [wanted] if np.isscalar(wanted) else wanted
+        wanted = (
+            range(min(size, most))
+            if wanted is None
+            else wanted
+            if np.iterable(wanted) and not isinstance(wanted, str)
+            else [wanted]
+        )
         places = [
             _checks.whole_number(entry, argument, -size, size - 1) % size
             if isinstance(entry, numbers.Real)

@@ -1,10 +1,13 @@
 """What all results share."""
 
 from dataclasses import dataclass, field, fields
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from .. import _checks
+from .._checks import Array
 from .._optional import require
 
 if TYPE_CHECKING:
@@ -84,6 +87,14 @@ def keeps_cov(full_cov: bool, dim: int) -> bool:
     return bool(full_cov) or dim <= 32
 
 
-def full_covariance(kept: bool) -> None:
-    if not kept:
+def full_covariance(kept: Array | None) -> Array:
+    if kept is None:
         raise AttributeError("Above 32 states only std is kept. Pass full_cov=True to keep cov.")
+    return kept
+
+
+def deviations(level: Any) -> float:
+    """The half width of a normal interval."""
+    if not 0 < (number := _checks.real_number(level, "level")) < 1:
+        raise ValueError(f"level is a probability, such as 0.9, but is {number:g}.")
+    return -NormalDist().inv_cdf((1 - number) / 2)

@@ -46,9 +46,7 @@ class Beliefs(Result):
     @property
     def cov(self) -> Array:
         """Shape `(times, dim, dim)`. Above 32 states it needs `full_cov=True`."""
-        full_covariance(self._cov is not None)
-        assert self._cov is not None
-        return self._cov
+        return full_covariance(self._cov)
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("extras", ()):

@@ -2,13 +2,12 @@
 
 import zlib
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from .._checks import Array
-from .base import Result
+from .base import Result, deviations
 
 if TYPE_CHECKING:
     from ..fitting.parameters import Parameters
@@ -89,10 +88,8 @@ class Fit(Result):
         return f"Fit({values}{', ...' * (len(self.estimate) > 8)}, converged={self.converged})"
 
     def _limits(self, level: float) -> tuple[Array, Array]:
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.9, but is {level}.")
         free = self._parameters.unbounded(self.estimate)
-        reach = NormalDist().inv_cdf((1 + level) / 2) * self.error / self._parameters.slopes(free)
+        reach = deviations(level) * self.error / self._parameters.slopes(free)
         return self._parameters.values(free - reach), self._parameters.values(free + reach)
 
 

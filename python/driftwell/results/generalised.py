@@ -122,9 +122,7 @@ class LinearMoments(Result):
     @property
     def cov(self) -> Array:
         """Shape `(times, dim, dim)`. Above 32 states it needs `full_cov=True`."""
-        full_covariance(self._cov is not None)
-        assert self._cov is not None
-        return self._cov
+        return full_covariance(self._cov)
 
     @functools.cached_property
     def autocov(self) -> Array:

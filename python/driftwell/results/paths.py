@@ -68,9 +68,8 @@ class Paths(Result):
     @functools.cached_property
     def cov(self) -> Array:
         """The sample covariance, `(times, dim, dim)`. Above 32 states it needs `full_cov=True`."""
-        full_covariance(self._full_cov)
-        if self._streamed:
-            return self._streamed[1]
+        if self._streamed or not self._full_cov:
+            return full_covariance(self._streamed[1] if self._streamed and self._full_cov else None)
         require_memory(16.0 * self.mean.size * self.mean.shape[-1], "cov", "Use std, or save fewer times.")
         return self._over_paths(_covariance)
 
