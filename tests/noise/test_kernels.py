@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, linalg, special
+from scipy import integrate, linalg, special, stats
 
 import driftwell as dw
 from driftwell.generalised import autocovariance, covariance
@@ -162,3 +162,19 @@ def test_widths_follow_the_models_parameters_and_pickle():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [np.cos, lambda h: np.exp(-2 * np.sin(h) ** 2), lambda h: np.exp(-(np.sin(h) ** 2) - abs(h) / 20)],
+    ids=["cosine", "periodic", "fading"],
+)
+def test_a_filter_under_a_periodic_kernel_has_the_gaussian_process_likelihood(function):
+    rng = np.random.default_rng(0)
+    times = np.sort(rng.uniform(0, 20, 40))
+    cov = function(times[:, None] - times) + 0.01 * np.eye(40)
+    y = np.linalg.cholesky(cov) @ rng.normal(size=40)
+    cause = dw.Coloured(1.0, Custom(function))
+    model = dw.Model(dim=1, observe=lambda v: v, causes={"v": cause}, obs_noise=dw.Independent(0.01))
+    exact = stats.multivariate_normal(cov=cov).logpdf(y)
+    assert dw.filter(model, times, y, prior=0).log_likelihood == pytest.approx(exact, abs=0.1)

@@ -1,6 +1,6 @@
 """Linear systems whose output has a given correlation.
 
-All are ladders: each state turns into its neighbours, and only the last is damped and driven. State k is then the kth
+Most are ladders: each state turns into its neighbours, and only the last is damped and driven. State k is then the kth
 derivative of the first, made orthogonal to the lower ones and scaled to unit variance, so the stationary covariance
 is the identity at any order and width. Every rational spectrum has such a form.
 """
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Markov: TypeAlias = tuple[Array, Array, Array, Array]
 MOST_STATES = 12
+_NEAR = 60.0
 
 
 def ladder(rates: Array, output: Any = (1.0,)) -> Markov:
@@ -63,7 +64,51 @@ def correlation(system: Markov, lags: Array) -> Array:
 
 
 def fitted(kernel: Kernel, order: int) -> Markov:
-    """The nearest ladder by least squares, with time counted in the kernel's `time_scale`s.
+    """The nearest form that least squares finds, with time counted in the kernel's `time_scale`s."""
+    lags = np.union1d(np.sinh(np.linspace(0, 8, 200)), np.linspace(0, _NEAR, 500))
+    target = kernel(lags * kernel.time_scale)
+
+    def error(system: Markov) -> float:
+        return float(np.abs(correlation(system, lags) - target).max())
+
+    tones = _tones(lags, target, order) if order > 1 and np.diff(target).max() > 1e-3 else None
+    if tones is not None and error(tones) < 1e-4:
+        return tones
+    return min([_fitted_ladder(kernel, order), *filter(None, [tones])], key=error)
+
+
+def _tones(lags: Array, target: Array, order: int) -> Markov:
+    """A sum of damped cosines, for a kernel that rings. They are added one at a time, where they explain most."""
+    from scipy.optimize import least_squares
+
+    def waves(dampings: Array, frequencies: Array, at: Array) -> Array:
+        return np.exp(-np.outer(at, np.abs(dampings))) * np.cos(np.outer(at, frequencies))
+
+    def misfit(guess: Array, count: int) -> Array:
+        sizes, dampings, frequencies = guess.reshape(3, -1)
+        return waves(dampings, frequencies * turning, lags[:count]) @ sizes**2 - target[:count]
+
+    near, tones, turning = int(np.searchsorted(lags, _NEAR)), np.empty((3, 0)), np.empty(0, bool)
+    choices = np.reshape(np.meshgrid([1e-4, 0.03, 0.1, 0.3, 1], np.linspace(0, 12, 601)), (2, -1))
+    atoms = waves(choices[0], choices[1], lags[:near])
+    squares = (atoms**2).sum(axis=0)
+    while (room := order - len(turning) - turning.sum()) > 0:
+        overlaps = np.maximum(-misfit(tones, near) @ atoms, 0) * ((choices[1] == 0) | (room > 1))
+        best = np.argmax(overlaps**2 / squares)
+        if (weight := overlaps[best] / squares[best]) < 1e-9:
+            break
+        tones, turning = np.c_[tones, [weight**0.5, *choices[:, best]]], np.append(turning, choices[1, best] > 0)
+        tones = least_squares(misfit, tones.ravel(), max_nfev=30, args=(near,)).x.reshape(3, -1)
+    sizes, dampings, frequencies = least_squares(misfit, tones.ravel(), max_nfev=30, args=(len(lags),)).x.reshape(3, -1)
+    parts = []
+    for size, damping, frequency, turns in zip(sizes, np.maximum(np.abs(dampings), 1e-9), frequencies, turning):
+        F = np.array([[-damping, frequency], [-frequency, -damping]])[: 1 + turns, : 1 + turns]
+        parts.append((size**2 / (sizes @ sizes), (F, -(F + F.T), np.eye(len(F)), np.eye(len(F))[0])))
+    return side_by_side(parts)
+
+
+def _fitted_ladder(kernel: Kernel, order: int) -> Markov:
+    """The nearest ladder.
 
     The output keeps as many derivatives as the kernel has, up to half the order. The states above those are free to
     shape the tail.

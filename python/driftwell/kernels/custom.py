@@ -186,6 +186,12 @@ class Custom(Stretched):
         )
         return count
 
+    def markov_error(self, order: int = 4) -> float:
+        cache = self._shape.cache
+        if ("error", order) not in cache:
+            cache["error", order] = super().markov_error(order)
+        return cache["error", order]
+
     def _unit_markov(self, order: int) -> Markov:
         cache = self._shape.cache
         if ("markov", order) not in cache:
