@@ -6,6 +6,9 @@ import numpy as np
 
 from ._optional import require
 
+_MOST_YEARS = 250
+"""A duration in nanoseconds overflows at 292."""
+
 
 def _pandas() -> Any:
     return require("pandas", "Counting time in dates")
@@ -50,6 +53,15 @@ def instants(times: Any, name: str) -> Any:
     if len(zoned := {getattr(entry, "tzinfo", None) is not None for entry in index}) > 1:
         raise ValueError(f"Some of {name} have a time zone and some have none. Give them all one.")
     return pd.to_datetime(index, utc=zoned.pop())
+
+
+def elapsed(index: Any, origin: Any, unit: Any) -> Any:
+    """How many `unit`s after `origin` each entry of `index` is."""
+    pd = _pandas()
+    if index.dtype.kind == "M" and len(index) and abs(index.year - getattr(origin, "year", 0)).max() > _MOST_YEARS:
+        index, origin = index.as_unit("us"), pd.Timestamp(origin).as_unit("us") if hasattr(origin, "tz") else origin
+        return np.asarray((index - origin) / pd.Timedelta(1, "us").as_unit("us")) / (unit / pd.Timedelta(1, "us"))
+    return (index - origin) / unit
 
 
 def duration(time_unit: Any) -> Any:

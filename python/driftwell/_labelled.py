@@ -24,6 +24,30 @@ def by_time(values: Any, times: Any, name: str, *, series: bool = False) -> Any:
     return values
 
 
+def _holds_times(index: Any, times: Any) -> bool:
+    """Whether labels that are among the times are meant as times. Row numbers may be there by chance."""
+    is_count = index.dtype.kind in "iu" and index.name is None
+    return not is_count and index.nlevels == 1 and np.ndim(times) == 1 and not hasattr(times, "iloc")
+
+
+def entry_labels(values: Any) -> tuple[Any, ...]:
+    """Along the last axis of a pandas or xarray object."""
+    if hasattr(values, "iloc"):
+        return tuple(values.axes[-1])
+    return (
+        tuple(values.indexes.get(values.dims[-1], ()))
+        if getattr(values, "dims", ()) and hasattr(values, "ndim")
+        else ()
+    )
+
+
+def check_order(labels: Sequence[Any], states: Sequence[str], name: str) -> None:
+    if list(labels) != list(states) and len(labels) == len(states) and set(labels) == set(states):
+        raise ValueError(
+            f"{name} has the labels {list(labels)}, but the states are {list(states)}. Put them in that order."
+        )
+
+
 def _check_rows(index: Any, times: Any, name: str) -> None:
     if index is None or len(index) != len(times):
         return
@@ -33,6 +57,8 @@ def _check_rows(index: Any, times: Any, name: str) -> None:
         differs = own != given if comparable else np.zeros(1, bool)
     elif hasattr(times, "iloc") and not index.equals(times.index) and index.isin(times.index).all():
         own, given, differs = index, times.index, index != times.index
+    elif _holds_times(index, times) and (given := _dates.as_index(times)).isin(index).all():
+        own, differs = index, index != given
     else:
         return
     if differs.any():
@@ -56,7 +82,5 @@ def observed(y: Any, times: Any, states: Sequence[str] = ()) -> tuple[Any, dict[
         labels["output"] = None if getattr(y, "name", None) is None else [y.name]
     elif hasattr(y, "indexes") and not hasattr(y, "iloc") and y.ndim:
         labels = {"output": y.indexes.get(y.dims[-1]), "series": y.indexes.get(y.dims[0]) if y.ndim == 3 else None}
-    columns = [] if labels["output"] is None else list(labels["output"])
-    if columns != list(states) and len(columns) == len(states) and set(columns) == set(states):
-        raise ValueError(f"y has the columns {columns}, but the model observes {list(states)}. Put them in that order.")
+    check_order([] if labels["output"] is None else labels["output"], states, "y")
     return y, labels

@@ -1,13 +1,14 @@
 """Starts and priors. A plain number or vector is a point."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from . import _checks, _covariance
 from ._checks import Array
+from ._labelled import check_order, entry_labels
 from ._native import core
 
 
@@ -22,8 +23,10 @@ class Gaussian:
 
     mean: Any
     cov: Any
+    _labels: tuple[Any, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_labels", entry_labels(self.mean) or entry_labels(self.cov))
         object.__setattr__(self, "mean", _checks.frozen(_checks.real_array(self.mean, "The mean of Gaussian")))
         object.__setattr__(self, "cov", _covariance.checked(self.cov, "The cov of Gaussian"))
 
@@ -45,8 +48,10 @@ class Samples:
     """
 
     array: Any
+    _labels: tuple[Any, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_labels", entry_labels(self.array) if getattr(self.array, "ndim", 0) == 2 else ())
         array = _checks.real_array(self.array, "Samples")
         if array.ndim not in (1, 2) or array.size == 0:
             raise ValueError(f"Samples has shape {array.shape}. Give an array of shape (count, dim).")
@@ -68,10 +73,11 @@ class Density:
             object.__setattr__(self, "values", _checks.frozen(_checks.real_array(self.values, "Density")))
 
 
-def distribution(value: Any, name: str, dim: int) -> Gaussian | Samples | Density:
-    """Checks a start or a prior against the model's size. A point becomes a Gaussian with no variance."""
+def distribution(value: Any, name: str, dim: int, states: Sequence[str] = ()) -> Gaussian | Samples | Density:
+    """Checks a start or a prior against the model's states. A point becomes a Gaussian with no variance."""
     if isinstance(value, Density):
         return value
+    check_order(value._labels if isinstance(value, Gaussian | Samples) else entry_labels(value), states, name)
     if isinstance(value, Samples):
         if value.array.shape[1] != dim:
             raise ValueError(

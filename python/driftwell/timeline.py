@@ -59,7 +59,7 @@ class Clock:
             raise TypeError(f"{name} must hold datetimes, as the call's other times do. Use pd.to_datetime.")
         index = _dates.instants(times, name)
         try:
-            elapsed = (index - self.origin) / self.unit
+            elapsed = _dates.elapsed(index, self.origin, self.unit)
         except TypeError:
             raise TypeError(
                 f"{name} holds times like {index[0]!r}, but the call's others are like {self.origin!r}. "

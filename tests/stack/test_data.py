@@ -190,6 +190,47 @@ def test_rows_or_columns_in_another_order_are_refused():
     with pytest.raises(ValueError, match="Row 0 of y is labelled 0, but that of times is 1"):
         dw.filter(WALK, table.t.sort_values(), table.a, prior=PRIOR)
     table = table.sort_values("t")
-    with pytest.raises(ValueError, match=r"columns \['b', 'a'\], but the model observes \['a', 'b'\]"):
+    with pytest.raises(ValueError, match=r"labels \['b', 'a'\], but the states are \['a', 'b'\]"):
         dw.filter(PAIR, table.t, table[["b", "a"]], prior=PRIOR)
     assert dw.filter(PAIR, table.t, table[["a", "b"]], prior=PRIOR).mean[1] == pytest.approx([4, 4])
+
+
+@pytest.mark.parametrize(
+    ("times", "unit"),
+    [
+        (pd.Index([0.0, 0.5, 2.0]), None),
+        (pd.Index([1900, 1901, 1903], name="year"), None),
+        (pd.period_range("2020-01", periods=3, freq="M"), "1D"),
+        (pd.to_timedelta([0, 1, 3], "h"), "1h"),
+    ],
+)
+def test_rows_labelled_by_the_times_in_another_order_are_refused(times, unit):
+    model, y = dw.Model(dim=1, obs_noise=dw.Independent(1.0)), pd.Series([1.0, 2, 5], times)
+    assert dw.filter(model, times, y, prior=dw.Gaussian(0, 1), time_unit=unit).mean[-1, 0] == pytest.approx(2)
+    for turned in (y[::-1], y[::-1].rename_axis("time").to_xarray()):
+        with pytest.raises(ValueError, match="Row 0 of y is labelled"):
+            dw.filter(model, times, turned, prior=dw.Gaussian(0, 1), time_unit=unit)
+
+
+def test_row_numbers_are_not_taken_for_times():
+    table = pd.DataFrame({"t": [2, 0, 1], "y": [5.0, 1, 2]}).sort_values("t")
+    model = dw.Model(dim=1, obs_noise=dw.Independent(1.0))
+    for times, y in ((table.t.to_numpy(), table.y), (table.t, table.y.rename_axis("row"))):
+        assert dw.filter(model, times, y, prior=dw.Gaussian(0, 1)).mean[:, 0] == pytest.approx([0.5, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda s: s, lambda s: s.to_xarray(), lambda s: dw.Gaussian(s, 0), lambda s: dw.Samples(s.to_frame().T)]
+)
+def test_a_start_with_the_states_names_in_another_order_is_refused(wrap):
+    model, start = dw.Model(dim=2, names=["S", "I"]), pd.Series({"S": 99, "I": 1})
+    assert dw.simulate(model, wrap(start), [0, 1]).x[0, 1].tolist() == [99, 1]
+    with pytest.raises(ValueError, match="Put them in that order"):
+        dw.simulate(model, wrap(start[::-1]), [0, 1])
+
+
+@pytest.mark.parametrize("resolution", ["ns", "s"])
+@pytest.mark.parametrize("unit", ["1D", pd.Timedelta(86_400 * 10**9, "ns")])
+def test_dates_may_span_centuries(resolution, unit):
+    dates = np.array(["1700-01-01", "1900-01-01", "2100-01-01"], f"M8[{resolution}]")
+    assert dw.simulate(dw.Model(dim=1), 0, dates, time_unit=unit).t.tolist() == [0, 73_048, 146_097]

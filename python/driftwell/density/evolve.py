@@ -66,7 +66,7 @@ def evolve(
     setting = Setting.of(model, grid, timeline, "evolve")
     if dt is None:
         timeline = with_landmarks(timeline, setting.equations.system)
-    initial = distribution(initial, "initial", model.dim)
+    initial = distribution(initial, "initial", model.dim, model.names)
     start = masses_of(initial, "initial", grid)
 
     with progress_bar(progress, "evolve") as report:

@@ -38,7 +38,7 @@ class Problem:
 
     @classmethod
     def of(cls, model: Model, prior: Any, **rest: Any) -> "Problem":
-        problem = cls(model, distribution(prior, "prior", model.dim), **rest)
+        problem = cls(model, distribution(prior, "prior", model.dim, model.names), **rest)
         if problem.equations.outputs == 0:
             raise ValueError("The model has no observations. Give it observe and obs_noise, or a log_likelihood.")
         return problem

@@ -46,7 +46,11 @@ class OnlineFilter:
         threads: int | None = None,
     ) -> None:
         _checks.instance_of(model, "model", Model)
-        self._model, self._prior, self._method = model, distribution(prior, "prior", model.dim), chosen_method(method)
+        self._model, self._prior, self._method = (
+            model,
+            distribution(prior, "prior", model.dim, model.names),
+            chosen_method(method),
+        )
         self._clock = Clock.of(t0, time_unit, "t0")
         self._t0 = _checks.real_number(self._clock.numbers(t0, "t0"), "t0")
         self._dt = None if dt is None else _checks.positive(dt, "dt")

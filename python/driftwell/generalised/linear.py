@@ -46,7 +46,7 @@ def linear_moments(
     """
     times, t0 = _checked_times(times, t0)
     linear = _Linear(model, t0, params, inputs)
-    start = moments_of(distribution(x0, "x0", model.dim), "x0")
+    start = moments_of(distribution(x0, "x0", model.dim, model.names), "x0")
     _resources.require_memory(80 * len(times) * model.dim**2, "The covariances", "Ask for fewer times.")
     with np.errstate(over="ignore", invalid="ignore"):
         if order is None:
@@ -100,7 +100,7 @@ def linear_density(
     """
     times, t0 = _checked_times(times, t0)
     linear = _Linear(model, t0, params, inputs)
-    mean, factor = linear.coords(moments_of(distribution(x0, "x0", model.dim), "x0"), checked_order(order))
+    mean, factor = linear.coords(moments_of(distribution(x0, "x0", model.dim, model.names), "x0"), checked_order(order))
     return _transported(mean, np.tensordot(factor, factor, (2, 2)), times, t0, {"state": model.names})
 
 

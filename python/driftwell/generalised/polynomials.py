@@ -54,7 +54,7 @@ def zigzag(
     if noise is not None:
         given = _checked_noise(noise, paths, order, dim)
         paths, drives = len(given), [given.reshape(len(given), -1)]
-    points, normal = _starts(x0, dim, paths, seed)
+    points, normal = _starts(x0, model, paths, seed)
     key = ("zigzag", order, exact, noise is None, normal and (normal.mean.tobytes(), normal.cov.tobytes()))
     compiled = expansion.compiled(key, lambda: _solver(expansion, order, exact, noise is None, normal))
     coords, failures = map_rows(compiled, [points, *drives, expansion.held], (paths, order + 1, dim), threads)
@@ -87,11 +87,12 @@ def _checked_noise(noise: Any, paths: int, order: int, dim: int) -> Array:
     return given
 
 
-def _starts(x0: Any, dim: int, paths: int, seed: int) -> tuple[Any, Gaussian | None]:
+def _starts(x0: Any, model: Model, paths: int, seed: int) -> tuple[Any, Gaussian | None]:
     """The paths' starts; or normal draws, and the distribution that they are to be given."""
-    if np.shape(x0) == (dim,):
+    dim = model.dim
+    if type(x0) in (list, np.ndarray) and np.shape(x0) == (dim,):
         return _checks.real_array(x0, "x0")[None], None
-    start = distribution(x0, "x0", dim)
+    start = distribution(x0, "x0", dim, model.names)
     if isinstance(start, Samples):
         return np.resize(start.array, (paths, dim)), None
     normal = moments_of(start, "x0")

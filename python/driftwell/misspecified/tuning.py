@@ -87,7 +87,7 @@ def tune(model: Model, times: Any, y: Any, *, prior: Any, t0: Any = None, time_u
         raise ValueError("tune needs data over a span of time, but all the times are equal.")
     interval = (knots[-1] - knots[0]) / (len(knots) - 1)
     Xi = noise if isinstance(model.obs_noise, White) else noise * interval
-    start = moments_of(distribution(prior, "prior", n), "prior")
+    start = moments_of(distribution(prior, "prior", n, model.names), "prior")
 
     steady = LinearSystem.of(G, H, Sigma, Xi, 0).steady_cov(1).diagonal()
     vague = _VAGUE * (steady + Sigma.diagonal() * interval) / interval**2

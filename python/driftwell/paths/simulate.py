@@ -139,7 +139,7 @@ def simulate(
 
 
 def _checked_start(x0: Any, model: Model) -> Gaussian | Samples:
-    start = distribution(x0, "x0", model.dim)
+    start = distribution(x0, "x0", model.dim, model.names)
     if isinstance(start, Density):
         raise TypeError("x0 is a Density, which needs a grid. Give a point, a Gaussian or Samples.")
     points = start.array if isinstance(start, Samples) else start.mean
