@@ -49,7 +49,7 @@ def checked(value: Any, name: str) -> Array:
 
 
 def as_matrix(cov: Array, size: int) -> Array:
-    return (cov + cov.T) / 2 if cov.ndim == 2 else np.diag(np.full(size, cov))
+    return (cov + cov.T) / 2 if cov.ndim == 2 else np.eye(size) * cov
 
 
 def factor(matrix: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from . import _checks, _covariance
 from ._checks import Array, Shape
 from ._native import core
-from ._tracing import STATE, Scope, Symbolic, Traced
+from ._tracing import AFFINE, STATE, Scope, Symbolic, Traced
 from .kernels import Kernel
 from .noise import Coloured, White
 
@@ -160,10 +160,10 @@ class Equations:
     @functools.cached_property
     def system(self) -> Any:
         """The `core.System`."""
-        return self.system_of(self.functions, *self.bounds)
+        return self.system_of(self.functions, *self.bounds, self.periods)
 
-    def system_of(self, functions: dict[str, Any], lower: Array, upper: Array) -> Any:
-        """A `core.System` with other functions, but this one's kinds of noise and outputs."""
+    def system_of(self, functions: dict[str, Any], lower: Array, upper: Array, periods: Array) -> Any:
+        """A `core.System` with other functions, but this one's kinds of noise."""
         return core.System(
             drift=functions["drift"],
             noise=functions["noise"],
@@ -174,8 +174,15 @@ class Equations:
             log_likelihood=functions.get("log_likelihood"),
             lower=lower,
             upper=upper,
-            periods=self.periods,
+            periods=periods,
         )
+
+    @functools.cached_property
+    def has_affine_drift(self) -> bool:
+        """In the state."""
+        scope, function = Scope(), self.functions["drift"]
+        arguments = scope.variable(function.arguments)
+        return scope.graph.dependence(scope.call(function, arguments).ids, arguments.ids[: self.dim]) <= AFFINE
 
     @property
     def is_linear(self) -> bool:
@@ -184,7 +191,7 @@ class Equations:
         x, causes = scope.variable(self.dim), scope.variable(sum(map(math.prod, self.causes.values())))
         arguments = x, scope.variable(1 + self.held - causes.size), causes
         values = scope.join(*(scope.call(self.functions[role], *arguments) for role in ("drift", "observe")))
-        affine = scope.graph.dependence(values.ids, scope.join(x, causes).ids) <= 1
+        affine = scope.graph.dependence(values.ids, scope.join(x, causes).ids) <= AFFINE
         return affine and not self.functions["noise"].uses(0, self.dim)
 
     @property
@@ -193,6 +200,6 @@ class Equations:
         scope, function = Scope(), self.functions["obs_noise"]
         others = scope.variable(self.functions["drift"].arguments)
         errors = scope.call(function, others, scope.variable(function.arguments - others.size))
-        used = np.concatenate([scope.graph.variables_in(error.ids) for error in errors])
+        used = np.concatenate([scope.graph.variables_in(error) for error in errors.ids[:, None]])
         used = used[used > others.ids[-1]]
         return len(set(used)) == len(used)

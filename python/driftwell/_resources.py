@@ -5,10 +5,11 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from . import _checks
+from ._executor import Progress
 
 _ALWAYS_FITS = 1 << 26
 _QUIET_SECONDS = 1.0
@@ -45,14 +46,15 @@ def _is_watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
-@contextlib.contextmanager
-def progress_bar(progress: bool | None, label: str) -> Iterator[Callable[[float], None] | None]:
-    """Yields a function of the fraction done, or None. By default the bar appears only where someone can watch it,
+def progress_bar(progress: bool | None, label: str) -> contextlib.AbstractContextManager[Progress]:
+    """Gives a function of the fraction done, or None. By default the bar appears only where someone can watch it,
     and only once the work has proved long, so a quick call does not even import tqdm."""
     _checks.instance_of(progress, "progress", bool, type(None))
-    if progress is False or (progress is None and not _is_watched()):
-        yield None
-        return
+    return _shown(progress, label) if progress or (progress is None and _is_watched()) else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _shown(progress: bool | None, label: str) -> Iterator[Progress]:
     bar: Any = None
     due = time.monotonic() + (0 if progress else _QUIET_SECONDS)
 

@@ -72,7 +72,7 @@ class Clock:
         numbers = self.numbers(times, name)
         if numbers.ndim != 1 or numbers.size == 0:
             raise ValueError(f"{name} has shape {numbers.shape}. Give a one-dimensional array, such as [0, 1, 2].")
-        if (falls := numbers[1:] < numbers[:-1]).any():
+        if np.count_nonzero(falls := numbers[1:] < numbers[:-1]):
             row, remedy = int(falls.argmax()) + 1, "Sort the rows by time."
             before, after = (f"{number:.12g}" for number in numbers[row - 1 : row + 1])
             if self.unit is not None:
@@ -117,11 +117,11 @@ class Timeline:
     shapes: dict[str, Shape]
 
     @classmethod
-    def of(
-        cls, times: Any, inputs: Mapping[str, Any], time_unit: Any = None, t0: Any = None, clock: Clock | None = None
-    ) -> "Timeline":
+    def of(cls, times: Any, inputs: Mapping[str, Any], time_unit: Any = None, t0: Any = None) -> "Timeline":
         """`inputs` comes from `Model.given_inputs`."""
-        clock = clock or Clock.of(times, time_unit)
+        if type(times) is list and {*map(type, times)} <= {int, float}:  # each reader would convert it again
+            times = np.array(times)
+        clock = Clock.of(times, time_unit)
         numbers = clock.rising(times)
         start = numbers[0] if t0 is None else _checks.real_number(clock.numbers(t0, "t0"), "t0")
         if start > numbers[0]:
@@ -139,21 +139,31 @@ class Timeline:
         knots, rows = numbers, np.arange(len(numbers))
         switches = [own[(own > start) & (own < numbers[-1])] for own, _ in signals.values() if own is not numbers]
         if switches or start < numbers[0]:
-            extra = np.setdiff1d(np.concatenate([[start], *switches]), numbers)
-            places = np.searchsorted(numbers, extra)
-            knots, rows = np.insert(numbers, places, extra), np.insert(rows, places, -1)
+            extra = np.unique(np.concatenate([[start], *switches]))
+            knots = np.concatenate((numbers, extra[numbers[numbers.searchsorted(extra)] != extra]))
+            order = knots.argsort(kind="stable")
+            knots, rows = knots[order], np.where(order < len(numbers), order, -1)
         columns = [np.empty((len(knots), 0))]
         for own, values in signals.values():
             current = np.maximum.accumulate(rows) if own is numbers else np.searchsorted(own, knots, "right") - 1
             columns.append(values[np.maximum(current, 0)].reshape(len(knots), -1))
         shapes = {name: values.shape[1:] for name, (_, values) in signals.items()}
-        return cls(numbers.copy(), clock.labels(times), knots, rows, np.hstack(columns), shapes)
+        return cls(numbers.copy(), clock.labels(times), knots, rows, np.concatenate(columns, axis=1), shapes)
+
+    @property
+    def span(self) -> float:
+        return float(self.knots[-1] - self.knots[0])
+
+    @property
+    def saved_inputs(self) -> Array:
+        """What holds from each of `times` on."""
+        return self.inputs.compress(self.rows >= 0, axis=0)
 
     def native(self) -> Any:
         return core.Timeline(self.knots, self.rows, self.inputs)
 
     def check_step(self, dt: Any) -> float:
         step = _checks.positive(dt, "dt")
-        if (count := (self.knots[-1] - self.knots[0]) / step) > core.most_steps:
+        if (count := self.span / step) > core.most_steps:
             raise ValueError(f"dt={step:g} needs {count:.3g} steps, and the limit is {core.most_steps:.0e}. Raise dt.")
         return step

@@ -205,7 +205,7 @@ class Batch:
         pick = slice(None) if self.many else 0
         arrays = {name: array[pick] for name, array in arrays.items()}
         totals = arrays["log_density"].sum(axis=-1)
-        known = np.column_stack([timeline.knots, timeline.inputs])[timeline.rows >= 0]
+        known = np.concatenate((timeline.times[:, None], timeline.saved_inputs), axis=1)
         return Posterior(
             t=timeline.times,
             **problem.beliefs(arrays),
@@ -214,7 +214,7 @@ class Batch:
             innovation_var=arrays.get("predicted_var"),
             log_density=arrays["log_density"],
             log_likelihood=totals if self.many else float(totals),
-            _periods=np.append(problem.equations.periods, np.zeros(problem.outputs - problem.equations.outputs)),
+            _periods=np.concatenate((problem.equations.periods, np.zeros(problem.outputs - problem.equations.outputs))),
             _outputs_at=_Outputs(problem.equations.functions["observe"], known) if problem.has_outputs else None,
             coords_of={"time": timeline.labels, "state": problem.model.names} | self.labels,
             leading=("series",) * self.many,

@@ -119,7 +119,8 @@ class Carried:
         }
         if "log_likelihood" in functions:
             replaced["log_likelihood"] = scope.function([state, t, known, y], call("log_likelihood", y))
-        system = equations.system_of(replaced, np.r_[equations.bounds[0], -free], np.r_[equations.bounds[1], free])
+        lower, upper = np.r_[equations.bounds[0], -free], np.r_[equations.bounds[1], free]
+        system = equations.system_of(replaced, lower, upper, equations.periods)
         mean = np.concatenate([channel.mean for channel in channels])
         factors = [c.factor for c in channels] + [c.factor for c in channels for _ in range(len(c.states) - 1)]
         return cls(system, np.pad(mean, (0, len(free) - len(mean))), factors)

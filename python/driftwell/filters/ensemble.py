@@ -24,12 +24,22 @@ def _gaspari_cohn(z: Array) -> Array:
     return np.where(z <= 1, near, np.maximum(far, 0))
 
 
-def _dependencies(equations: Equations, role: str) -> list[Any]:
-    """The states that each result of a function depends on."""
+def _dependencies(equations: Equations, role: str, results: Any = slice(None)) -> list[Any]:
+    """The states that each of some results of a function depends on."""
     scope = Scope()
     x, rest = scope.variable(equations.dim), scope.variable(1 + equations.held)
-    used = (scope.graph.variables_in(value.ids) - x.ids[0] for value in scope.call(equations.functions[role], x, rest))
+    values = scope.call(equations.functions[role], x, rest).ids[results]
+    used = (scope.graph.variables_in(value) - x.ids[0] for value in values[:, None])
     return [states[states < equations.dim] for states in used]
+
+
+def _middles(states: Array, groups: list[Any], box: Array) -> Array:
+    """The mean position of each group of states, taken the short way round a periodic axis."""
+    groups = [group if len(group) else [0] for group in groups]
+    counts, places = np.array(list(map(len, groups))), states[np.concatenate(groups)]
+    starts = counts.cumsum() - counts
+    turns = np.rint((places - places[starts].repeat(counts, axis=0)) / np.where(box > 0, box, 1.0))
+    return np.add.reduceat(places - box * turns, starts) / counts[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,18 +69,18 @@ class Localisation:
         dim, period = equations.dim, self.period
         states = self._placed(np.arange(dim) if self.positions is None else self.positions, "positions", dim)
         if self.positions is None and period is None:
-            coupled = _dependencies(equations, "drift")
+            coupled = _dependencies(equations, "drift", [0, -1])
             period = dim * (dim - 1 in coupled[0] or 0 in coupled[-1])
         box = _checks.per_component(0 if period is None else period, "The period of Localisation", states.shape[1])
         turn = np.where(box > 0, box, 1.0)
         if self.output_positions is None:
-            places = [states[used] if len(used) else states[:1] for used in _dependencies(equations, "observe")]
-            outputs = np.array([(p - box * np.rint((p - p[0]) / turn)).mean(axis=0) for p in places])
+            outputs = _middles(states, _dependencies(equations, "observe"), box)
         else:
             outputs = self._placed(self.output_positions, "output_positions", equations.outputs)
         trees = [KDTree(np.where(box > 0, points % turn % turn, points), boxsize=box) for points in (states, outputs)]
         width = _HALF_WIDTH * self.radius
-        pairs = np.sort(trees[0].sparse_distance_matrix(trees[1], 2 * width, output_type="ndarray"), order=["i", "j"])
+        pairs = trees[0].sparse_distance_matrix(trees[1], 2 * width, output_type="ndarray")
+        pairs = pairs.take(np.argsort(pairs["i"] * len(outputs) + pairs["j"]))
         return np.searchsorted(pairs["i"], np.arange(dim + 1)), pairs["j"], _gaspari_cohn(pairs["v"] / width)
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Filtering one row at a time."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -130,7 +131,9 @@ class OnlineFilter:
         shapes = problem.row_shapes(self._with_cov) | {"log_density": ()}
         shapes |= {"predicted_cov": (problem.outputs,) * 2} if problem.has_outputs else {}
         shapes |= {"extras": (online.extras,)} if online.extras else {}
-        require_memory(8.0 * len(numbers) * sum(map(np.prod, shapes.values())), "The forecast", "Ask for fewer times.")
+        require_memory(
+            8.0 * len(numbers) * sum(map(math.prod, shapes.values())), "The forecast", "Ask for fewer times."
+        )
         arrays = {name: np.empty((len(numbers), *shape)) for name, shape in shapes.items()}
         online.forecast(timeline.native(), arrays)
         return Forecast(

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._equations import Equations
-from .._native import core
-from .._tracing import Scope, Symbolic
+from .._tracing import AFFINE, Scope, Symbolic
 from ..noise import Coloured, White
 
-_AFFINE = 1
 _KNOWN: "weakref.WeakKeyDictionary[Equations, dict[Any, Driven]]" = weakref.WeakKeyDictionary()
 
 
@@ -76,18 +74,9 @@ class Driven:
             return scope.function([x, t, *placeholders.values(), *signals, *more], results)
 
         self.outputs, self.stop = shown.size, function(call("stop")) if "stop" in functions else None
-        self.system = core.System(
-            drift=function(drift),
-            noise=function(noise, normals),
-            stratonovich=isinstance(equations.noise, White) and equations.noise.calculus == "stratonovich",
-            observe=function(shown),
-            obs_noise=function(shown_errors, errors),
-            obs_white=equations.obs_white,
-            log_likelihood=None,
-            lower=equations.bounds[0],
-            upper=equations.bounds[1],
-            periods=np.zeros(shown.size),
-        )
+        rewritten = {"drift": function(drift), "noise": function(noise, normals), "observe": function(shown)}
+        rewritten["obs_noise"] = function(shown_errors, errors)
+        self.system = equations.system_of(rewritten, *equations.bounds, np.zeros(shown.size))
         self._terms = x, scope.join(*signals), drift, noise
 
     @functools.cached_property
@@ -95,6 +84,6 @@ class Driven:
         """Whether the signals only add to the drift, with gains that are free of the state."""
         x, signals, drift, noise = self._terms
         scope, graph = x.scope, x.scope.graph
-        if graph.dependence(noise.ids, signals.ids) or graph.dependence(drift.ids, signals.ids) > _AFFINE:
+        if graph.dependence(noise.ids, signals.ids) or graph.dependence(drift.ids, signals.ids) > AFFINE:
             return False
         return not graph.dependence(graph.derivative(drift.ids, signals.ids, scope.variable(signals.size).ids), x.ids)

@@ -1,4 +1,4 @@
-"""`simulate`: checks a request, plans it as jobs and wraps what they return."""
+"""`simulate`: checks a request, and runs it as jobs."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._checks import Array
 from .._executor import MOST_PIECES, run_pieces
 from .._native import core
 from .._resources import progress_bar, require_memory, thread_count
-from .._tracing import Scope
 from ..distributions import Density, Gaussian, Samples, distribution
 from ..errors import NumericalError, warn_of
 from ..kernels.recorded import Smoothed
@@ -20,21 +18,11 @@ from ..model import Model
 from ..results.base import keeps_cov
 from ..results.paths import Paths
 from ..timeline import Signal, Timeline
-from .job import ADAPTIVE, Job, Outcome, assemble
-from .landmarks import with_landmarks
-from .step_size import choose_step
+from .job import Job, assemble
+from .stepping import with_stepping
+from .wrapping import breakdowns, wrapped
 
-_METHODS = ("euler", "milstein", "heun", "srk", "rk4", ADAPTIVE)
-_LOOKS_AT_TIME = 64
-_AFFINE, _NOT_SMOOTH = 1, 3
 _MOST_PATHS = 10**12
-_MOST_WORK = 1e16
-_LOST_ORDER = {
-    ("milstein", "general"): "1/2, not 1, since the noises do not commute",
-    ("heun", "general"): "1/2, not 1, since the noises do not commute",
-    ("srk", "general"): "1/2, not 3/2, since the noise is neither additive nor diagonal",
-    ("srk", "commutative"): "1/2, not 3/2, since the noise is neither additive nor diagonal",
-}
 
 
 def simulate(
@@ -114,16 +102,7 @@ def simulate(
     _require_room(jobs[0], values)
     for job in jobs:
         job.equations.check_covariances(job.timeline.knots, job.timeline.inputs, job.swept)
-    _check_method(jobs[0], method, increments)
-    if dt is None and increments is None:
-        jobs = [
-            replace(job, timeline=with_landmarks(job.timeline, job.forcing.system, job.swept, job.forcing.signals))
-            for job in jobs
-        ]
-    if method == ADAPTIVE or (method is None and jobs[0].forcing.is_smooth):
-        jobs, doubts = _with_tolerance(jobs, dt, tol), list[str]()
-    else:
-        jobs, doubts = _with_steps(jobs, method, dt, tol, increments)
+    jobs, doubts = with_stepping(jobs, method, dt, tol, increments)
     doubts += jobs[0].forcing.doubts()
 
     if executor is not None:
@@ -134,8 +113,8 @@ def simulate(
         except NumericalError:  # Adaptive steps crawled. Sliding along jumps costs at every step, so it comes second.
             jobs = [replace(job, slides=True) for job in jobs]
             outcome = assemble(jobs, run_pieces(jobs, executor, report))
-    warn_of([*doubts, *_breakdowns(outcome, whole)])
-    return _wrapped(outcome, jobs[0], swept)
+    warn_of([*doubts, *breakdowns(outcome, whole)])
+    return wrapped(outcome, jobs[0], swept)
 
 
 def _checked_start(x0: Any, model: Model) -> Gaussian | Samples:
@@ -143,7 +122,7 @@ def _checked_start(x0: Any, model: Model) -> Gaussian | Samples:
     if isinstance(start, Density):
         raise TypeError("x0 is a Density, which needs a grid. Give a point, a Gaussian or Samples.")
     points = start.array if isinstance(start, Samples) else start.mean
-    if ((points < model.bounds[0]) | (points > model.bounds[1])).any():
+    if np.count_nonzero((points < model.bounds[0]) | (points > model.bounds[1])):
         raise ValueError(
             f"x0 lies outside the model's bounds, {model.bounds[0]} to {model.bounds[1]}. Start within them."
         )
@@ -189,150 +168,3 @@ def _require_room(job: Job, values: int) -> None:
     else:
         copies = 3 * values + math.log2(len(job.paths) / core.leaf_paths + 1) + 2 * job.threads
         require_memory(8.0 * copies * times * dim * (1 + dim**job.full_cov), "The moments", "Save fewer times.")
-
-
-def _check_method(job: Job, method: Any, increments: Any) -> None:
-    if method is not None:
-        _checks.one_of(method, "method", _METHODS)
-    if increments is not None and not job.forcing.is_white:
-        raise ValueError(
-            "increments are for White noise. To drive a model by your own record, use dw.generalised.Smoothed."
-        )
-    if (method == "rk4" and job.forcing.is_white) or (method == ADAPTIVE and not job.forcing.is_smooth):
-        kind = "white noise" if job.forcing.is_white else "rough coloured noise"
-        raise ValueError(f"method={method!r} cannot follow {kind}. Leave method out, and one that can is chosen.")
-
-
-def _may_surprise(job: Job) -> bool:
-    """Whether steps that grew long while nothing happened could pass over something: if the model has a clock, be it
-    time or a state that nothing else moves, a threshold, or a stop."""
-    functions, dim, scope = job.equations.functions, job.model.dim, Scope()
-    if "stop" in functions or any(functions[role].uses(dim) for role in ("drift", "noise", "causes")):
-        return True
-    arguments = scope.variable(functions["drift"].arguments)
-    drift = scope.call(functions["drift"], arguments)
-    dependences = scope.graph.dependence_of_each(drift.ids, arguments.ids[:dim])
-    return max(dependences) == _NOT_SMOOTH or (max(dependences) > _AFFINE and min(dependences) == 0)
-
-
-def _with_tolerance(jobs: list[Job], dt: Any, tol: Any) -> list[Job]:
-    first, timeline = jobs[0], jobs[0].timeline
-    if not 1e-14 <= (tol := 1e-8 if tol is None else _checks.positive(tol, "tol")) <= 0.1:
-        raise ValueError(f"tol must be from 1e-14 to 0.1 for adaptive steps, but is {tol:g}.")
-    if dt is not None:
-        dt = timeline.check_step(dt)
-    elif _may_surprise(first):
-        dt = float(np.ptp(timeline.knots)) / _LOOKS_AT_TIME or None
-    return [replace(job, method=ADAPTIVE, dt=dt, tol=tol) for job in jobs]
-
-
-def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
-    """Gives the jobs their method and step, with any doubts about them."""
-    first, timeline = jobs[0], jobs[0].timeline
-    if tol is not None and (dt is not None or increments is not None):
-        raise ValueError("tol chooses the fixed step, so it cannot go with dt or increments. Give only one.")
-    dt = None if dt is None else timeline.check_step(dt)
-    if increments is not None:
-        increments, dt = _checked_increments(first, increments, dt)
-    elif dt is not None:
-        dt = timeline.check_step(min(dt, *(job.forcing.longest_step() for job in jobs)))
-    if method is None and not first.forcing.is_white:
-        method = "rk4"
-    elif method is None and dt is not None:
-        method = "euler"
-    structure = ""
-    if method not in ("euler", "rk4"):
-        state = first.start.array[0] if isinstance(first.start, Samples) else first.start.mean
-        held = np.r_[timeline.inputs[-1], first.swept[-1], np.full(first.forcing.signals, 0.7)]
-        structure = core.noise_structure(first.forcing.system, state, timeline.knots[-1], held)
-    doubts = []
-    if method is None:
-        method = "srk" if structure in ("additive", "separate") else "heun"
-    elif (method, structure) in _LOST_ORDER:
-        doubts.append(f"On this model {method!r} has strong order {_LOST_ORDER[method, structure]}.")
-    jobs = [replace(job, method=method, increments=increments) for job in jobs]
-    if dt is None:
-        if not 1e-8 <= (tol := 1e-2 if tol is None else _checks.positive(tol, "tol")) <= 1:
-            raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
-        dt = min(choose_step(job, tol) for job in jobs)
-    if (work := float(np.ptp(timeline.knots)) / dt * len(first.paths) * jobs[-1].values.stop) > _MOST_WORK:
-        raise ValueError(
-            f"The paths need {work:.2g} steps in all, and the limit is {_MOST_WORK:g}. Use fewer, or raise dt."
-        )
-    return [replace(job, dt=dt) for job in jobs], doubts
-
-
-def _checked_increments(job: Job, given: Any, dt: float | None) -> tuple[Array, float]:
-    increments, functions = _checks.real_array(given, "increments"), job.equations.functions
-    noises = functions["noise"].arguments - functions["drift"].arguments
-    if increments.ndim != 3 or increments.shape[::2] != (len(job.paths), noises) or increments.size == 0:
-        raise ValueError(
-            f"increments has shape {increments.shape}, but must be (paths, steps, noises), "
-            f"which is ({len(job.paths)}, steps, {noises}) here."
-        )
-    dt = dt or float(np.ptp(job.timeline.knots)) / increments.shape[1]
-    steps = core.total_steps(job.timeline.native(), dt)
-    if steps == 0 or increments.shape[1] % steps:
-        raise ValueError(
-            f"These times take {steps} steps of at most {dt:g}, but increments has {increments.shape[1]}. "
-            "Give the same whole number of increments for each step."
-        )
-    return increments, dt
-
-
-def _breakdowns(outcome: Outcome, whole: Job) -> Iterator[str]:
-    total = len(whole.paths) * len(whole.values)
-    remedy = "The model may explode or leave its domain, or the step may be too large: try a smaller dt, or bounds."
-    if outcome.failures == total:
-        raise NumericalError(
-            f"At t = {outcome.first_failure:.6g}, the state was no longer finite; no path survived. {remedy}"
-        )
-    if outcome.failures:
-        yield (
-            f"{outcome.failures:,} of {total:,} paths failed, the first by t = {outcome.first_failure:.6g}. "
-            f"They are flagged in `failed` and left out of the moments. {remedy}"
-        )
-    elif "y" in outcome.arrays and not np.isfinite(outcome.arrays["y"].sum(axis=(0, 1, 3))[_has_interval(whole)]).all():
-        yield "Some observations are not finite. Check the domain of observe."
-    if not all(np.isfinite(scatter).all() for count, _, scatter in outcome.moments if count):
-        yield "The states grew so large that their variance overflowed. Try a smaller dt, or other units."
-
-
-def _has_interval(job: Job) -> Any:
-    """Continuous observations are NaN by design at a row that ends no interval."""
-    times = job.timeline.times
-    return np.diff(times, prepend=times[0]) > 0 if job.equations.obs_white else slice(None)
-
-
-def _wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
-    pick = slice(None) if swept else 0
-    streamed = None
-    if outcome.moments:
-        count, mean, scatter = (np.array(part) for part in zip(*outcome.moments))
-        mean[count == 0] = scatter[count == 0] = np.nan
-        scatter /= np.maximum(count - 1, 1)[:, None, None]
-        streamed = mean[pick], scatter.reshape(mean.shape + mean.shape[-1:] * job.full_cov)[pick]
-    axis = next(iter(swept)) if len(swept) == 1 and next(iter(swept.values())).ndim == 1 else "sweep"
-    axis = "sweep" if any(axis in taken for taken in Paths.axes.values()) else axis
-    coords = {"time": job.timeline.labels, "state": job.model.names} | ({axis: swept.get(axis, swept)} if swept else {})
-    arrays, causes = {name: array[pick] for name, array in outcome.arrays.items()}, {}
-    if "y" in arrays and job.equations.causes:
-        sizes = np.cumsum([job.equations.functions["observe"].results, *map(math.prod, job.equations.causes.values())])
-        seen, *drawn = np.split(arrays.pop("y"), sizes[:-1], axis=-1)
-        arrays |= {"y": seen} if seen.size else {}
-        causes = {
-            name: v.reshape(v.shape[:-1] + shape) for (name, shape), v in zip(job.equations.causes.items(), drawn)
-        }
-    return Paths(
-        t=job.timeline.times,
-        **arrays,
-        causes=causes,
-        failures=outcome.failures,
-        seed=job.seed,
-        method=job.method,
-        dt=job.dt,
-        _full_cov=job.full_cov,
-        _streamed=streamed,
-        coords_of=coords,
-        leading=(axis,) if swept else (),
-    )

@@ -1,0 +1,126 @@
+"""Settles how the paths are stepped: the method, and a fixed step or a tolerance."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._checks import Array
+from .._native import core
+from .._tracing import AFFINE, SMOOTH, Scope
+from ..distributions import Samples
+from .job import ADAPTIVE, Job
+from .landmarks import with_landmarks
+from .step_size import choose_step
+
+_METHODS = ("euler", "milstein", "heun", "srk", "rk4", ADAPTIVE)
+_LOOKS_AT_TIME = 64
+_MOST_WORK = 1e16
+_LOST_ORDER = {
+    ("milstein", "general"): "1/2, not 1, since the noises do not commute",
+    ("heun", "general"): "1/2, not 1, since the noises do not commute",
+    ("srk", "general"): "1/2, not 3/2, since the noise is neither additive nor diagonal",
+    ("srk", "commutative"): "1/2, not 3/2, since the noise is neither additive nor diagonal",
+}
+
+
+def with_stepping(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
+    """The jobs, ready to run, and any doubts about their steps."""
+    _check_method(jobs[0], method, increments)
+    if dt is None and increments is None:
+        jobs = [
+            replace(job, timeline=with_landmarks(job.timeline, job.forcing.system, job.swept, job.forcing.signals))
+            for job in jobs
+        ]
+    if method == ADAPTIVE or (method is None and jobs[0].forcing.is_smooth):
+        return _with_tolerance(jobs, dt, tol), []
+    return _with_steps(jobs, method, dt, tol, increments)
+
+
+def _check_method(job: Job, method: Any, increments: Any) -> None:
+    if method is not None:
+        _checks.one_of(method, "method", _METHODS)
+    if increments is not None and not job.forcing.is_white:
+        raise ValueError(
+            "increments are for White noise. To drive a model by your own record, use dw.generalised.Smoothed."
+        )
+    if (method == "rk4" and job.forcing.is_white) or (method == ADAPTIVE and not job.forcing.is_smooth):
+        kind = "white noise" if job.forcing.is_white else "rough coloured noise"
+        raise ValueError(f"method={method!r} cannot follow {kind}. Leave method out, and one that can is chosen.")
+
+
+def _may_surprise(job: Job) -> bool:
+    """Whether steps that grew long while nothing happened could pass over something: if the model has a clock, be it
+    time or a state that nothing else moves, a threshold, or a stop."""
+    functions, dim, scope = job.equations.functions, job.model.dim, Scope()
+    if "stop" in functions or any(functions[role].uses(dim) for role in ("drift", "noise", "causes")):
+        return True
+    arguments = scope.variable(functions["drift"].arguments)
+    drift = scope.call(functions["drift"], arguments)
+    dependences = scope.graph.dependence_of_each(drift.ids, arguments.ids[:dim])
+    return max(dependences) > SMOOTH or (max(dependences) > AFFINE and min(dependences) == 0)
+
+
+def _with_tolerance(jobs: list[Job], dt: Any, tol: Any) -> list[Job]:
+    first, timeline = jobs[0], jobs[0].timeline
+    if not 1e-14 <= (tol := 1e-8 if tol is None else _checks.positive(tol, "tol")) <= 0.1:
+        raise ValueError(f"tol must be from 1e-14 to 0.1 for adaptive steps, but is {tol:g}.")
+    if dt is not None:
+        dt = timeline.check_step(dt)
+    elif _may_surprise(first):
+        dt = timeline.span / _LOOKS_AT_TIME or None
+    return [replace(job, method=ADAPTIVE, dt=dt, tol=tol) for job in jobs]
+
+
+def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
+    """Gives the jobs their method and step, with any doubts about them."""
+    first, timeline = jobs[0], jobs[0].timeline
+    if tol is not None and (dt is not None or increments is not None):
+        raise ValueError("tol chooses the fixed step, so it cannot go with dt or increments. Give only one.")
+    dt = None if dt is None else timeline.check_step(dt)
+    if increments is not None:
+        increments, dt = _checked_increments(first, increments, dt)
+    elif dt is not None:
+        dt = timeline.check_step(min(dt, *(job.forcing.longest_step() for job in jobs)))
+    if method is None and not first.forcing.is_white:
+        method = "rk4"
+    elif method is None and dt is not None:
+        method = "euler"
+    structure = ""
+    if method not in ("euler", "rk4"):
+        state = first.start.array[0] if isinstance(first.start, Samples) else first.start.mean
+        held = np.r_[timeline.inputs[-1], first.swept[-1], np.full(first.forcing.signals, 0.7)]
+        structure = core.noise_structure(first.forcing.system, state, timeline.knots[-1], held)
+    doubts = []
+    if method is None:
+        method = "srk" if structure in ("additive", "separate") else "heun"
+    elif (method, structure) in _LOST_ORDER:
+        doubts.append(f"On this model {method!r} has strong order {_LOST_ORDER[method, structure]}.")
+    if dt is None:
+        if not 1e-8 <= (tol := 1e-2 if tol is None else _checks.positive(tol, "tol")) <= 1:
+            raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
+        dt = min(choose_step(replace(job, method=method), tol) for job in jobs)
+    if (work := timeline.span / dt * len(first.paths) * jobs[-1].values.stop) > _MOST_WORK:
+        raise ValueError(
+            f"The paths need {work:.2g} steps in all, and the limit is {_MOST_WORK:g}. Use fewer, or raise dt."
+        )
+    return [replace(job, method=method, dt=dt, increments=increments) for job in jobs], doubts
+
+
+def _checked_increments(job: Job, given: Any, dt: float | None) -> tuple[Array, float]:
+    increments, functions = _checks.real_array(given, "increments"), job.equations.functions
+    noises = functions["noise"].arguments - functions["drift"].arguments
+    if increments.ndim != 3 or increments.shape[::2] != (len(job.paths), noises) or increments.size == 0:
+        raise ValueError(
+            f"increments has shape {increments.shape}, but must be (paths, steps, noises), "
+            f"which is ({len(job.paths)}, steps, {noises}) here."
+        )
+    dt = dt or job.timeline.span / increments.shape[1]
+    steps = core.total_steps(job.timeline.native(), dt)
+    if steps == 0 or increments.shape[1] % steps:
+        raise ValueError(
+            f"These times take {steps} steps of at most {dt:g}, but increments has {increments.shape[1]}. "
+            "Give the same whole number of increments for each step."
+        )
+    return increments, dt

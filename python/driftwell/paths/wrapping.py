@@ -1,0 +1,70 @@
+"""Turns what the jobs return into `Paths`, and says what went wrong in them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from ..errors import NumericalError
+from ..results.paths import Paths
+from .job import Job, Outcome
+
+
+def breakdowns(outcome: Outcome, whole: Job) -> Iterator[str]:
+    total = len(whole.paths) * len(whole.values)
+    remedy = "The model may explode or leave its domain, or the step may be too large: try a smaller dt, or bounds."
+    if outcome.failures == total:
+        raise NumericalError(
+            f"At t = {outcome.first_failure:.6g}, the state was no longer finite; no path survived. {remedy}"
+        )
+    if outcome.failures:
+        yield (
+            f"{outcome.failures:,} of {total:,} paths failed, the first by t = {outcome.first_failure:.6g}. "
+            f"They are flagged in `failed` and left out of the moments. {remedy}"
+        )
+    elif "y" in outcome.arrays and not _checks.is_finite(outcome.arrays["y"].sum(axis=(0, 1, 3))[_has_interval(whole)]):
+        yield "Some observations are not finite. Check the domain of observe."
+    if not all(np.isfinite(scatter).all() for count, _, scatter in outcome.moments if count):
+        yield "The states grew so large that their variance overflowed. Try a smaller dt, or other units."
+
+
+def _has_interval(job: Job) -> Any:
+    """Continuous observations are NaN by design at a row that ends no interval."""
+    times = job.timeline.times
+    return np.diff(times, prepend=times[0]) > 0 if job.equations.obs_white else slice(None)
+
+
+def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
+    pick = slice(None) if swept else 0
+    streamed = None
+    if outcome.moments:
+        count, mean, scatter = (np.array(part) for part in zip(*outcome.moments))
+        mean[count == 0] = scatter[count == 0] = np.nan
+        scatter /= np.maximum(count - 1, 1)[:, None, None]
+        streamed = mean[pick], scatter.reshape(mean.shape + mean.shape[-1:] * job.full_cov)[pick]
+    axis = next(iter(swept)) if len(swept) == 1 and next(iter(swept.values())).ndim == 1 else "sweep"
+    axis = "sweep" if any(axis in taken for taken in Paths.axes.values()) else axis
+    coords = {"time": job.timeline.labels, "state": job.model.names} | ({axis: swept.get(axis, swept)} if swept else {})
+    arrays, causes = {name: array[pick] for name, array in outcome.arrays.items()}, {}
+    if "y" in arrays and job.equations.causes:
+        sizes = np.cumsum([job.equations.functions["observe"].results, *map(math.prod, job.equations.causes.values())])
+        seen, *drawn = np.split(arrays.pop("y"), sizes[:-1], axis=-1)
+        arrays |= {"y": seen} if seen.size else {}
+        causes = {
+            name: v.reshape(v.shape[:-1] + shape) for (name, shape), v in zip(job.equations.causes.items(), drawn)
+        }
+    return Paths(
+        t=job.timeline.times,
+        **arrays,
+        causes=causes,
+        failures=outcome.failures,
+        seed=job.seed,
+        method=job.method,
+        dt=job.dt,
+        _full_cov=job.full_cov,
+        _streamed=streamed,
+        coords_of=coords,
+        leading=(axis,) if swept else (),
+    )
