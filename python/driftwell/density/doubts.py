@@ -22,20 +22,22 @@ def grid_error(
     error of a density that slopes at a wall.
     """
     error = stepping + survival[:, None] * unresolved**4
-    for k in (k for k in range(grid.dim) if not grid.is_periodic(k)):
-        edges = np.moveaxis(p, k + 1, 1)
-        slopes = (np.abs(edges[:, 0] - edges[:, 1]) + np.abs(edges[:, -1] - edges[:, -2])).reshape(len(p), -1)
-        error[:, k] += slopes.sum(axis=1) * (grid.cell_volume / 12) / np.maximum(growth, 1e-300)
+    slopes = np.zeros(error.shape)
+    for k in range(grid.dim):
+        if not grid.is_periodic(k):
+            changes = p.take((0, -1), k + 1) - p.take((1, -2), k + 1)
+            slopes[:, k] = np.abs(changes).reshape(len(p), -1).sum(axis=1)
+    error += slopes * (grid.cell_volume / 12 / np.maximum(growth, 1e-300))[..., None]
     return error
 
 
 def grid_doubts(grid: Grid, error: Array, edge_mass: Array, mean: Array, std: Array) -> Iterator[str]:
     """`error` has an entry for each axis, and the other arrays a row for each time."""
-    lower, upper, refinement = grid.lower.copy(), grid.upper.copy(), np.ones(grid.dim)
-    reasons = []
-    crowding = (edge_mass * np.maximum(std / grid.spacing, 1)[..., None]).max(axis=0)
+    total, crowding = float(error.sum()), (edge_mass * np.maximum(std / grid.spacing, 1.0)[..., None]).max(axis=0)
     # Less than the grid's own error may be no more than its ripples.
-    for k, side in np.argwhere(crowding > np.clip(error.sum() / 2, _MOST_AT_WALL, 0.02)):
+    crowded = (crowding > min(max(total / 2, _MOST_AT_WALL), 0.02)).nonzero()
+    lower, upper, refinement, reasons = grid.lower.copy(), grid.upper.copy(), 1.0, []
+    for k, side in zip(*crowded):
         if grid.walls[k][side] is None:
             reach = 6 * std[:, k] + (grid.upper[k] - grid.lower[k]) / 4
             if side:
@@ -47,9 +49,9 @@ def grid_doubts(grid: Grid, error: Array, edge_mass: Array, mean: Array, std: Ar
             )
     if reasons:
         reasons.append('If a wall is really there, say so with walls="reflecting".')
-    if error.sum() > _MOST_ERROR:
+    if total > _MOST_ERROR:
         refinement = np.clip((np.minimum(error, 2) * grid.dim / _GOOD_ERROR) ** 0.25, 1, 8)
-        reasons.append(f"The grid is too coarse for the density: its L1 error may be {min(error.sum(), 2):.1g}.")
+        reasons.append(f"The grid is too coarse for the density: its L1 error may be {min(total, 2):.1g}.")
     if reasons:
         shape = [math.ceil(n) for n in refinement * (upper - lower) / grid.spacing - 1e-9]
         yield f"{' '.join(reasons)} Try {describe(lower, upper, shape, grid.walls)}."

@@ -17,7 +17,8 @@ from ..results.density import Evolution
 from ..timeline import Timeline
 from .doubts import grid_doubts, grid_error
 from .grid import Grid
-from .setting import Setting
+from .roughness import drift_error
+from .setting import Setting, history
 from .start import masses_of
 
 _SAFE_ADVANTAGE = 10
@@ -69,9 +70,9 @@ def evolve(
     initial = distribution(initial, "initial", model.dim, model.names)
     start = masses_of(initial, "initial", grid)
 
+    stepper, out = setting.stepper(), history(grid, len(timeline.times))
     with progress_bar(progress, "evolve") as report:
-        out = history(grid, len(timeline.times))
-        steps, implicit, log_advantage = setting.stepper().evolve(
+        steps, implicit, log_advantage = stepper.evolve(
             start, timeline.native(), tol, step, bool(normalise), threads, report, out
         )
 
@@ -80,6 +81,8 @@ def evolve(
     error = grid_error(grid, out["p"], out["spatial_error"], out["unresolved"], survival, growth)
     if log_advantage > _SAFE_ADVANTAGE:
         error += survival[:, None] * _tail_error(setting, initial, timeline, step, threads, out)
+    if timeline.span:
+        error[1:] += survival[1:, None] * drift_error(setting, stepper, out["p"])
     result = Evolution(
         t=timeline.times,
         grid=grid,
@@ -92,10 +95,10 @@ def evolve(
         coords_of={"time": timeline.labels, "state": model.names},
     )
     # A point start is narrower than any cell at first, and a flat one touches the walls: neither is the grid's fault.
-    late = 2 * timeline.times >= timeline.times[0] + timeline.times[-1]
-    rows = slice(len(late) > 1, None)
-    if timeline.times[-1] > timeline.times[0]:
-        warn_of(grid_doubts(grid, error[late].max(axis=0), out["edge_mass"][rows], result.mean[rows], result.std[rows]))
+    first, last = timeline.times[0], timeline.times[-1]
+    if last > first:
+        late = error[timeline.times.searchsorted((first + last) / 2) :].max(axis=0)
+        warn_of(grid_doubts(grid, late, out["edge_mass"][1:], result.mean[1:], result.std[1:]))
     return result
 
 
@@ -125,12 +128,3 @@ def _tail_error(
     gap = (np.abs(out["mean"] - other["mean"]) + np.abs(std - other_std)) / (std + grid.spacing)
     # Most of the gap is the coarser grid's own error.
     return np.minimum(gap / 2, 2)
-
-
-def history(grid: Grid, rows: int) -> dict[str, Array]:
-    """The arrays that the core fills."""
-    dim = grid.dim
-    shapes = {"p": grid.shape, "cov": (dim, dim), "log_survival": (), "log_growth": ()}
-    shapes |= dict.fromkeys(("mean", "spatial_error", "unresolved"), (dim,))
-    shapes |= dict.fromkeys(("lost", "loss_rate", "edge_mass"), (dim, 2))
-    return {name: np.zeros((rows, *shape)) for name, shape in shapes.items()}

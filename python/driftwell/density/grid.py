@@ -1,5 +1,6 @@
 """The box of cells that a density lives on."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -71,9 +72,9 @@ class Grid:
         """The number of cells."""
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def spacing(self) -> Array:
-        return (self.upper - self.lower) / self.shape
+        return _checks.frozen((self.upper - self.lower) / self.shape)
 
     @property
     def cell_volume(self) -> float:

@@ -33,10 +33,11 @@ def check_fit(model: Model, equations: Equations, grid: Grid, who: str, saved: f
         )
     size = float(grid.size) * (_WORKING_BYTES + 8 * saved)
     require_memory(size, f"A grid of shape {grid.shape}", "Use fewer cells, or save fewer times.")
-    for name, centres, lower, upper in zip(model.names, grid.axes, *model.bounds):
-        if centres[0] < lower or centres[-1] > upper:
+    for k, (low, h, n) in enumerate(zip(grid.lower.tolist(), grid.spacing.tolist(), grid.shape)):
+        first, last, lower, upper = low + 0.5 * h, low + (n - 0.5) * h, model.bounds[0][k], model.bounds[1][k]
+        if first < lower or last > upper:
             raise ValueError(
-                f"The grid's cells run from {centres[0]:g} to {centres[-1]:g} in {name}, past the model's bounds, "
+                f"The grid's cells run from {first:g} to {last:g} in {model.names[k]}, past the model's bounds, "
                 f"{lower:g} to {upper:g}. End the grid at the bound, and give it a wall there."
             )
 
@@ -56,7 +57,7 @@ class Setting:
         equations = model.equations(timeline.shapes)
         check_fit(model, equations, grid, who, len(timeline.times))
         equations.check_covariances(timeline.knots, timeline.inputs)
-        return cls(model, timeline.shapes, grid, timeline.times, timeline.inputs[timeline.rows >= 0])
+        return cls(model, timeline.shapes, grid, timeline.times, timeline.saved_inputs)
 
     @property
     def equations(self) -> Equations:
@@ -89,3 +90,12 @@ class Setting:
     def velocity(self, p: Array) -> Array:
         with np.errstate(divide="ignore"):
             return np.array([velocity_field(self.grid, *pair) for pair in zip(np.log(p), self.growth_rates(p))])
+
+
+def history(grid: Grid, rows: int) -> dict[str, Array]:
+    """The arrays that the core fills."""
+    dim = grid.dim
+    shapes = {"p": grid.shape, "cov": (dim, dim), "log_survival": (), "log_growth": ()}
+    shapes |= dict.fromkeys(("mean", "spatial_error", "unresolved"), (dim,))
+    shapes |= dict.fromkeys(("lost", "loss_rate", "edge_mass"), (dim, 2))
+    return {name: np.zeros((rows, *shape)) for name, shape in shapes.items()}

@@ -3,6 +3,8 @@
 import functools
 import itertools
 import math
+import operator
+from typing import Any
 
 import numpy as np
 
@@ -74,11 +76,11 @@ def _deposited(points: Array, weights: Array, shape: tuple[int, ...], wraps: lis
 
 
 def _gaussian(start: Gaussian, name: str, grid: Grid) -> Array:
-    mean, cov = _in_cells(start.mean, grid), start.matrix() / np.outer(grid.spacing, grid.spacing)
-    if not (variances := cov.diagonal()).all():
+    mean, cov = _in_cells(start.mean, grid), start.matrix() / (grid.spacing * grid.spacing[:, None])
+    variances, wraps = cov.diagonal(), _wraps(grid)
+    if (varying := np.count_nonzero(variances)) < grid.dim:
         _require_inside(start.mean[None], name, grid, variances == 0)
-    wraps = _wraps(grid)
-    if np.count_nonzero(cov) > np.count_nonzero(variances):
+    if np.count_nonzero(cov) > varying:
         return _gaussian_cells(mean, cov, grid.shape, wraps)
     lines = [
         _gaussian_cells(mean[k : k + 1], cov[k : k + 1, k : k + 1], (n,), [wraps[k]]) for k, n in enumerate(grid.shape)
@@ -87,7 +89,7 @@ def _gaussian(start: Gaussian, name: str, grid: Grid) -> Array:
 
 
 def _gaussian_cells(mean: Array, cov: Array, shape: tuple[int, ...], wraps: list[bool]) -> Array:
-    variances, directions = (cov[0], np.ones((1, 1))) if len(shape) == 1 else np.linalg.eigh(cov)
+    variances, directions = (cov[0], np.array([[1.0]])) if len(shape) == 1 else np.linalg.eigh(cov)
     if variances[0] < _RESOLVED:
         # Depositing adds a sixth of a cell squared on average, so that is taken off first.
         deviations = np.sqrt(np.maximum(variances - 1 / 6, 0))
@@ -97,17 +99,16 @@ def _gaussian_cells(mean: Array, cov: Array, shape: tuple[int, ...], wraps: list
         nodes = np.stack(np.meshgrid(*(np.linspace(-6, 6, n) * (n > 1) for n in counts)), -1).reshape(-1, len(shape))
         return _deposited(mean + nodes * deviations @ directions.T, np.exp(-(nodes**2).sum(axis=1) / 2), shape, wraps)
 
-    precision = directions / variances @ directions.T
+    precision = (directions / variances @ directions.T).tolist()
     turns = [min(math.ceil(8 * math.sqrt(cov[k, k]) / n), 50) if wraps[k] else 0 for k, n in enumerate(shape)]
-    centre = [m % n if wrap else m for m, n, wrap in zip(mean, shape, wraps)]
+    centre = [m % n if wrap else m for m, n, wrap in zip(mean.tolist(), shape, wraps)]
     masses = np.zeros(shape)
     for image in itertools.product(*(range(-count, count + 1) for count in turns)):
-        gaps = np.ix_(*(np.arange(n) + (turn * n - m) for n, turn, m in zip(shape, image, centre)))
-        masses += np.exp(
-            sum(
-                -(0.5 if k == m else 1) * precision[k, m] * gaps[k] * gaps[m]
-                for k in range(len(shape))
-                for m in range(k + 1)
-            )
-        )
+        gaps: list[Array] = []
+        exponent: Any = 0.0
+        for k, n in enumerate(shape):
+            gap = (np.arange(float(n)) + (image[k] * n - centre[k])).reshape((n,) + (1,) * (len(shape) - k - 1))
+            exponent = exponent - gap * sum(map(operator.mul, precision[k], gaps), precision[k][k] / 2 * gap)
+            gaps.append(gap)
+        masses += np.exp(exponent)
     return masses

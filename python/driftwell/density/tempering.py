@@ -36,15 +36,16 @@ def temper(
         params: Values of the log-likelihood's parameters.
     """
     _checks.instance_of(grid, "grid", Grid)
+    if not callable(log_likelihood):
+        raise TypeError(f"log_likelihood must be a function of the state, but got {log_likelihood!r:.60}.")
     powers = np.linspace(0, 1, 11) if times is None else _checks.real_array(times, "times")
     if powers.ndim != 1 or powers.size < 2 or (powers[0], powers[-1]) != (0, 1):
         raise ValueError(f"times must rise from 0, the prior, to 1, the posterior, but got {powers!r:.60}.")
-    model = Model(dim=grid.dim, bounds=(grid.lower, grid.upper))
-    fitness = model.for_call(params, fitness=log_likelihood).equations({}).functions["fitness"]
-    if fitness.uses(grid.dim, 1 + grid.dim):
+    model = Model(dim=grid.dim, bounds=(grid.lower, grid.upper)).for_call(params, fitness=log_likelihood)
+    if model.equations({}).functions["fitness"].uses(grid.dim, 1 + grid.dim):
         raise ValueError("log_likelihood must depend on the state alone, not on t or z. Use dw.evolve with a fitness.")
-    path = evolve(model, prior, powers, grid, fitness=log_likelihood, params=params)
-    transport = _Transport(grid, path.p[0], path.fitness()[0])
+    path = evolve(model, prior, powers, grid)
+    transport = _Transport(grid, path.p[0], path._setting.growth_rates(path.p[:1])[0])
     return Tempering(**{field.name: getattr(path, field.name) for field in fields(path)}, _transport=transport)
 
 
