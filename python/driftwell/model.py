@@ -166,6 +166,11 @@ class Model:
     def has_likelihood(self) -> bool:
         return "log_likelihood" in self._parts
 
+    @property
+    def observed_states(self) -> tuple[str, ...]:
+        """The names of the outputs, if they are the states themselves."""
+        return self.names if self.obs_noise and "observe" not in self._parts else ()
+
     def part(self, role: str) -> Traced | None:
         """One of the user's functions, or a covariance that is a function."""
         return self._parts.get(role)

@@ -79,6 +79,13 @@ class Clock:
                 before, after = _dates.instants(times, name)[row - 1 : row + 1]
                 remedy += " If the clocks went back, give the times their zone with tz_localize."
             raise ValueError(f"{name} falls at row {row}, from {before} to {after}. {remedy}")
+        if max(-numbers[0], numbers[-1]) > 2**53 and self.unit is None and np.asarray(times).dtype.kind in "iu":
+            gaps = np.diff(np.asarray(times))
+            if (np.abs(np.diff(numbers) - gaps) > 1e-3 * np.abs(gaps)).any():
+                raise ValueError(
+                    f"{name} holds integers near {numbers[0]:.3g}, too large for floats to keep their gaps. "
+                    "Subtract the first, or convert them with pd.to_datetime."
+                )
         if _dates.spell_dates(times, numbers):
             raise ValueError(
                 f"{name} looks like dates written as integers, such as {numbers[0]:.0f}. Convert them with "

@@ -158,7 +158,7 @@ class Batch:
         _checks.instance_of(model, "model", Model)
         model = model.for_call(params)
         timeline = Timeline.of(times, model.given_inputs(inputs), time_unit, t0)
-        y, labels = observed(y, times, model.names if model.obs_noise and not model.part("observe") else ())
+        y, labels = observed(y, times, model.observed_states)
         method = chosen_method(method)
         outputs = None if model.has_likelihood else method.row_length(model.equations(timeline.shapes).outputs) or None
         rows = _checked_rows(y, len(timeline.times), outputs)
@@ -192,16 +192,15 @@ class Batch:
             return self(progress)
         pieces = [replace(self, y=part) for part in np.array_split(self.y, min(len(self.y), MOST_PIECES))]
         parts, doubts = zip(*run_pieces(pieces, executor, progress))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, next(
-            iter(d for d in doubts if d), ""
-        )
+        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return arrays, next((doubt for doubt in doubts if doubt), "")
 
     def posterior(self, full_cov: bool, executor: Any, progress: bool | None) -> Posterior:
         problem, timeline = self.problem, self.timeline
         kept = problem.row_shapes(keeps_cov(full_cov, problem.model.dim))
         with progress_bar(progress, "smooth" if problem.smoothing else "filter") as report:
             arrays, doubt = replace(self, kept=kept).run(executor, report)
-        warn_of([doubt])
+        warn_of([*self.method.doubts(problem), doubt])
         pick = slice(None) if self.many else 0
         arrays = {name: array[pick] for name, array in arrays.items()}
         totals = arrays["log_density"].sum(axis=-1)

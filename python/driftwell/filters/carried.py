@@ -13,8 +13,10 @@ from .._equations import Equations
 from .._native import core
 from .._tracing import Scope, Symbolic
 from ..distributions import Samples, moments_of
-from ..kernels import Kernel
+from ..kernels import Custom, Kernel
 from .method import Problem
+
+_MOST_MARKOV_ERROR = 0.02
 
 
 def _approximation(equations: Equations, exact: bool) -> tuple[int, float]:
@@ -27,6 +29,17 @@ def _approximation(equations: Equations, exact: bool) -> tuple[int, float]:
     count = noises + sum(map(math.prod, equations.causes.values()))
     order = min(max(96 // count, 4), 12) if exact and equations.is_linear else 4
     return order, 10.0 ** (1 - order)
+
+
+def markov_doubts(equations: Equations, exact: bool = False) -> list[str]:
+    """Of the user's own kernels, where the states that `Carried.of` gives them are too few."""
+    customs = [part for kernel in equations.kernels.values() for _, part in kernel.shares() if isinstance(part, Custom)]
+    return [
+        f"The filter carries {part!r} by a Markov form whose correlation is off by {error:.2g}. Write the kernel as a "
+        "sum of the ready ones, or add its dynamics to the model as states."
+        for part in customs
+        if (error := part.markov_error(_approximation(equations, exact)[0])) > _MOST_MARKOV_ERROR
+    ]
 
 
 def _output_first(kernel: Kernel, order: int) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from .._equations import Equations
 from .._native import core
 from .._resources import require_memory
 from .._tracing import Scope
-from .carried import Carried
+from .carried import Carried, markov_doubts
 from .method import Method, Problem, check_family
 
 _UPDATES = ("sqrt", "stochastic", "deterministic")
@@ -131,6 +131,9 @@ class EnsembleKalman(Method):
 
     def settled(self) -> "EnsembleKalman":
         return replace(self, seed=_checks.seed_value(self.seed))
+
+    def doubts(self, problem: Problem) -> list[str]:
+        return markov_doubts(problem.equations)
 
     def build(self, problem: Problem) -> Any:
         problem.require_outputs("EnsembleKalman")

@@ -9,7 +9,7 @@ from .. import _checks
 from .._native import core
 from .._resources import require_memory
 from ..distributions import moments_of
-from .carried import Carried
+from .carried import Carried, markov_doubts
 from .method import Method, Problem, check_family
 
 _MOST_STATES = 2000
@@ -35,6 +35,9 @@ class Kalman(Method):
     def __post_init__(self) -> None:
         check_family(self)
         _checks.one_of(self.moments, "moments", ("cubature", "linearised"))
+
+    def doubts(self, problem: Problem) -> list[str]:
+        return markov_doubts(problem.equations, exact=True)
 
     def build(self, problem: Problem) -> Any:
         problem.require_outputs("Kalman")

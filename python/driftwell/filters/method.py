@@ -106,6 +106,10 @@ class Method:
         """The `core.Filter`, holding the prior. Refuses, by name, a problem that it cannot take."""
         raise NotImplementedError
 
+    def doubts(self, problem: Problem) -> list[str]:
+        """Those that are plain before any row is seen."""
+        return []
+
     def started(self, problem: Problem) -> Any:
         """`build`, with what every method shares."""
         built = self.build(problem)

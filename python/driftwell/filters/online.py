@@ -9,9 +9,11 @@ import numpy as np
 
 from .. import _checks
 from .._checks import Array
+from .._labelled import check_order, entry_labels
 from .._native import core
 from .._resources import require_memory, thread_count
 from ..distributions import distribution
+from ..errors import warn_of
 from ..model import Model
 from ..results.base import keeps_cov
 from ..results.estimates import Forecast
@@ -89,6 +91,7 @@ class OnlineFilter:
             return estimate
         time = _checks.real_number(self._clock.numbers(t, "t"), "t")
         values = {name: _checks.real_array(v, f"inputs[{name!r}]") for name, v in self._merged(inputs).items()}
+        check_order(entry_labels(y), self._model.observed_states, "y")
         row = None if y is None else np.atleast_1d(_checks.real_array(y, "y", missing=True))
         problem, online = self._current(values, 1 if row is None else row.size)
         row = np.full(problem.outputs, np.nan) if row is None else row
@@ -156,9 +159,9 @@ class OnlineFilter:
         known = {name: value.shape for name, value in values.items()}
         problem = Problem.of(self._model, self._prior, known=known, outputs=outputs, t0=self._t0, dt=self._dt)
         problem = replace(problem, outputs=self._method.row_length(problem.equations.outputs))
-        return problem, core.Online(
-            self._method.started(problem), self._t0, _flattened(values), self._with_cov, self._threads
-        )
+        prior = self._method.started(problem)
+        warn_of(self._method.doubts(problem))
+        return problem, core.Online(prior, self._t0, _flattened(values), self._with_cov, self._threads)
 
     def _current(self, values: dict[str, Array], outputs: int) -> tuple[Problem, Any]:
         if self._core is None:

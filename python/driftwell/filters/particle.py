@@ -7,7 +7,7 @@ from .. import _checks
 from .._checks import Array
 from .._native import core
 from .._resources import require_memory
-from .carried import Carried
+from .carried import Carried, markov_doubts
 from .method import Method, Problem
 
 
@@ -32,6 +32,9 @@ class Particle(Method):
 
     def settled(self) -> "Particle":
         return replace(self, seed=_checks.seed_value(self.seed))
+
+    def doubts(self, problem: Problem) -> list[str]:
+        return markov_doubts(problem.equations)
 
     def build(self, problem: Problem) -> Any:
         if "obs_noise" in problem.equations.kernels:

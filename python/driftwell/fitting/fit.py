@@ -107,7 +107,9 @@ def fit(
         )
     if not minimum.converged:
         notes.insert(0, "The search did not converge. Start nearer, or give bounds or priors.")
-    warn_of([*notes, doubt])
+    model = likelihood.model(values)
+    notes += [*method.doubts(batch.with_model(model).problem), doubt]
+    warn_of(notes)
     return Fit(
         params=parameters.named(values),
         std=parameters.named(error),
@@ -117,10 +119,10 @@ def fit(
         log_likelihood=log_likelihood,
         log_evidence=log_likelihood + _occam_factor(parameters, values, cov, count),
         converged=minimum.converged,
-        notes=tuple(filter(None, [*notes, doubt])),
+        notes=tuple(filter(None, notes)),
         evaluations=likelihood.evaluations,
         observations=count,
-        model=likelihood.model(values),
+        model=model,
         _parameters=parameters,
         _fingerprint=fingerprint(batch.y),
         coords_of={"parameter": parameters.labels()},
