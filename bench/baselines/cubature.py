@@ -15,7 +15,7 @@ class Cubature:
 
     def __init__(self, drift, noise, observe, errors, mean, cov):
         self.drift, self.noise, self.observe, self.errors = drift, noise, observe, errors
-        self.mean, self.cov = np.array(mean, float), cov
+        self.mean, self.cov, self.is_smoothing = np.array(mean, float), cov, False
         self.units = np.sqrt(len(cov)) * np.hstack([np.eye(len(cov)), -np.eye(len(cov))])
 
     def _through(self, function, cov):
@@ -27,14 +27,15 @@ class Cubature:
         return mean, spread @ spread.T * values.shape[1], offsets @ spread.T
 
     def predict(self, h):
-        """Half the noise comes before the step and half after, which is of second order."""
+        """Half the noise comes before the step and half after, which is of second order.
+
+        When smoothing, it returns the covariance between the state before and after.
+        """
         half = h / 2 * self.noise
         self.mean, cov, cross = self._through(lambda x: rk4(self.drift, x, h), self.cov + half)
         lag = self.cov @ np.linalg.solve(self.cov + half, cross) if self.is_smoothing else None
         self.cov = cov + half
         return lag
-
-    is_smoothing = False
 
     def update(self, y):
         seen, cov, cross = self._through(self.observe, self.cov)

@@ -1,10 +1,9 @@
-"""The generalised filter against NumPy, its growth with order and dimension, and fitting against statsmodels."""
+"""The generalised filter against NumPy, and its growth with order and dimension."""
 
 import json
 from pathlib import Path
 
 import numpy as np
-from statsmodels.tsa.statespace.structural import UnobservedComponents
 
 import driftwell as dw
 from baselines import generalised as rival
@@ -42,29 +41,8 @@ def ring(dim, count=200):
     return race(work, lambda: dw.filter(model, times, y, prior=dw.Gaussian(2, 4), method=method, threads=1), per=count)
 
 
-def fit(times, y):
-    model = dw.Model(dim=1, noise=dw.White(lambda q=150.0: q), obs_noise=dw.Independent(lambda r=1500.0: r))
-    peer = UnobservedComponents(y, "local level", loglikelihood_burn=0)
-    peer.initialize_known([0], [[1e7]])
-
-    def statsmodels():
-        result = peer.fit([1500, 150], disp=False, cov_type="approx")
-        return result.llf + 0 * result.bse[0]
-
-    def ours():
-        return dw.fit(model, times, y, prior=dw.Gaussian(0, 1e7), free=["q", "r"], threads=1).log_likelihood
-
-    best = max(ours(), statsmodels())
-    return race(
-        f"A whole fit of two variances, {len(y):,} rows",
-        ours,
-        {"statsmodels": statsmodels},
-        error=lambda found: best - found,
-    )
-
-
 def rows():
-    """Filters' times are for one row, and their errors are RMSEs. A fit's error is its shortfall in log-likelihood."""
+    """Times are for one row, and errors are RMSEs."""
     yield lorenz("Lorenz, order 5, SPM's settings", dw.Generalised(5, **SPM_LIKE), 5, goal=10)
     for order in (3, 8):
         yield lorenz(f"The same, order {order}", dw.Generalised(order, **SPM_LIKE), order)
@@ -72,6 +50,3 @@ def rows():
     yield lorenz("The same data, Kalman", dw.Kalman())
     for dim in (5, 10, 20, 40):
         yield ring(dim)
-    yield fit(*np.loadtxt(DATA / "nile.csv", delimiter=",", skiprows=1).T)
-    rng = np.random.default_rng(0)
-    yield fit(np.arange(20_000), 40 * rng.normal(size=20_000).cumsum() + 120 * rng.normal(size=20_000))

@@ -1,4 +1,4 @@
-"""Each call at ten times the size. The rival is the small job, run as many times as the large one needs more work."""
+"""Each call at ten times the size. The rival is the small job, run ten times."""
 
 import numpy as np
 
@@ -9,9 +9,9 @@ ERRORS = dw.Independent(1.0)
 WELL = dw.models.double_well(obs_noise=ERRORS)
 
 
-def tenfold(work, job, size, more_work=10):
+def tenfold(work, job, size):
     small, large = job(size), job(10 * size)
-    rival = {f"{more_work} small ones": lambda: [small() and None for _ in range(more_work)]}
+    rival = {"ten small ones": lambda: [small() and None for _ in range(10)]}
     return race(f"{work}: {size:,} to {10 * size:,}", large, rival, seconds=0.3)
 
 

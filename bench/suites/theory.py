@@ -84,6 +84,10 @@ def rows():
     yield timed("linear_moments, 3 states, Gaussian kernel", lambda: generalised.linear_moments(linear, 1, times).cov)
     yield timed("linear_density, 3 states, order 6", lambda: generalised.linear_density(linear, 1, times, 6))
 
+    seen = dw.models.van_der_pol(noise=SMOOTH, obs_noise=SMOOTH)
+    data = (sampled := 0.2 * np.arange(101)), dw.simulate(seen, [2, 0], sampled, seed=0).y[0]
+    yield timed("choose_order, 101 rows", lambda: dw.choose_order(seen, *data, prior=dw.Gaussian([2, 0], 1), threads=1))
+
     for dim in (2, 51):
         yield steady_state(dim)
     system = a, np.eye(3), np.eye(3), np.eye(3), np.ones(3)
