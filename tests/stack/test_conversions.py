@@ -112,3 +112,10 @@ for call in (run.plot, run.to_pandas, run.to_xarray):
 """
     lines = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.splitlines()
     assert [line.split("pip install ")[1] for line in lines] == ["matplotlib", "pandas", "xarray"]
+
+
+def test_models_may_be_named_by_tuples():
+    model = dw.Model(dim=1, obs_noise=dw.Independent(1.0))
+    ranked = dw.compare({("shift", k): dw.filter(model, [0], [2.0], prior=k) for k in (0, 2)})
+    assert ranked.to_pandas().index.tolist() == [("shift", 2), ("shift", 0)]
+    assert ranked.to_xarray()["probability"].sel(model="('shift', 2)") == pytest.approx(1 / (1 + np.exp(-2)))

@@ -26,6 +26,11 @@ def _unused(name: str, taken: Collection[str]) -> str:
     return _unused(f"{name}_", taken) if name in taken else name
 
 
+def _flat_index(along: Any) -> pd.Index:
+    """One label an entry, even if it is a tuple."""
+    return pd.Index(list(along) if isinstance(along, tuple) else along, tupleize_cols=False).to_flat_index()
+
+
 def _row_axes(axes: Axes) -> Axes:
     return tuple(axis for axis in axes if not _is_column(axis))
 
@@ -58,7 +63,7 @@ def _row_index(result: Result, sizes: dict[str, int]) -> pd.Index:
     for (key, size), counts in zip(sizes.items(), np.indices(tuple(sizes.values()), sparse=True)):
         axis = result.leading[int(key)] if key.isdigit() else key
         for name, along in named_labels(result, axis, size).items():
-            index = pd.Index(along)
+            index = _flat_index(along)
             name = index.name if key == "time" and index.name is not None else name
             if len(sizes) == 1 and key == "time":
                 return index.rename(name)
@@ -104,7 +109,7 @@ def _storable(along: Any) -> tuple[Any, dict[str, str]]:
         return along.to_timestamp().to_numpy(), {}
     if isinstance(along, pd.DatetimeIndex) and along.tz is not None:
         return along.tz_convert(None).to_numpy(), {"time_zone": "UTC", "original_time_zone": str(along.tz)}
-    values = np.asarray(along if not isinstance(along, pd.MultiIndex) else along.to_flat_index())
+    values = np.asarray(_flat_index(along))
     if values.dtype.kind == "O" and not hasattr(along, "calendar"):
         values = np.array([str(label) for label in values])
     return values, {}
