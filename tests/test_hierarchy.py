@@ -74,3 +74,22 @@ def test_levels_that_do_not_fit_are_refused():
         dw.stack(dw.Model(lambda x, leak=5: leak * x, dim=1), lower)
     with pytest.raises(ValueError, match="cause must be one of 'u'"):
         dw.stack(lower, upper)
+
+
+def test_a_level_can_be_stacked_on_itself_again_and_again():
+    level = dw.Model(lambda x, v: v - x, dim=1, causes={"v": dw.Coloured(1.0, dw.kernels.Gaussian(1.0))})
+    chain = dw.stack(level, dw.stack(level, level))
+    assert chain.names == ("x0", "v.x0", "v.v.x0")
+    assert chain.drift([1, 3, 7], v=15).tolist() == [2, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("upper", "noise", "message"),
+    [
+        (dw.Model(lambda x, k: -k * x, dim=1, inputs=["k"]), None, "parameter of one level"),
+        (dw.Model(dim=1), dw.White(lambda v: v * v), "depends on 'v'"),
+    ],
+)
+def test_levels_that_cannot_be_joined_are_explained(upper, noise, message):
+    with pytest.raises(ValueError, match=message):
+        dw.stack(upper, dw.Model(lambda x, v, k=1.0: v - k * x, dim=1, inputs=["v"], noise=noise), "v")

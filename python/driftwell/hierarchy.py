@@ -107,6 +107,11 @@ def stack(upper: Model, lower: Model, cause: str | None = None) -> Model:
         )
     if link in (*upper.causes, *upper.inputs) and upper.obs_noise is not None:
         raise ValueError(f"Both levels use the name {link!r}, which the noise between them needs. Rename one.")
+    if link in _arguments(lower, "noise", "obs_noise"):
+        raise ValueError(f"A cov of lower depends on {link!r}, which would make it depend on the state. Use one Model.")
+    for one, other in ((lower, upper), (upper, lower)):
+        for name in one.params.keys() & {*other.inputs, *other.causes} - {link}:
+            raise ValueError(f"{name!r} is a parameter of one level, but an input or a cause of the other. Rename one.")
     shape = lower.cause_shape(link) if link in lower.causes else None
     split = lower.dim
 
@@ -153,7 +158,9 @@ def stack(upper: Model, lower: Model, cause: str | None = None) -> Model:
     dropped = _arguments(lower, f"causes[{link!r}]") - _arguments(
         lower, "drift", "observe", "noise", "obs_noise", "log_likelihood"
     )
-    clash = set(lower.names) & set(upper.names)
+    upper_names = upper.names
+    while set(lower.names) & set(upper_names):
+        upper_names = tuple(f"{link}.{name}" for name in upper_names)
     return Model(
         _function(names_for("drift") | _arguments(upper, "drift"), drift),
         dim=split + upper.dim,
@@ -166,5 +173,5 @@ def stack(upper: Model, lower: Model, cause: str | None = None) -> Model:
         causes=causes,
         bounds=(np.r_[lower.bounds[0], upper.bounds[0]], np.r_[lower.bounds[1], upper.bounds[1]]),
         obs_period=lower.obs_period,
-        names=[*lower.names, *(f"{link}.{name}" if clash else name for name in upper.names)],
+        names=[*lower.names, *upper_names],
     )
