@@ -182,3 +182,9 @@ def test_the_quasispecies_equation_is_a_normalised_linear_one(at_birth):
         exact = np.linalg.matrix_power(linalg.expm(t * generator / 64), 64)[0]
         assert shares == pytest.approx(exact / exact.sum(), rel=1e-6, abs=0)
         assert growth == pytest.approx(np.log(exact.sum()), rel=1e-6)
+
+
+def test_a_huge_payoff_that_all_share_changes_only_the_growth():
+    run = dw.replicator(1e9 + np.array([1.0, 0.0]), [0.5, 0.5], [0, 2])
+    assert run.shares[1, 0] == pytest.approx(1 / (1 + np.exp(-2)), rel=1e-8)
+    assert run.log_growth[1] - 2e9 == pytest.approx(np.log((1 + np.exp(2)) / 2), abs=1e-6)

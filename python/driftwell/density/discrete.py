@@ -47,9 +47,11 @@ def replicator(
     clock = Clock.of(times, time_unit)
     numbers = clock.rising(times).copy()
     require_memory(8.0 * n * (len(numbers) + 4 * n), "The shares", "Save fewer times.")
-    matrix = np.broadcast_to(payoff.reshape(n, -1), (n, n))
     inheritance, rates = _inheritance_and_rates(mutation, n)
-    fastest = max(float(np.abs(payoff).max()), float(np.abs(rates).max(initial=0)))
+    # Unless it sets the rate of births, what all payoffs share moves no share, and would only cost digits.
+    shared = 0.0 if inheritance.size else float(np.clip(0, payoff.min(), payoff.max()))
+    matrix = np.broadcast_to(payoff.reshape(n, -1) - shared, (n, n))
+    fastest = max(float(np.abs(matrix).max()), float(np.abs(rates).max(initial=0)))
     if (turns := fastest * float(numbers[-1] - numbers[0])) > _MOST_TURNS:
         raise ValueError(
             f"The largest payoff or rate, times the span of times, is {turns:.2g}, and the limit is {_MOST_TURNS:g}. "
@@ -65,6 +67,7 @@ def replicator(
             _checks.positive(tol, "tol"),
             report,
         )
+    growth += shared * (numbers - numbers[0])
     return Shares(t=numbers, shares=path, log_growth=growth, coords_of={"time": clock.labels(times)})
 
 
