@@ -1,5 +1,7 @@
 """Code that cannot be traced gets an error that names the line, and runs through a callback."""
 
+import random
+
 import numpy as np
 import pytest
 from scipy import special
@@ -14,7 +16,7 @@ def branches(x):
 
 
 def test_a_branch_is_refused_with_its_line_and_the_remedy():
-    with pytest.raises(dw.TraceError, match=r"(?s)np\.where.*dw\.callback.*line 11\n\s+if x\[0\] > 0:"):
+    with pytest.raises(dw.TraceError, match=r"(?s)np\.where.*dw\.callback.*line 13\n\s+if x\[0\] > 0:"):
         dw.Model(lambda x: branches(x) + 1, dim=2)
 
 
@@ -84,3 +86,22 @@ def test_a_callback_works_inside_traced_code(vectorised):
 def test_a_callback_gets_its_parameters_unchanged():
     model = dw.Model(dw.callback(lambda x, terms=2: sum(x**k for k in range(terms))), dim=1)
     assert model.with_params(terms=4).drift([2.0]) == 15
+
+
+@pytest.mark.parametrize(
+    "drift",
+    [
+        lambda x, t: np.where(t > 5, np.random.normal(), 0) - x,  # noqa: NPY002
+        lambda x, level=0.0, rng=np.random.default_rng(0): level * rng.normal() - x,  # noqa: B008
+        lambda x: np.maximum(x - 10, 0) * random.gauss(0, 1),
+        lambda x, draw=random.random: np.maximum(x - 10, 0) * draw(),
+    ],
+)
+def test_random_draws_that_vanish_at_the_test_points_are_refused_too(drift):
+    with pytest.raises(dw.TraceError, match="random numbers"):
+        dw.Model(drift, dim=1)
+
+
+def test_draws_from_a_fixed_seed_are_constants():
+    model = dw.Model(lambda x: np.random.default_rng(1).normal(size=(9, 9)) @ x, dim=9)
+    assert model.jacobian(np.ones(9)) == pytest.approx(np.random.default_rng(1).normal(size=(9, 9)))

@@ -38,7 +38,7 @@ def _on_ids(name: str, data: tuple[int, ...] = (0,), *, sequence: bool = False) 
 _COPYING_PADS = (None, "constant", "edge", "wrap", "reflect", "symmetric")
 for _name in (
     *("reshape", "ravel", "transpose", "swapaxes", "moveaxis", "squeeze", "expand_dims", "broadcast_to", "copy"),
-    *("roll", "flip", "fliplr", "flipud", "tile", "repeat", "take", "delete", "pad", "split", "array_split"),
+    *("roll", "flip", "fliplr", "flipud", "tile", "repeat", "take", "delete", "pad", "split", "array_split", "resize"),
     *("diag", "diagflat", "diagonal", "tril", "triu", "atleast_1d", "atleast_2d", "matrix_transpose"),
 ):
     _on_ids(_name)
@@ -65,7 +65,14 @@ rule("shape", rearranging=True)(lambda scope, a: scope.lift(a).shape)
 rule("ndim", rearranging=True)(lambda scope, a: scope.lift(a).ndim)
 rule("size", rearranging=True)(lambda scope, a, axis=None: np.size(scope.lift(a).ids, axis))
 rule("isscalar", rearranging=True)(lambda scope, a: isinstance(a, Symbolic) and a.ndim == 0)
-rule("copyto", rearranging=True)(lambda scope, target, source: target.fill(source))
+rule("copyto", rearranging=True)(lambda scope, a, source, *, where=True: a.fill(np.where(where, scope.lift(source), a)))
+rule("putmask", rearranging=True)(
+    lambda scope, a, mask, v: a.fill(np.where(mask, np.resize(scope.lift(v), a.shape), a))
+)
+rule("put", rearranging=True)(
+    lambda scope, a, ind, v, mode="raise": a.ids.put(as_indices(ind), scope.lift(v).ids, mode)
+)
+rule("place", rearranging=True)(lambda scope, a, mask, v: np.place(a.ids, as_indices(mask), scope.lift(v).ids))
 rule("fill_diagonal", rearranging=True)(lambda scope, a, value: np.fill_diagonal(a.ids, scope.lift(value).ids))
 
 

@@ -94,10 +94,19 @@ def _extreme(builtin: Callable[..., Any], ufunc: Any) -> Callable[..., Any]:
     return extreme
 
 
+def _is_random(value: Any) -> bool:
+    owner = value.__self__ if isinstance(value, types.MethodType | types.BuiltinMethodType) else value
+    homes = [owner.__name__] if isinstance(owner, types.ModuleType) else [type(owner).__module__]
+    homes.append(getattr(value, "__module__", None) or "")
+    return any(home.startswith(("random", "numpy.random", "scipy.stats")) for home in homes)
+
+
 class StandIns(Copier):
     def __init__(self, scope: Scope) -> None:
         super().__init__()
         self._scope = scope
+        self.may_draw = False
+        """Whether the code can reach a source of random numbers."""
         self._builtins = vars(builtins) | {
             "__import__": lambda *args, **kwargs: self(__import__(*args, **kwargs)),
             "float": _Float(scope, float),
@@ -110,6 +119,7 @@ class StandIns(Copier):
         return original | {"__builtins__": self._builtins}
 
     def leaf(self, value: Any) -> Any:
+        self.may_draw |= _is_random(value)
         if isinstance(value, types.ModuleType):
             numerical = value.__name__.partition(".")[0] in _NUMERICAL and value.__name__ != "numpy.random"
             return _Module(value, self) if numerical or not is_library(value.__name__) else value

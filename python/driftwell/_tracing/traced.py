@@ -3,6 +3,7 @@
 import copy
 import inspect
 import linecache
+import pickle
 import traceback
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,10 @@ from .symbolic import Scope, Symbolic, Untraceable, evaluate_traced
 
 STATE = "<state>"
 _CALLBACK = "Or wrap the function in dw.callback, which runs it as it is, slowly."
+_CHANGEABLE = (
+    "gave two different results for the same arguments. It must not draw random numbers or keep state between calls: "
+    "declare randomness with noise=dw.White(...) instead."
+)
 
 
 def is_numeric(value: Any) -> bool:
@@ -153,15 +158,21 @@ class Traced:
         # A callback gets its parameters exactly as the user gave them.
         symbolic = [] if isinstance(function, callback) else [name for name in given if is_numeric(given[name])]
         try:
-            self._record(function, shapes, given, symbolic)
+            may_draw = self._record(function, shapes, given, symbolic)
         except TraceError:
             if not symbolic:
                 raise
-            self._record(function, shapes, given, [])
+            may_draw = self._record(function, shapes, given, symbolic := [])
+        if may_draw and not self._graph.is_opaque:  # A draw may count only away from the test points.
+            first = pickle.dumps(self._graph)
+            self._record(function, shapes, given, symbolic)
+            if first != pickle.dumps(self._graph):
+                raise TraceError(f"{self.role} {_CHANGEABLE}")
         if not self._graph.is_opaque or not isinstance(function, callback):
             self._verify(function, shapes, given)
 
-    def _record(self, function: Any, shapes: Mapping[str, Shape], given: dict[str, Any], symbolic: list[str]) -> None:
+    def _record(self, function: Any, shapes: Mapping[str, Shape], given: dict[str, Any], symbolic: list[str]) -> bool:
+        """Returns whether the function may draw random numbers."""
         scope = Scope(real_roots=self.role == "diffusion")
         variables = {name: scope.variable(shapes[name], at) for name, at in self._test_point(shapes, 0).items()}
         variables |= {name: scope.variable(np.shape(given[name]), given[name], name) for name in symbolic}
@@ -180,6 +191,7 @@ class Traced:
         self._graph, self.shape = scope.function(list(variables.values()), result), result.shape
         self._slots = {name: variable.shape for name, variable in variables.items()}
         self.structural = {name: given[name] for name in given if name in scope.structural or name not in symbolic}
+        return stand_ins.may_draw
 
     def _explain(self, error: Exception, shapes: Mapping[str, Shape]) -> str:
         frames = traceback.walk_tb(error.__traceback__)
@@ -215,10 +227,7 @@ class Traced:
             finite = np.isfinite(expected)
             scale = max(1.0, np.abs(expected[finite]).max(initial=0))
             if not np.array_equal(expected, again, equal_nan=True):
-                raise TraceError(
-                    f"{self.role} gave two different results for the same arguments. It must not draw random numbers "
-                    "or keep state between calls: declare randomness with noise=dw.White(...) instead."
-                )
+                raise TraceError(f"{self.role} {_CHANGEABLE}")
             if traced.shape != expected.shape or not np.allclose(traced[finite], expected[finite], 1e-5, 1e-9 * scale):
                 raise TraceError(
                     f"The trace of {self.role} gives {traced} where the function itself gives {expected}. It may "
