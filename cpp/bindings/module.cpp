@@ -3,12 +3,22 @@
 
 namespace driftwell {
 
+namespace {
+
+void check_signals() {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+}  // namespace
+
 void run_released(const py::object& progress, const std::function<void(Monitor&)>& work) {
   Monitor monitor([&](double fraction) {
     const py::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    check_signals();
     if (!progress.is_none()) progress(fraction);
   });
+  const Monitor::Watch watch(monitor);
   const py::gil_scoped_release released;
   work(monitor);
 }
@@ -26,6 +36,7 @@ DRIFTWELL_DEFINE_MODULE(DRIFTWELL_MODULE) {
       py::set_error(py::module_::import("driftwell.errors").attr("NumericalError"), failure.what());
     }
   });
+  unwatched_poll = check_signals;
   module.attr("version") = DRIFTWELL_VERSION;
   module.attr("lanes") = kLanes;
   module.attr("eigen_version") = DRIFTWELL_EIGEN;

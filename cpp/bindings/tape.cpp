@@ -13,7 +13,6 @@ Ids apply_each(Graph& graph, int op, const std::vector<Ids>& operands) {
   for (std::size_t k = 0; k < 3; ++k) in[k] = k < operands.size() ? to_exprs(graph, operands[k]) : Exprs(in[0].size());
   for (std::size_t i = 0; i < in[0].size(); ++i) {
     in[0][i] = graph.apply(Op(op), in[0][i].id, in[1].at(i).id, in[2].at(i).id);
-    if ((i + 1) % 65536 == 0 && PyErr_CheckSignals() != 0) throw py::error_already_set();
   }
   return to_ids(in[0]);
 }

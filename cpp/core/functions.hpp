@@ -77,16 +77,35 @@ DRIFTWELL_INLINE Batch safe_log(Batch x) {
   return guarded(normal_log(x), is_positive_normal(x), [](double a, double) { return std::log(a); }, x);
 }
 
-/// For |x| < 708. Unlike xsimd's, it needs no division and no conversion to integers.
+/// exp(x) = scale (1 + excess), for |x| < 708. Unlike xsimd's, it needs no division and no conversion to integers.
+struct Exponential {
+  Batch scale, excess;
+
+  DRIFTWELL_INLINE explicit Exponential(Batch x) {
+    constexpr std::array series{0.5000000000000001,     0.16666666666666669,    0.04166666666662413,
+                                0.008333333333330062,   0.0013888888917213717,  0.00019841269863053618,
+                                2.4801521295954376e-05, 2.7557268459997064e-06, 2.7620088445409746e-07,
+                                2.510038549551032e-08};
+    constexpr double rounder = 0x1.8p52 + 1023;
+    const Batch shifted = mul_add(x, std::numbers::log2e, rounder), doublings = shifted - rounder;
+    for (const double piece : {0x1.62e42feep-1, 0x1.a39ef35793c76p-33}) x = mul_add(doublings, -piece, x);
+    scale = from_bits(to_bits(shifted) << 52), excess = mul_add(x * x, polynomial(x, series), x);
+  }
+};
+
 DRIFTWELL_INLINE Batch normal_exp(Batch x) {
-  constexpr std::array series{0.5000000000000001,     0.16666666666666669,    0.04166666666662413,
-                              0.008333333333330062,   0.0013888888917213717,  0.00019841269863053618,
-                              2.4801521295954376e-05, 2.7557268459997064e-06, 2.7620088445409746e-07,
-                              2.510038549551032e-08};
-  constexpr double rounder = 0x1.8p52 + 1023;
-  const Batch shifted = mul_add(x, std::numbers::log2e, rounder), doublings = shifted - rounder;
-  for (const double piece : {0x1.62e42feep-1, 0x1.a39ef35793c76p-33}) x = mul_add(doublings, -piece, x);
-  return (1.0 + mul_add(x * x, polynomial(x, series), x)) * from_bits(to_bits(shifted) << 52);
+  const Exponential parts(x);
+  return (1.0 + parts.excess) * parts.scale;
+}
+
+DRIFTWELL_INLINE Batch normal_expm1(Batch x) {
+  const Exponential parts(x);
+  return mul_add(parts.excess, parts.scale, parts.scale - 1.0);
+}
+
+DRIFTWELL_INLINE Batch safe_tanh(Batch x) {
+  const Batch size = xsimd::abs(x), grown = normal_expm1(xsimd::select(size > 20.0, Batch(40.0), size + size));
+  return xsimd::copysign(grown / (grown + 2.0), x);
 }
 
 /// Weights often lie far below the subnormals, so that range is quick too.

@@ -3,6 +3,8 @@
 #include <Eigen/Eigenvalues>
 #include <Eigen/LU>
 
+#include "core/threads.hpp"
+
 namespace driftwell {
 namespace {
 
@@ -24,13 +26,41 @@ Vector balance(Matrix& a) {
   return scale;
 }
 
+template <class Left>
+void multiply_in_parts(const Left& a, ConstMatrixRef b, MatrixRef out) {
+  constexpr Index kColumns = 256;
+  if (b.cols() <= kColumns) return void(out.noalias() = a * b);
+  for (Index j = 0; j < b.cols(); j += kColumns) {
+    multiply_in_parts(a, b.middleCols(j, std::min(kColumns, b.cols() - j)),
+                      out.middleCols(j, std::min(kColumns, b.cols() - j)));
+    allow_interrupt(double(a.size()) * double(b.cols()));
+  }
+}
+
+bool is_sparse(ConstMatrixRef a) {
+  Index spare = a.size() / 6;
+  for (Index j = 0; j < a.cols() && spare >= 0; ++j) spare -= (a.col(j).array() != 0).count();
+  return spare >= 0;
+}
+
 }  // namespace
 
 void solve_in_place(ConstMatrixRef a, MatrixRef right) { right = Eigen::PartialPivLU<Matrix>(a).solve(Matrix(right)); }
 
-void multiply(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out) { out.noalias() = a * b; }
+void multiply(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out) {
+  if (a.rows() < 16 || !is_sparse(b)) return multiply_in_parts(a, b, out);
+  out.setZero();
+  for (Index j = 0; j < b.cols(); ++j) {
+    allow_interrupt(double(a.size()) * double(b.cols()) / 6);
+    for (Index k = 0; k < b.rows(); ++k) {
+      if (b(k, j) != 0) out.col(j) += b(k, j) * a.col(k);
+    }
+  }
+}
 
-void multiply_transposed(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out) { out.noalias() = a.transpose() * b; }
+void multiply_transposed(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out) {
+  multiply_in_parts(a.transpose(), b, out);
+}
 
 // Right-looking on the lower triangle, whose columns are contiguous.
 double cholesky_in_place(MatrixRef a) {
@@ -39,6 +69,7 @@ double cholesky_in_place(MatrixRef a) {
   for (Index j = 0; j < n; ++j) {
     double* column = a.col(j).data();
     if (!(column[j] > 0)) return kNaN;
+    allow_interrupt(double(n * n * n));
     if (product *= column[j]; product > 1e100 || product < 1e-100) log_sum += std::log(std::exchange(product, 1));
     const double scale = 1 / std::sqrt(column[j]);
     for (Index i = j; i < n; ++i) a(j, i) = column[i] = column[i] * scale;

@@ -9,7 +9,7 @@ namespace driftwell {
 /// Overwrites `right` with a^-1 right, by LU with partial pivoting.
 void solve_in_place(ConstMatrixRef a, MatrixRef right);
 
-/// out = a b. Eigen's general product is instantiated here, once.
+/// out = a b, which skips the zeros of a sparse b. Eigen's general product is instantiated here, once.
 void multiply(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out);
 
 /// out = a' b.

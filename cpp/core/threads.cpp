@@ -18,7 +18,14 @@ bool spin_until(Condition done) {
   return false;
 }
 
+thread_local Monitor* watcher = nullptr;
+
 }  // namespace
+
+Monitor::Watch::Watch(Monitor& monitor) : outer_(std::exchange(watcher, &monitor)) {}
+Monitor::Watch::~Watch() { watcher = outer_; }
+
+void poll_this_thread() { watcher ? watcher->poll() : unwatched_poll(); }
 
 Monitor::Monitor(std::function<void(double)> report)
     : report_(std::move(report)), next_report_(Clock::now() + kReportInterval) {}
@@ -53,6 +60,7 @@ void Team::attempt(const std::function<void()>& work) {
 }
 
 void Team::serve(Index worker) {
+  const Monitor::Watch watch(monitor_);
   for (std::uint32_t seen = 0;;) {
     if (!spin_until([&] { return generation_ != seen; })) generation_.wait(seen);
     seen = generation_;

@@ -22,6 +22,16 @@ class Monitor {
   /// Call from any thread, every few microseconds of work or more rarely. Throws once the work is to stop.
   void poll(double newly_done = 0);
 
+  /// While it lives, `allow_interrupt` on this thread polls that monitor.
+  class Watch {
+   public:
+    explicit Watch(Monitor& monitor);
+    ~Watch();
+
+   private:
+    Monitor* outer_;
+  };
+
   struct Cancelled {};
   void cancel() { cancelled_ = true; }
   void resume() { cancelled_ = false; }
@@ -33,6 +43,16 @@ class Monitor {
   std::atomic<double> done_ = 0;
   std::atomic<bool> cancelled_ = false;
 };
+
+/// What `allow_interrupt` calls on a thread that no monitor watches.
+inline void (*unwatched_poll)() = [] {};
+void poll_this_thread();
+
+/// For the loops of primitives that know nothing of their caller. It may throw, but only in a call of so many
+/// `operations` that it would otherwise keep Ctrl-C waiting.
+inline void allow_interrupt(double operations) {
+  if (operations > 2e8) poll_this_thread();
+}
 
 /// Polls a monitor once enough small pieces of work have added up, so that tight loops do not read the clock.
 class Pacer {

@@ -24,21 +24,21 @@ void replicate(const Game& game, const double* start, const std::vector<double>&
   };
   const Rate rate = [&](double, const double* y, double* out) {
     read(y);
-    for (Index i = 0; i < n; ++i) fitness[i] = game.payoff.row(i).dot(x);
+    fitness.noalias() = game.payoff * x;
     const double mean = out[n] = fitness.dot(x);
     VectorMap change(out, n);
     change = (game.inheritance.size() ? 0.0 : 1.0) * fitness.array() - mean;
     if (!in_logs) change.array() *= x.array();
-    for (Index j = 0; j < game.inheritance.rows(); ++j)
-      change += fitness[j] * x[j] * game.inheritance.row(j).transpose();
-    for (Index j = 0; j < game.rates.rows(); ++j) change += x[j] * game.rates.row(j).transpose();
+    if (game.inheritance.size()) change.noalias() += game.inheritance.transpose() * fitness.cwiseProduct(x);
+    if (game.rates.size()) change.noalias() += game.rates.transpose() * x;
   };
 
   Budget budget{tol, times.back() - times.front()};
   double t = times.front(), step = 1 / (game.payoff.cwiseAbs().maxCoeff() + game.rates.cwiseAbs().sum());
   for (std::size_t row = 0; row < times.size(); ++row) {
+    Clock clock(t, times[row]);
     while (t < times[row]) {
-      const double h = next_step(t, times[row], step);
+      const double h = clock.next_step(t, step);
       runge_kutta_step(team, kDormandPrince, rate, t, h, state.data(), work);
       double error = 0;
       for (Index i = 0; i < n; ++i) {

@@ -1,7 +1,5 @@
 #include "density/runge_kutta.hpp"
 
-#include <numeric>
-
 #include "core/errors.hpp"
 #include "model/timeline.hpp"
 
@@ -36,17 +34,24 @@ void runge_kutta_step(Team& team, const Tableau& tableau, const Rate& rate, doub
   double* const point = work[0].data();
   rate(t, y, slopes[0]);
   for (int k = 1; k <= tableau.stages; ++k) {
-    const double* weights = tableau.a[k - 1];
-    combine(point, y, weights, k);
-    if (k < tableau.stages) rate(t + h * std::min(1.0, std::accumulate(weights, weights + k, 0.0)), point, slopes[k]);
+    combine(point, y, tableau.a[k - 1], k);
+    if (k < tableau.stages) rate(t + h * tableau.node(k), point, slopes[k]);
   }
   combine(work[1].data(), nullptr, tableau.error, tableau.stages);
 }
 
-double next_step(double t, double end, double longest) {
+double Clock::next_step(double t, double longest) {
+  const double left = end_ - t;
+  if (headway_.is_hopeless(t, end_)) {
+    throw NumericalError(t, "the density needs over 1e10 more steps, of " + to_text(headway_.pace()) +
+                                " each. Check the units of the rates, or end the grid before they are so large. If "
+                                "they last only briefly, add the end of that spell to the times.");
+  }
+  // Such as the gap between the two sides of a switch.
+  if (left <= 64 * kEpsilon * std::abs(end_) && longest >= left / 64) return left;
   if (!(t + longest > t))
     throw NumericalError(t, "the time step fell to nothing. Check the model for a singularity there.");
-  return (end - t) / longest > kMostSteps ? longest : (end - t) / double(step_count(end - t, longest));
+  return left / longest > kMostSteps ? longest : left / double(step_count(left, longest));
 }
 
 }  // namespace driftwell::density

@@ -1,6 +1,9 @@
 /// Explicit Runge-Kutta pairs and step control, for any rate of change of a vector.
 #pragma once
 
+#include <numeric>
+
+#include "core/headway.hpp"
 #include "density/grid.hpp"
 
 namespace driftwell::density {
@@ -12,6 +15,9 @@ struct Tableau {
   /// Row k gives the point of stage k + 1, and the last row that is used gives the result.
   double a[7][7];
   double error[7];
+
+  /// The share of the step at which a stage lies.
+  double node(int stage) const { return std::min(1.0, std::accumulate(a[stage - 1], a[stage - 1] + stage, 0.0)); }
 };
 
 /// Dormand and Prince's 5(4) pair.
@@ -60,7 +66,17 @@ struct Budget {
   }
 };
 
-/// The first of the equal steps of at most `longest` that reach `end`. Throws if it would not move the clock.
-double next_step(double t, double end, double longest);
+/// Cuts the way to one time into steps, and refuses a march that would never get there.
+class Clock {
+ public:
+  Clock(double start, double end) : end_(end), headway_(start, 1000, 1e10) {}
+
+  /// The first of the equal steps of at most `longest` that reach the end.
+  double next_step(double t, double longest);
+
+ private:
+  double end_;
+  Headway headway_;
+};
 
 }  // namespace driftwell::density

@@ -173,8 +173,9 @@ void Stepper::select_only(Run run, double t, double end) {
     if (!selection->is_local()) exponentiate(logs);
     std::copy_n(selection->rates(team, time, run.held, masses), span, out);
   };
+  Clock clock(t, end);
   while (t < end) {
-    const double h = next_step(t, end, std::min({population.step, settings_.longest_step, settings_.span / 8}));
+    const double h = clock.next_step(t, std::min({population.step, settings_.longest_step, settings_.span / 8}));
     runge_kutta_step(team, kDormandPrince, growth, t, h, population.logs.data(), work_);
     const double *logs = work_[0].data(), *errors = work_[1].data();
     // A rare trait may yet take over, so it counts as much as its rarity allows: errors are relative to its log.

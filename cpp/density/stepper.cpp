@@ -19,24 +19,6 @@ constexpr double kMonotoneStepError = 1e-5;
 /// A run that costs no more than this many implicit steps is not worth trying one for.
 constexpr double kFewestToTry = 25;
 
-/// Ends a march whose pace is hopeless and is not picking up, as it would after a singular start.
-struct Headway {
-  static constexpr int kWindow = 1000;
-  static constexpr double kMostStepsLeft = 1e10;
-  double since, last_gain = 0;
-  int attempts = 0;
-
-  void require(double t, double end) {
-    if (++attempts < kWindow) return;
-    const double gain = t - since;
-    if (gain < 1.001 * last_gain && (end - t) * kWindow > kMostStepsLeft * gain)
-      throw NumericalError(t, "the density needs over 1e10 more steps, of " + to_text(gain / kWindow) +
-                                  " each. Check the units of the rates, or end the grid before they are so large. If "
-                                  "they last only briefly, add the end of that spell to the times.");
-    *this = {t, gain};
-  }
-};
-
 }  // namespace
 
 void Population::note_edges(const Grid& grid) {
@@ -102,9 +84,8 @@ void Stepper::march(Run run, double t, double end) {
   const bool forward = run.flux != Flux::adjoint;
   const Rate slope = [&](double time, const double* state, double* out) { rate(run, time, state, out); };
   Pacer pacer(run.team.monitor());
-  Headway headway{t};
+  Clock clock(t, end);
   while (t < end) {
-    headway.require(t, end);
     mutation.update(run.team, forward ? t : -t, run.held);
     if (forward && population.disturbed) inspect(run, 0);
     Scheme scheme = explicit_scheme(run);
@@ -126,10 +107,9 @@ void Stepper::march(Run run, double t, double end) {
       population.wait = population.patience += population.patience / 2;
     }
     scheme = population.implicit ? Scheme::implicit : leap > 0 ? Scheme::leap : scheme;
-    const double h =
-        scheme == Scheme::leap
-            ? next_step(t, end, leap)
-            : next_step(t, end, std::min({population.step, longest, population.implicit ? kInfinity : stable}));
+    const double h = clock.next_step(
+        t,
+        scheme == Scheme::leap ? leap : std::min({population.step, longest, population.implicit ? kInfinity : stable}));
 
     // What little survives an absorbing wall needs fewer digits.
     const double survival = std::exp(population.log_survival), loosest = survival > 0 ? 1e-7 : 1e-3;

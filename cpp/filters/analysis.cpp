@@ -13,6 +13,7 @@ void Subspace::find(ConstMatrixRef s, ConstMatrixRef probes) {
     symmetric_eigen(gram_, values, vectors_);
     values = values.cwiseMax(0);
     multiply(s, vectors_, basis), multiply(probes, vectors_, projected);
+    unexplained = 0;
     return;
   }
   work_ = s.transpose();
@@ -22,10 +23,13 @@ void Subspace::find(ConstMatrixRef s, ConstMatrixRef probes) {
   multiply(probes, work_, basis), multiply(basis, vectors_, projected);
   basis = vectors_;
   const double least = 8 * kEpsilon * values.maxCoeff();
+  Vector blend = Vector::Zero(rank);
   for (Index k = 0; k < rank; ++k) {
     const double singular = values[k] > least ? std::sqrt(values[k]) : (values[k] = 0);
+    if (singular > 0) blend += projected(0, k) / values[k] * basis.col(k);
     basis.col(k) *= singular, projected.col(k) *= singular > 0 ? 1 / singular : 0;
   }
+  unexplained = (probes.row(0).transpose() - work_ * blend).squaredNorm();
 }
 
 // The transform is (I + r S S')^(-1/2). Newton-Schulz iteration of third order finds it in a few matrix products,
@@ -79,10 +83,10 @@ void Analysis::solve(ConstMatrixRef outputs, ConstMatrixRef probes, Index member
   const auto& [basis, values, projected] = std::tie(subspace_.basis, subspace_.values, subspace_.projected);
   const double scale = 1 / std::sqrt(double(members - 1));
   weights_.resize(members, values.size());
-  double misfit = probes.row(0).squaredNorm();
+  double misfit = subspace_.unexplained;
   for (Index k = 0; k < values.size(); ++k) {
     const double value = values[k], innovation = projected(0, k), noise_share = 1 / (1 + r * value);
-    misfit += std::log1p(value) - innovation * innovation * value / (1 + value);
+    misfit += std::log1p(value) + innovation * innovation / (1 + value);
     const double gain = r * noise_share,
                  shift = scale * innovation * gain * (s == 0 ? 1 : gain_factor(noise_share, r, s));
     const auto own = basis.col(k).head(members).array();

@@ -13,6 +13,8 @@ struct Subspace {
   Vector values;
   /// probes V.
   Matrix projected;
+  /// The squared distance of the first probe from the span of V.
+  double unexplained = 0;
 
   void find(ConstMatrixRef s, ConstMatrixRef probes);
 

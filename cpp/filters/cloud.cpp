@@ -60,28 +60,35 @@ void Cloud::draw(Index group, Index rows, Index columns, Matrix& normals) {
   normals = Eigen::Map<Matrix>(flat.data(), rows, columns);
 }
 
-void Cloud::confine() {
+void Cloud::confine(MatrixRef some) const {
   for (Index k = 0; k < points.cols(); ++k) {
     const double lower = system_->lower[k], upper = system_->upper[k];
     if (lower == -kInfinity && upper == kInfinity) continue;
-    for (double& x : points.col(k)) x = std::clamp(x, lower, upper);
+    for (double& x : some.col(k)) x = std::clamp(x, lower, upper);
   }
 }
 
 // The outermost points are the likeliest to find the model stiff, so half the scouts are those.
-void Cloud::send_scouts(double from, double to, const double* u, Pacer& pacer) {
+void Cloud::send_scouts(double from, double to, const double* u, Context context) {
+  Matrix extremes(groups(), size() > kScouts ? std::min(kScouts / 2, 2 * points.cols()) : 0);
+  for_groups(context.team, [&](Index group, Index first, Index count, Index) {
+    for (Index i = 0; i < extremes.cols(); ++i) {
+      const auto column = points.col(i / 2).segment(first, count);
+      extremes(group, i) = i % 2 ? column.maxCoeff() : column.minCoeff();
+    }
+  });
   auto scouts = scouts_->points();
   for (Index i = 0; i < scouts.rows(); ++i) {
     Index chosen = i * size() / scouts.rows();
-    if (size() > kScouts && i < std::min(kScouts / 2, 2 * points.cols())) {
-      const auto column = points.col(i / 2);
-      const double extreme = i % 2 ? column.maxCoeff() : column.minCoeff();
-      chosen = std::min<Index>(std::find(column.data(), column.data() + size(), extreme) - column.data(), size() - 1);
+    if (i < extremes.cols()) {
+      const double extreme = i % 2 ? extremes.col(i).maxCoeff(&chosen) : extremes.col(i).minCoeff(&chosen);
+      const double* column = points.col(i / 2).data();
+      chosen = std::find(column + chosen * kGroup, column + size() - 1, extreme) - column;
     }
     scouts.row(i) = points.row(chosen);
   }
   ends_.clear();
-  scouts_->run(from, to, u, pacer, &ends_);
+  scouts_->run(from, to, u, context.pacer, &ends_);
 }
 
 void Cloud::move_block(Machine& machine, Index group, Index first, Index count, double from, double to, Pacer& pacer) {
@@ -105,13 +112,14 @@ void Cloud::move_block(Machine& machine, Index group, Index first, Index count, 
   for (Index k = 0; k < dim; ++k) std::copy_n(machine.argument(k), count, &points(first, k));
 }
 
-void Cloud::move(double from, double to, const double* u, Context context) {
-  if (scouts_) send_scouts(from, to, u, context.pacer);
+bool Cloud::move(double from, double to, const double* u, Context context) {
+  if (scouts_) send_scouts(from, to, u, context);
   machines_.resize(std::max<Index>(context.team.size(), std::ssize(machines_)), machines_[0]);
   for (Machine& machine : machines_) {
     machine.set(points.cols() + draws_ + 1, kNaN);
     machine.set(points.cols() + draws_ + 2, u, system_->held());
   }
+  std::atomic<bool> finite = true;
   for_groups(context.team, [&](Index group, Index first, Index count, Index worker) {
     Machine& machine = machines_[worker];
     Pacer own(context.team.monitor());
@@ -119,8 +127,10 @@ void Cloud::move(double from, double to, const double* u, Context context) {
       move_block(machine, group, first + done, std::min(machine.width(), count - done), from, to,
                  worker ? own : context.pacer);
     }
+    confine(points.middleRows(first, count));
+    if (!std::isfinite(points.middleRows(first, count).sum())) finite = false;
   });
-  confine();
+  return finite;
 }
 
 }  // namespace driftwell

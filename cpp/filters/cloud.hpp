@@ -41,13 +41,15 @@ class Cloud {
   /// Standard normals from a group's streams.
   void draw(Index group, Index rows, Index columns, Matrix& normals);
 
-  /// By steps of at most dt, or else by the steps that a few of the points find accurate.
-  void move(double from, double to, const double* u, Context context);
-  void confine();
+  /// By steps of at most dt, or else by the steps that a few of the points find accurate. Returns whether all are
+  /// still finite.
+  bool move(double from, double to, const double* u, Context context);
+  void confine() { confine(points); }
+  void confine(MatrixRef some) const;
 
  private:
   Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index size, std::uint64_t seed);
-  void send_scouts(double from, double to, const double* u, Pacer& pacer);
+  void send_scouts(double from, double to, const double* u, Context context);
   void move_block(Machine& machine, Index group, Index first, Index count, double from, double to, Pacer& pacer);
 
   std::shared_ptr<const System> system_;

@@ -36,8 +36,7 @@ class EnsembleKalman : public Filter {
   std::unique_ptr<Filter> clone() const override { return std::make_unique<EnsembleKalman>(*this); }
 
   void predict(double from, double to, const double* u, Context context) override {
-    cloud_.move(from, to, u, context);
-    if (!std::isfinite(cloud_.points.sum())) {
+    if (!cloud_.move(from, to, u, context)) {
       throw NumericalError(to,
                            "a member left the finite numbers. Give the model bounds, a tighter prior or a smaller dt.");
     }

@@ -149,8 +149,9 @@ Buffer GridLikelihood::solve_tilt(const double* masses, double* weights, Team& t
     }
   };
   Team alone(1, team.monitor());
+  Clock clock(0, 1);
   for (double u = 0, step = 1; u < 1;) {
-    const double h = next_step(u, 1, step);
+    const double h = clock.next_step(u, step);
     runge_kutta_step(alone, kDormandPrince, rate, u, h, tilt.data(), work);
     // An error in the tilt changes the density by that much times the spread of the errors.
     const double ratio = ConstVectorMap(work[1].data(), count).cwiseAbs().dot(spreads.cwiseMax(1e-3)) / 1e-8;

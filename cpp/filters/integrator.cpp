@@ -1,33 +1,58 @@
 #include "filters/integrator.hpp"
 
 #include "core/errors.hpp"
+#include "core/headway.hpp"
+#include "density/runge_kutta.hpp"
 #include "model/timeline.hpp"
 
 namespace driftwell {
 namespace {
 
-/// After the first many steps, a prediction gives up if at its present pace it would need the most.
-constexpr double kManySteps = 1e5, kMostAttempts = 5e6;
+/// Dormand and Prince's pair takes seven slopes where whole and half steps take eleven, but it can miss a kink.
+Tape embedded_tape(Terms& terms) {
+  const density::Tableau& tableau = density::kDormandPrince;
+  const Expr h = terms.graph.variable();
+  std::vector<Exprs> slopes{terms.drift(terms.x, terms.t)};
+  const auto moved = [&](const Exprs& from, const double* weights, double factor = 1) {
+    Exprs state = from;
+    for (std::size_t k = 0; k < slopes.size(); ++k) state = state + (factor * weights[k] * h) * slopes[k];
+    return state;
+  };
+  Exprs next;
+  for (int k = 1; k < tableau.stages; ++k) {
+    next = moved(terms.x, tableau.a[k - 1]);
+    slopes.push_back(terms.drift(next, terms.t + tableau.node(k) * h));
+  }
+  // Tripled, its estimate leaves about the margin that halving does.
+  return Tape({join({terms.x, {terms.t, h}, terms.u}), join({next, moved(next, tableau.error, 3)})},
+              1 + terms.system.held());
+}
 
-/// Of (x, normals, t, h, u): the next state, and if `checked`, the same by one whole step.
-Tape step_tape(const System& system, Method method, bool checked) {
+/// Of (x, normals, t, h, u): the next state, and if `checked`, a rougher one.
+Tape step_tape(const System& system, std::optional<Method> given, bool checked) {
   Terms terms(system);
+  if (checked && !given && !system.is_bounded() &&
+      dependence(terms.drift(terms.x, terms.t), join({terms.x, {terms.t}})) <= Dependence::smooth)
+    return embedded_tape(terms);
+  const Method method = given.value_or(Method::rk4);
   if (!checked) return Tape(step_function(terms, method), 1 + system.held());
   const Index normals = normals_per_step(terms, method);
   const Exprs early = terms.graph.variables(normals), late = terms.graph.variables(normals);
   const Expr t = terms.t, h = terms.graph.variable(), half = 0.5 * h;
   const Exprs middle = step(terms, method, terms.x, t, half, std::sqrt(0.5) * early);
   const Exprs halves = step(terms, method, middle, t + half, half, std::sqrt(0.5) * late);
-  const Exprs whole = step(terms, method, terms.x, t, h, joined_normals(terms, early, late));
+  const Exprs whole = step(terms, method, terms.x, t, h, joined_normals(terms, method, terms.x, h, early, late));
   return Tape({join({terms.x, early, late, {t, h}, terms.u}), join({halves, whole})}, 1 + system.held());
 }
 
 }  // namespace
 
-Integrator::Integrator(const System& system, Method method, Index points, double tolerance, double largest)
-    : Integrator(step_tape(system, method, tolerance > 0), system, points, tolerance, largest) {}
+Integrator::Integrator(const System& system, std::optional<Method> method, Index points, double tolerance,
+                       double largest, bool tangents)
+    : Integrator(step_tape(system, method, tolerance > 0), system, points, tolerance, largest, tangents) {}
 
-Integrator::Integrator(const Tape& tape, const System& system, Index points, double tolerance, double largest)
+Integrator::Integrator(const Tape& tape, const System& system, Index points, double tolerance, double largest,
+                       bool tangents)
     : machine_(tape, round_up(points, kLanes), system.dim()),
       normals_(machine_.width()),
       points_(points),
@@ -37,6 +62,8 @@ Integrator::Integrator(const Tape& tape, const System& system, Index points, dou
       tolerance_(tolerance),
       largest_(largest),
       cost_(tape.cost * double(machine_.width()) + 50),
+      tangents_(tangents),
+      starts_(dim_),
       scales_(dim_) {
   machine_.set_live(points);
   normals_.restart({0, Purpose::pilot}, 0);
@@ -49,18 +76,26 @@ void Integrator::attempt(double time, double h) {
   machine_.run();
 }
 
+double Integrator::spread(const double* states, Index k) const {
+  const auto column = [&](Index at) { return ConstVectorMap(states + at * machine_.width(), points_); };
+  const double centre = column(k)[0];
+  // A state with no spread is measured against how far it travels, never against an origin that may lie far off.
+  const double least = 1e-5 * std::abs(centre - starts_[k]) + 64 * kEpsilon * std::abs(centre) / tolerance_;
+  if (tangents_) return column(k % (dim_ / 2) + dim_ / 2).norm() + least;
+  return (column(k).maxCoeff() - column(k).minCoeff()) / 2 + least;
+}
+
 double Integrator::error(double share) {
   double worst = 0;
   for (Index k = 0; k < dim_; ++k) {
     const Eigen::Map<const Eigen::ArrayXd> fine(machine_.result(k), points_),
         coarse(machine_.result(dim_ + k), points_);
     if (!std::isfinite((fine - coarse).sum())) return kInfinity;
-    const double low = fine.minCoeff(), high = fine.maxCoeff();
-    const double scale = std::max(scales_[k], (high - low) / 2 + 1e-5 * std::max(-low, high));
+    const double scale = std::max(scales_[k], spread(machine_.result(0), k));
     double size = (fine - coarse).abs().maxCoeff();
     if (draws_ && share < 1) {
       const double bias = (fine - coarse).mean(), noise = (fine - coarse - bias).matrix().norm() / double(points_);
-      size = std::max(size, (std::abs(bias) - 5 * noise - 1e-14 * std::max(-low, high)) / share);
+      size = std::max(size, (std::abs(bias) - 5 * noise - 1e-14 * fine.abs().maxCoeff()) / share);
     }
     worst = std::max(worst, size / (tolerance_ * scale + 1e-300));
   }
@@ -87,9 +122,9 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
   };
   machine_.set(dim_ + draws_ + 2, u, held_);
   for (Index k = 0; k < dim_; ++k) {
-    const auto column = points().col(k);
-    std::fill(machine_.argument(k) + points_, machine_.argument(k) + machine_.width(), column[0]);
-    scales_[k] = (column.maxCoeff() - column.minCoeff()) / 2 + 1e-5 * column.cwiseAbs().maxCoeff();
+    std::fill(machine_.argument(k) + points_, machine_.argument(k) + machine_.width(), *machine_.argument(k));
+    starts_[k] = *machine_.argument(k);
+    if (tolerance_ > 0) scales_[k] = spread(machine_.argument(0), k);
   }
   if (tolerance_ == 0) {
     const Index steps = step_count(to - from, largest_);
@@ -103,14 +138,14 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
   // Under noise, or at a jump in the drift, the error may not fall with the step. The shortest one then stands.
   const double shortest = std::max((to - from) * 1e-12, 8 * kEpsilon * std::abs(to));
   const double exponent = draws_ ? -0.6 : -0.2;
-  double attempts = 0;
+  Headway headway(from, 50'000, 5e6);
   for (double time = from; time < to;) {
     const bool at_floor = next_step_ <= shortest;
     const Index steps = step_count(to - time, std::max(std::min(next_step_, largest_), shortest));
     const double h = (to - time) / double(steps);
     attempt(time, h), pacer.tick(cost_);
     const double excess = error(std::max(2 * h / (to - from), 0.01));
-    if (next_step_ < largest_ && ++attempts > kManySteps && attempts + double(steps) > kMostAttempts) {
+    if (headway.is_hopeless(time, to) && next_step_ < largest_) {
       throw NumericalError(time,
                            "one prediction needs over 5 million steps. The model is exploding or too stiff, or a "
                            "kernel is so narrow that White noise should stand for it.");

@@ -7,12 +7,15 @@
 
 namespace driftwell {
 
-/// Moves a few points together, by steps that are checked against two of half their length. The error is measured
-/// against the points' own spread, since that is all the accuracy that a filter can use.
+/// Moves a few points together, by steps that are checked. The error is measured against the points' own spread, since
+/// that is all the accuracy that a filter can use.
 class Integrator {
  public:
   /// `largest` bounds the step, and is the step if `tolerance` is zero. Any noise comes from a fixed stream.
-  Integrator(const System& system, Method method, Index points, double tolerance, double largest);
+  /// A system without noise needs no `method`. With `tangents`, the second half of each point is a deviation from the
+  /// first, and those are the spread.
+  Integrator(const System& system, std::optional<Method> method, Index points, double tolerance, double largest,
+             bool tangents = false);
 
   /// One point a row. It is valid until the next `run`.
   Eigen::Map<Matrix, 0, Eigen::OuterStride<>> points() {
@@ -25,8 +28,10 @@ class Integrator {
   double cost() const { return cost_; }
 
  private:
-  Integrator(const Tape& tape, const System& system, Index points, double tolerance, double largest);
+  Integrator(const Tape& tape, const System& system, Index points, double tolerance, double largest, bool tangents);
   void attempt(double time, double h);
+  /// Of state k, among points that start at `states`.
+  double spread(const double* states, Index k) const;
   /// The error of the step just attempted, over what is allowed. It is infinite if a point was lost.
   /// Over many steps a shared error adds up, so that part may be only `share` as large.
   double error(double share);
@@ -36,7 +41,8 @@ class Integrator {
   Normals normals_;
   Index points_, dim_, held_, draws_;
   double tolerance_, largest_, cost_, next_step_ = kInfinity;
-  Vector scales_;
+  bool tangents_;
+  Vector starts_, scales_;
 };
 
 }  // namespace driftwell

@@ -119,10 +119,9 @@ class Kalman : public Filter {
   }
 
   void absorb() {
-    StridedRows stack = triangulariser_.stack(size_ + moved_.rest.rows(), (smoothing_ ? 2 : 1) * size_);
-    stack.topLeftCorner(size_, size_) = moved_.slope;
-    stack.bottomLeftCorner(moved_.rest.rows(), size_) = moved_.rest;
     if (smoothing_) {
+      StridedRows stack = triangulariser_.stack(size_ + moved_.rest.rows(), 2 * size_);
+      stack.leftCols(size_) << moved_.slope, moved_.rest;
       stack.topRightCorner(size_, size_) = belief_.root;
       const StridedRows joint = triangulariser_.reduce(kRounding * stack.leftCols(size_).colwise().norm());
       belief_.root = joint.topLeftCorner(size_, size_);
@@ -130,10 +129,17 @@ class Kalman : public Filter {
           {belief_.mean, moved_.mean, joint.topRightCorner(size_, size_), joint.bottomRightCorner(size_, size_)});
       back_substitute(belief_.root, links_.back().gain);
     } else {
-      belief_.root = triangulariser_.reduce();
+      predictor_->take_root(moved_, triangulariser_, belief_.root);
     }
     belief_.mean = moved_.mean;
     confine();
+    // Nothing between two bounds has a deviation of more than half their distance.
+    for (Index k = 0; bounded_ && k < size_; ++k) {
+      const double excess = 2 * belief_.root.col(k).norm() / (system_->upper[k] - system_->lower[k]);
+      if (!(excess > 1)) continue;
+      belief_.root.col(k) /= excess;
+      if (smoothing_) links_.back().gain.row(k) *= excess;
+    }
   }
 
   void predict_outputs(const Observation& row, bool with_spread) {
@@ -203,9 +209,7 @@ class Kalman : public Filter {
     Matrix noise(count + seen_.rest.rows(), count), shares(count, count), directions;
     noise.topRows(count) = sensor_.root() / std::sqrt(r_);
     for (Index k = 0; k < count; ++k) noise.col(k).tail(seen_.rest.rows()) = seen_.rest.col(sensor_.seen()[k]);
-    Matrix whitened = noise.transpose();
-    for (Index k = 0; k < whitened.cols(); ++k) whiten(innovation_root_, whitened.col(k).data());
-    noise = whitened.transpose();
+    whiten_rows(innovation_root_, noise);
     multiply_transposed(noise, noise, shares);
     Vector values;
     symmetric_eigen(shares, values, directions);

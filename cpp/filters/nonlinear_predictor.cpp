@@ -37,17 +37,20 @@ class NonlinearPredictor : public Predictor {
         affine_(is_affine(terms)),
         steady_noise_(!system_->noise.uses(0, size_ + 1)),
         shortest_(std::isfinite(dt) ? dt : 0),
-        flow_(flow_system(terms, linearised), Method::rk4, linearised ? size_ : 2 * size_ + 1,
+        flow_(flow_system(terms, linearised), std::nullopt, linearised ? size_ : 2 * size_ + 1,
               noises_ == 0 && std::isfinite(dt) ? 0
               : affine_                         ? 1e-9
                                                 : 3e-4,
-              dt),
+              dt, linearised),
         jacobian_(terms, noises_ ? jacobian(terms.drift(terms.x, terms.t), terms.x) : Exprs{}),
         centre_drift_(terms, terms.drift(terms.x, terms.t)),
         drift_(terms, terms.drift(terms.x, terms.t), 2 * size_ + 1),
         noise_(terms, noise.values, steady_noise_ || linearised ? 1 : 2 * size_ + 1),
-        places_(noise.places),
-        points_(2 * size_ + 1, size_) {}
+        reached_(noises_),
+        points_(Matrix::Zero(2 * size_ + 1, size_)) {
+    for (Index k = 0; k < std::ssize(noise.places); ++k)
+      reached_[noise.places[k].second].push_back({noise.places[k].first, k});
+  }
 
   std::unique_ptr<Predictor> clone() const override { return std::make_unique<NonlinearPredictor>(*this); }
 
@@ -56,7 +59,7 @@ class NonlinearPredictor : public Predictor {
       launch(belief);
       flow_.run(from, to, u, pacer);
       land(image);
-      if (!linearised_) widen(image, 0, total_root(image, dim_));
+      gather_root(image), widen(image, image.rest.rows());
       return to;
     }
     const Matrix opening = diffusion(belief.mean, belief.root, from, u);
@@ -70,6 +73,12 @@ class NonlinearPredictor : public Predictor {
       length_ = excess < 0.3 ? std::max(proposed, length_) : proposed;
       if (accepted) return end;
     }
+  }
+
+  void take_root(const Image&, Triangulariser& triangulariser, Matrix& root) override {
+    if (widening_.rows() == 0) return root.swap(root_);
+    triangulariser.stack(widening_.rows() + size_, size_) << widening_, root_;
+    root = triangulariser.reduce();
   }
 
  private:
@@ -87,23 +96,22 @@ class NonlinearPredictor : public Predictor {
   }
 
   /// The mean of G G' over a belief.
-  Matrix diffusion(const Vector& mean, ConstMatrixRef root, double time, const double* u) {
+  const Matrix& diffusion(const Vector& mean, ConstMatrixRef root, double time, const double* u) {
     const Index count = steady_noise_ || linearised_ ? 1 : points_.rows();
-    place_points(mean, root, *system_, points_);
-    Matrix values(count, noise_.results()), factor = Matrix::Zero(noises_, size_), total(size_, size_),
-                                            one(size_, size_);
+    if (!steady_noise_) place_points(mean, root, *system_, points_);
+    Matrix values(count, noise_.results());
     noise_(points_.topRows(count), time, u, values);
-    for (Index i = 0; i < count; ++i) {
-      for (Index k = 0; k < values.cols(); ++k) factor(places_[k].second, places_[k].first) = values(i, k);
-      if (i == 0) {
-        multiply_transposed(factor, factor, total);
-        total *= 1 - double(count - 1) / (2 * kRadius * kRadius);
-      } else {
-        multiply_transposed(factor, factor, one);
-        total += one / (2 * kRadius * kRadius);
+    if (values.size() == noise_values_.size() && values == noise_values_) return diffusion_;
+    noise_values_ = values;
+    values.bottomRows(count - 1) *= 1 / (2 * kRadius * kRadius);
+    values.row(0) *= 1 - double(count - 1) / (2 * kRadius * kRadius);
+    diffusion_.setZero(size_, size_);
+    for (const auto& states : reached_) {
+      for (const auto& [j, second] : states) {
+        for (const auto& [i, first] : states) diffusion_(i, j) += values.col(first).dot(noise_values_.col(second));
       }
     }
-    return total;
+    return diffusion_;
   }
 
   /// By Hermite's cubic. If that is far off, the drift will seem to bend, and the interval is cut.
@@ -138,42 +146,50 @@ class NonlinearPredictor : public Predictor {
     };
     add_noise(opening);
     if (!transition_.cov.allFinite()) return image.mean[0] = kNaN;
-    const Matrix root = total_root(image, size_);
+    const Matrix& root = gather_root(image);
     const Eigen::ArrayXd variances = root.colwise().squaredNorm().array() + 1e-300;
     double error = 0;
     if (!steady_noise_) {
       const Eigen::ArrayXd first_guess = transition_.cov.diagonal();
       add_noise((opening + diffusion(image.mean, root, to, u)) / 2);
+      gather_root(image);
       error = ((transition_.cov.diagonal().array() - first_guess).abs() / variances).maxCoeff() * 10;
     }
 
     // How far the drift at the new belief's points is from the linear one that carried the noise.
-    place_points(image.mean, root, *system_, points_);
-    Matrix rates(points_.rows(), size_), linear(points_.rows(), size_);
+    const Vector radii = place_points(image.mean, root, *system_, points_);
+    Matrix rates(points_.rows(), size_), linear(size_, size_);
     drift_(points_, to, u, rates);
-    multiply(points_.rowwise() - points_.row(0), jacobian_.matrix(size_, size_), linear);
-    const Eigen::ArrayXd misses =
-        ((rates.rowwise() - rates.row(0)) - linear).colwise().squaredNorm().transpose().array();
+    multiply(root, jacobian_.matrix(size_, size_), linear);
+    Eigen::ArrayXd misses(size_);
+    for (Index k = 0; k < size_; ++k) {
+      const auto moved = rates.col(k).array() - rates(0, k);
+      const auto expected = radii.array() * linear.col(k).array();
+      misses[k] = (moved.segment(1, size_) - expected).square().sum() + (moved.tail(size_) + expected).square().sum();
+    }
     const double bend = length * std::sqrt((misses / (variances + 1e-20 * image.mean.array().square())).maxCoeff() / 6);
     const double share = (transition_.cov.diagonal().array() / variances).head(dim_).maxCoeff();
-    if (!linearised_) widen(image, image.rest.rows() - misfit, root.topLeftCorner(dim_, dim_));
+    widen(image, misfit);
     return (error + share * std::expm1(bend)) / (affine_ && !system_->is_bounded() ? 1e-4 : 0.03);
   }
 
-  Matrix total_root(const Image& image, Index columns) {
-    StridedRows stack = triangulariser_.stack(size_ + image.rest.rows(), columns);
-    stack << image.slope.leftCols(columns), image.rest.leftCols(columns);
-    return triangulariser_.reduce(1e-12 * stack.colwise().norm());
+  const Matrix& gather_root(const Image& image) {
+    StridedRows stack = triangulariser_.stack(size_ + image.rest.rows(), size_);
+    stack.topRows(size_) = image.slope, stack.bottomRows(image.rest.rows()) = image.rest;
+    return root_ = triangulariser_.reduce();
   }
 
   /// The misfit of the points' linear fit is no independent noise: it recurs from step to step. Its covariance Omega is
   /// therefore raised by Omega / gamma, with gamma^2 = tr(P^-1 Omega) / dim, which keeps a chaotic model on track.
-  void widen(Image& image, Index noise_rows, ConstMatrixRef root) {
-    if (affine_) return;
-    auto misfit = image.rest.topRows(image.rest.rows() - noise_rows);
-    Matrix whitened = misfit.leftCols(dim_).transpose();
-    for (Index k = 0; k < whitened.cols(); ++k) whiten(root, whitened.col(k).data());
-    if (const double gamma = whitened.norm() / std::sqrt(double(dim_)); gamma > 0) misfit *= std::sqrt(1 + 1 / gamma);
+  void widen(Image& image, Index misfits) {
+    widening_.resize(0, size_);
+    if (affine_ || linearised_) return;
+    auto misfit = image.rest.topRows(misfits);
+    Matrix whitened = misfit.leftCols(dim_), root = root_.topLeftCorner(dim_, dim_);
+    for (Index k = 0; k < dim_; ++k) root(k, k) *= root(k, k) > 1e-12 * root.col(k).norm();
+    whiten_rows(root, whitened);
+    const double gamma = whitened.norm() / std::sqrt(double(dim_));
+    if (gamma > 0) widening_ = misfit / std::sqrt(gamma), misfit *= std::sqrt(1 + 1 / gamma);
   }
 
   std::shared_ptr<const System> system_;
@@ -183,9 +199,12 @@ class NonlinearPredictor : public Predictor {
   Integrator flow_;
   Coefficients jacobian_, centre_drift_;
   PointMap drift_, noise_;
-  std::vector<std::pair<Index, Index>> places_;
+  /// For each noise, the states that it reaches and the numbers of those entries.
+  std::vector<std::vector<std::pair<Index, Index>>> reached_;
   Vector radii_;
-  Matrix points_;
+  Matrix points_, noise_values_, diffusion_;
+  /// The last image's root before it was widened, and the rows that widening added.
+  Matrix root_, widening_;
   Transition transition_;
   Triangulariser triangulariser_;
 };

@@ -30,7 +30,8 @@ class Particle : public Filter {
         weights_(Vector::Ones(log_weights_.size())),
         trial_(weights_),
         fresh_noise_(Vector::Zero(size_)),
-        groups_(cloud_.groups()) {
+        groups_(cloud_.groups()),
+        weight_before_(cloud_.groups() + 1) {
     describe(*this, *system_, setup.dim, setup.shown);
     sizes.extras = 1;
     const Exprs y = terms.graph.variables(system_->log_likelihood ? sizes.outputs : 0);
@@ -49,8 +50,7 @@ class Particle : public Filter {
     if (effective_ < double(count_) / 2) resample(false, context.team);
     noise_rates_.refresh(mean_.data(), from, u);
     fresh_noise_ += (to - from) * ConstVectorMap(noise_rates_.values(), size_);
-    cloud_.move(from, to, u, context);
-    if (!std::isfinite(cloud_.points.sum())) drop_lost(to, context.team);
+    if (!cloud_.move(from, to, u, context)) drop_lost(to, context.team);
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
@@ -102,7 +102,8 @@ class Particle : public Filter {
   /// Sets the mean, and returns the covariance or its diagonal.
   Matrix measure(bool full, Team& team) {
     // About the heaviest particle, nothing cancels even when the weights have collapsed.
-    const Index heaviest = std::find(weights_.data(), weights_.data() + count_ - 1, 1.0) - weights_.data();
+    const double* const weights = weights_.data();
+    const Index heaviest = std::find(weights + heaviest_group_ * Cloud::kGroup, weights + count_ - 1, 1.0) - weights;
     const Eigen::RowVectorXd reference = cloud_.points.row(heaviest);
     for_groups(team, [&](Index group, Index first, Index count, Worker& worker) {
       worker.work = cloud_.points.middleRows(first, count).rowwise() - reference;
@@ -195,8 +196,12 @@ class Particle : public Filter {
   static double effective_size(const Group& all) { return all.total * all.total / all.squares; }
 
   /// Takes the trial weights, and returns the log of the mean likelihood.
-  double accept(double power, const Group& all) {
-    log_weights_.array() += power * log_likelihoods_.array() - all.top;
+  double accept(double power, const Group& all, Team& team) {
+    for_groups(team, [&](Index, Index first, Index count, Worker&) {
+      log_weights_.segment(first, count).array() += power * log_likelihoods_.segment(first, count).array() - all.top;
+    });
+    heaviest_group_ = std::ranges::max_element(groups_, {}, &Group::top) - groups_.begin();
+    for (Index k = 0; k < cloud_.groups(); ++k) weight_before_[k + 1] = weight_before_[k] + groups_[k].total;
     weights_.swap(trial_);
     effective_ = effective_size(all);
     return all.top + std::log(all.total / std::exchange(total_, all.total));
@@ -227,7 +232,7 @@ class Particle : public Filter {
         }
         all = try_power(power = remaining * std::exp(high), team);
       }
-      log_density += accept(power, all);
+      log_density += accept(power, all, team);
       if ((remaining -= power) <= 0) break;
       resample(true, team);
       score(row, nullptr, team);
@@ -253,27 +258,40 @@ class Particle : public Filter {
     return std::sqrt(std::max(bandwidth() * bandwidth() - supplied, 0.0));
   }
 
-  /// Systematic resampling, then a Gaussian jitter, with a pull towards the mean that keeps the covariance as it was.
+  /// Systematically: the weights are laid end to end, and new particle k descends from the one that covers k + offset.
+  void choose_parents(Team& team) {
+    const double offset = uniform({seed_, Purpose::filter_update}, 0, resamplings_++), scale = double(count_) / total_;
+    const auto start = [&](Index group) { return offset + scale * weight_before_[group]; };
+    const auto slot = [&](Index group) {
+      return weight_before_[group] < total_ ? std::min(Index(start(group)), count_) : count_;
+    };
+    chosen_.resize(count_);
+    for_groups(team, [&](Index group, Index first, Index count, Worker&) {
+      const Index begin = slot(group), end = slot(group + 1);
+      std::int32_t* const chosen = chosen_.data();
+      std::fill(chosen + begin, chosen + end, 0);
+      double position = start(group);
+      for (Index i = first; i < first + count && Index(position) < end; position += scale * weights_[i++]) {
+        if (weights_[i] > 0) chosen[Index(position)] = std::int32_t(i);
+      }
+      for (Index i = begin + 1; i < end; ++i) chosen[i] = std::max(chosen[i], chosen[i - 1]);
+    });
+  }
+
+  /// Resampling, then a Gaussian jitter, with a pull towards the mean that keeps the covariance as it was.
   /// Between rows, nonlinear states that move are not pulled, since chaos would otherwise thin the cloud to a line.
   void resample(bool within_row, Team& team) {
     const Matrix cov = measure(true, team);
     const double jitter = within_row ? std::max(bandwidth(), 0.5) : needed_jitter(cov);
     const bool inflate = !within_row && !affine_;
-    Genealogy::Parents chosen(count_ + 1, 0);
-    double position = uniform({seed_, Purpose::filter_update}, 0, resamplings_++);
-    const double scale = double(count_) / total_;
-    for (Index i = 0; i < count_; position += scale * weights_[i++]) {
-      if (weights_[i] > 0) chosen[std::min(Index(position), count_)] = std::int32_t(i);
-    }
-    chosen.pop_back();
-    for (Index i = 1; i < count_; ++i) chosen[i] = std::max(chosen[i], chosen[i - 1]);
-
+    choose_parents(team);
     const Matrix root = jitter > 0 ? Matrix(jitter * root_of(cov)) : Matrix();
     spare_.resize(count_, size_);
     for_groups(team, [&](Index group, Index first, Index count, Worker& worker) {
       for (Index k = 0; k < size_; ++k) {
-        for (Index i = first; i < first + count; ++i) spare_(i, k) = cloud_.points(chosen[i], k);
+        for (Index i = first; i < first + count; ++i) spare_(i, k) = cloud_.points(chosen_[i], k);
       }
+      log_weights_.segment(first, count).setZero(), weights_.segment(first, count).setOnes();
       if (root.size() == 0) return;
       cloud_.draw(group, count, root.rows(), worker.values);
       worker.work.resize(count, size_);
@@ -283,14 +301,14 @@ class Particle : public Filter {
         const double pull = inflate && !still_[k] ? 0 : 1 - std::sqrt(1 - jitter * jitter);
         column += worker.work.col(k).array() + pull * (mean_[k] - column);
       }
+      cloud_.confine(spare_.middleRows(first, count));
     });
     cloud_.points.swap(spare_);
-    cloud_.confine();
     if (smoothing_) {
-      for (Index i = 0; i < count_ && !parents_.empty(); ++i) chosen[i] = parents_[chosen[i]];
-      parents_ = std::move(chosen);
+      for (Index i = 0; i < count_ && !parents_.empty(); ++i) chosen_[i] = parents_[chosen_[i]];
+      parents_ = chosen_;
     }
-    log_weights_.setZero(), weights_.setOnes(), fresh_noise_.setZero();
+    fresh_noise_.setZero();
     total_ = effective_ = double(count_);
   }
 
@@ -303,7 +321,7 @@ class Particle : public Filter {
       log_likelihoods_[i] = cloud_.points.row(i).allFinite() ? 0 : -kInfinity;
       if (log_likelihoods_[i] < 0) cloud_.points.row(i) = cloud_.points.row(sound);
     }
-    accept(1, try_power(1, team));
+    accept(1, try_power(1, team), team);
     if (doubt.empty())
       doubt = "By t = " + to_text(time) + " some particles had left the finite numbers, and were dropped. " + remedy;
   }
@@ -324,8 +342,11 @@ class Particle : public Filter {
   Vector fresh_noise_, mean_;
   Matrix spare_;
   std::vector<Group> groups_;
+  /// The sum of the weights before each group, and after the last.
+  std::vector<double> weight_before_;
+  Index heaviest_group_ = 0;
   std::vector<Worker> workers_;
-  Genealogy::Parents parents_;
+  Genealogy::Parents parents_, chosen_;
   Genealogy genealogy_;
 };
 

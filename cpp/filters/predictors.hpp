@@ -2,6 +2,7 @@
 #pragma once
 
 #include "filters/filter.hpp"
+#include "filters/roots.hpp"
 #include "filters/sigma_points.hpp"
 
 namespace driftwell {
@@ -15,6 +16,12 @@ class Predictor {
   virtual bool repeat(double, double, const double*, Vector&) { return false; }
   /// Maps the belief towards `to`, as far as one Gaussian approximation holds, and returns the time reached.
   virtual double advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer) = 0;
+  /// The triangular root of the image that `advance` has just made.
+  virtual void take_root(const Image& image, Triangulariser& triangulariser, Matrix& root) {
+    StridedRows stack = triangulariser.stack(image.slope.rows() + image.rest.rows(), image.slope.cols());
+    stack.topRows(image.slope.rows()) = image.slope, stack.bottomRows(image.rest.rows()) = image.rest;
+    root = triangulariser.reduce();
+  }
 };
 
 /// Exact, for a drift that is affine in the state, additive noise, and neither changing with time.

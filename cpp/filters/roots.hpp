@@ -13,6 +13,7 @@ using StridedRows = Eigen::Map<RowMatrix, 0, Eigen::OuterStride<>>;
 ///
 /// Unlike Eigen's QR it swaps the largest row to the top before each reflection, which keeps the digits of a precise
 /// sensor beside a vague prior, and it leaves a zero row for each variable that the earlier ones determine.
+/// Reflections reach the columns beyond their own panel together, in one pass.
 class Triangulariser {
  public:
   /// A zeroed matrix to fill. Put triangular blocks last: trailing zeros in a column cost nothing.
@@ -23,17 +24,20 @@ class Triangulariser {
 
  private:
   Index rows_ = 0, columns_ = 0, stride_ = 0;
-  Buffer entries_, result_, reflector_;
+  Buffer entries_, result_, reflectors_;
 };
 
 /// Solves root' e = v in place, for an upper triangular root. Where a pivot is zero, so is e; the largest part of v
 /// that is then left unexplained, as a multiple of `floors`, is returned.
 double whiten(ConstMatrixRef root, double* v, const double* floors = nullptr);
 
+/// The same for each row of a matrix.
+void whiten_rows(ConstMatrixRef root, MatrixRef rows);
+
 /// root^-1 right in place, with zeros for the zero pivots.
 void back_substitute(ConstMatrixRef root, MatrixRef right);
 
 /// A root of a positive semi-definite matrix, with as many rows as its rank, by Cholesky with relative pivoting.
-Matrix root_of(Matrix cov);
+Matrix root_of(ConstMatrixRef cov);
 
 }  // namespace driftwell

@@ -25,7 +25,9 @@ void Transition::solve(ConstMatrixRef a, ConstMatrixRef d, double h, double accu
   const Index n = a.rows();
   scaled_ = a * h;
   const double norm = balanced_norm(scaled_);
-  const int doublings = std::isfinite(norm) && norm > 0.5 ? std::ilogb(norm) + 2 : 0;
+  // A longer series loses a digit or two, but is cheaper than doubling.
+  const double most = with_mean || accuracy < 1e-8 ? 0.5 : 2;
+  const int doublings = std::isfinite(norm) && norm > most ? std::ilogb(norm) + 2 : 0;
   const double shrink = std::ldexp(1.0, -doublings), size = std::min(norm * shrink, 0.5);
   scaled_ *= shrink, h *= shrink;
   work_.resize(n, n), other_.resize(n, n);
@@ -37,18 +39,19 @@ void Transition::solve(ConstMatrixRef a, ConstMatrixRef d, double h, double accu
       next *= size / ++terms;
     integral.setIdentity(n, n);
     for (int k = terms; k > 1; --k) {
-      multiply(scaled_, integral, work_);
+      multiply(integral, scaled_, work_);
       integral = work_ * (1.0 / k);
       integral.diagonal().array() += 1;
     }
     change.resize(n, n);
-    multiply(scaled_, integral, change);
+    multiply(integral, scaled_, change);
     integral *= h;
   }
 
   cov = term_ = d * h;
+  scaled_.transposeInPlace();
   for (int k = 2; k < 40; ++k) {
-    multiply(scaled_, term_, work_);
+    multiply(term_, scaled_, work_);
     term_ = (work_ + work_.transpose()) * (1.0 / k);
     cov += term_;
     bool settled = true;

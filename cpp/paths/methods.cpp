@@ -29,10 +29,12 @@ Exprs heun(const StepContext& step) {
 
 Exprs rk4(const StepContext& step) {
   const auto& [terms, x, t, h, normals] = step;
-  const Calculus written = terms.system.stratonovich ? Calculus::stratonovich : Calculus::ito;
+  const auto slope = [&step](const Exprs& state, Expr time) {
+    return step.drift(state, time, Calculus::stratonovich) + step.noise(state, time, 1.0 / step.h * step.normals);
+  };
   const Expr half = 0.5 * h;
-  const Exprs a = step.drift(x, t, written), b = step.drift(x + half * a, t + half, written);
-  const Exprs c = step.drift(x + half * b, t + half, written), d = step.drift(x + h * c, t + h, written);
+  const Exprs a = slope(x, t), b = slope(x + half * a, t + half), c = slope(x + half * b, t + half);
+  const Exprs d = slope(x + h * c, t + h);
   return x + (1.0 / 6 * h) * (a + 2.0 * (b + c) + d);
 }
 

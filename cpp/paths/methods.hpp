@@ -31,7 +31,7 @@ Exprs heun(const StepContext& step);
 /// Roessler's SRIW1 (2010): strong order 3/2 and weak order 2 for additive or separate noise.
 Exprs srk(const StepContext& step);
 
-/// Classical Runge-Kutta for the drift as written, of order 4. It leaves the noise out.
+/// Classical Runge-Kutta, of order 4. White noise is a constant force over the step, with the orders of `heun`.
 Exprs rk4(const StepContext& step);
 
 /// Whether each noise acts on one state of its own, and depends on no other.

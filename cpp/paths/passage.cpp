@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/functions.hpp"
 #include "core/random.hpp"
 
 namespace driftwell {
@@ -47,11 +48,12 @@ Expr variance_rate(Terms& terms, Expr level) {
 
 }  // namespace
 
-Exprs Passage::rows(Terms& terms, const Function& stop, const Exprs& next, Expr h, const Exprs& u_before,
-                    const Exprs& u_after) {
+Exprs Passage::rows(Terms& terms, const Function& stop, const Exprs& next, const Exprs& touched, Expr h,
+                    const Exprs& u_before, const Exprs& u_after) {
   const Expr level = terms.call(stop, terms.x, terms.t)[0];
-  return {stop(join({terms.x, {terms.t}, u_before}))[0], stop(join({next, {terms.t + h}, u_after}))[0],
-          h * variance_rate(terms, level)};
+  const auto after = [&](const Exprs& state) { return stop(join({state, {terms.t + h}, u_after}))[0]; };
+  const Expr highest = terms.system.is_bounded() ? max(after(next), after(touched)) : after(next);
+  return {stop(join({terms.x, {terms.t}, u_before}))[0], highest, h * variance_rate(terms, level)};
 }
 
 Tape Passage::landing(Terms& terms, const Function& stop) {
@@ -60,7 +62,11 @@ Tape Passage::landing(Terms& terms, const Function& stop) {
 }
 
 Passage::Passage(const Tape& landing, const Timeline& timeline, std::uint64_t seed, Index width)
-    : timeline_(timeline), seed_(seed), dim_(landing.results - 1), landing_(landing, 1), margin_(width) {
+    : timeline_(timeline),
+      seed_(seed),
+      dim_(landing.results - 1),
+      landing_(landing, 1),
+      margin_(round_up(width, kLanes)) {
   landing_.prepare();
 }
 
@@ -100,9 +106,8 @@ double Passage::crossing_fraction(std::uint64_t path, double before, double afte
 void Passage::inspect(Block& block, Index knot, double time, double h, const double* before, const double* after,
                       const double* rows) {
   const Index width = block.width;
-  const auto look_at = [&](Index i) {
+  const auto cross = [&](Index i) {
     const double s0 = rows[i], s1 = rows[width + i], variance = rows[2 * width + i];
-    if (s1 < 0 && (margin_[i] *= -std::expm1(-2 * s0 * s1 / variance)) > 1) return;
     const double fraction = crossing_fraction(block.paths[i], -s0, std::abs(s1), variance);
     for (Index k = 0; k < dim_; ++k) landing_.set(k, std::lerp(before[k * width + i], after[k * width + i], fraction));
     for (int iteration = 0; iteration < 3; ++iteration) {
@@ -112,15 +117,16 @@ void Passage::inspect(Block& block, Index knot, double time, double h, const dou
     const double* state = landing_.argument(0);
     block.end(i, time + fraction * h, ConstVectorMap(state, dim_).allFinite() ? state : nullptr);
   };
-  const auto is_close = [&]<class V>(Index i) {
-    const V s0 = load<V>(rows + i), s1 = load<V>(rows + width + i);
-    return (load<V>(&block.running[i]) > 0.0) && (s0 < 0.0) &&
-           ((s1 >= 0.0) || (s0 * s1 < kRemote * load<V>(rows + 2 * width + i)));
-  };
-  if (width == 1) return is_close.template operator()<double>(0) ? look_at(0) : void();
   for (Index i = 0; i < width; i += kLanes) {
-    for (auto close = is_close.template operator()<Batch>(i).mask(); close; close &= close - 1)
-      look_at(i + std::countr_zero(close));
+    const auto get = [&](const double* row) { return width == 1 ? Batch(*row) : load(row + i); };
+    const Batch s0 = get(rows), s1 = get(rows + width), variance = get(rows + 2 * width);
+    const Mask close = (get(block.running.data()) > 0.0) & (s0 < 0.0) & ((s1 >= 0.0) | (s0 * s1 < kRemote * variance));
+    if (xsimd::none(close)) continue;
+    const Batch spared = xsimd::select(s1 < 0.0, -normal_expm1(-2.0 * s0 * s1 / variance), Batch(0.0));
+    const Batch margin = load(&margin_[i]) * xsimd::select(close, spared, Batch(1.0));
+    store(&margin_[i], margin);
+    for (auto ends = (close & ~(margin > 1.0)).mask() & (width == 1 ? 1 : ~0u); ends; ends &= ends - 1)
+      cross(i + std::countr_zero(ends));
   }
 }
 

@@ -13,10 +13,11 @@ namespace driftwell {
 /// drawn from the bridge's own law of first passage.
 class Passage {
  public:
-  /// Per lane: s before the step, s after it, and the variance that the noise gives s over it.
+  /// Per lane: s before the step, s after it, and the variance that the noise gives s over it. A step that was
+  /// reflected on the way to `next` has also been at `touched`.
   static constexpr Index kRows = 3;
-  static Exprs rows(Terms& terms, const Function& stop, const Exprs& next, Expr h, const Exprs& u_before,
-                    const Exprs& u_after);
+  static Exprs rows(Terms& terms, const Function& stop, const Exprs& next, const Exprs& touched, Expr h,
+                    const Exprs& u_before, const Exprs& u_after);
   /// Of (x, t, u): s, then the state moved onto s = 0 the way the noise would most likely take it.
   static Tape landing(Terms& terms, const Function& stop);
 
@@ -37,7 +38,7 @@ class Passage {
   Index dim_;
   Machine landing_;
   /// The chance of not having crossed, over the path's uniform.
-  std::vector<double> margin_;
+  Buffer margin_;
 };
 
 }  // namespace driftwell

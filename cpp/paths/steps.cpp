@@ -25,6 +25,21 @@ Exprs settle_at_bounds(Terms& terms, const Exprs& next, Expr time) {
   return settled;
 }
 
+/// For each normal, -1 if its noise was reflected at a bound in that step, and otherwise 1.
+Exprs reflections(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
+  Exprs signs(normals.size(), terms.graph.constant(1));
+  if (!terms.system.is_bounded()) return signs;
+  const Exprs next = free_step(terms, method, x, t, h, normals), inside = terms.confined(next);
+  const std::vector<Gradient> rows = terms.diffusion(inside, t + h);
+  for (std::size_t i = 0; i < next.size(); ++i) {
+    if (rows[i].size() != 1 || inside[i].id == next[i].id) continue;
+    const Expr sign =
+        where((inside[i] - next[i]) * rows[i][0].value, terms.graph.constant(-1), terms.graph.constant(1));
+    for (Index k = rows[i][0].column; k < std::ssize(signs); k += terms.noises()) signs[k] = sign;
+  }
+  return signs;
+}
+
 bool commutes(Terms& terms, const std::vector<double>& state, double time, const std::vector<double>& held) {
   const Exprs v = terms.graph.variables(terms.noises()), w = terms.graph.variables(terms.noises());
   const Exprs first = terms.noise(terms.x, terms.t, v), second = terms.noise(terms.x, terms.t, w);
@@ -63,11 +78,11 @@ NoiseStructure noise_structure(Terms& terms, const std::vector<double>& state, d
   return commutes(terms, state, time, held) ? NoiseStructure::commutative : NoiseStructure::general;
 }
 
-Index normals_per_step(const Terms& terms, Method method) {
-  return terms.noises() * (method == Method::rk4 ? 0 : method == Method::srk ? 2 : 1);
-}
+Index normals_per_step(const Terms& terms, Method method) { return terms.noises() * (method == Method::srk ? 2 : 1); }
 
-Exprs joined_normals(const Terms& terms, const Exprs& early, const Exprs& late) {
+Exprs joined_normals(Terms& terms, Method method, const Exprs& x, Expr h, const Exprs& early, Exprs late) {
+  const Exprs signs = reflections(terms, method, x, terms.t, 0.5 * h, std::sqrt(0.5) * early);
+  for (std::size_t k = 0; k < late.size(); ++k) late[k] = signs[k] * late[k];
   Exprs whole = std::sqrt(0.5) * (early + late);
   for (Index k = terms.noises(); k < std::ssize(whole); ++k) {
     whole[k] = 0.5 * whole[k] + std::sqrt(0.375) * (early[k - terms.noises()] - late[k - terms.noises()]);
@@ -75,11 +90,15 @@ Exprs joined_normals(const Terms& terms, const Exprs& early, const Exprs& late) 
   return whole;
 }
 
-Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
+Exprs free_step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
   constexpr Exprs (*builders[])(const StepContext&) = {euler, milstein, heun, srk, rk4};
-  const Exprs next = builders[int(method)]({terms, x, t, h, normals});
+  return builders[int(method)]({terms, x, t, h, normals});
+}
+
+Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
+  const Exprs next = free_step(terms, method, x, t, h, normals);
   if (!terms.system.is_bounded()) return next;
-  return method == Method::rk4 ? terms.confined(next) : settle_at_bounds(terms, next, t + h);
+  return method == Method::rk4 && normals.empty() ? terms.confined(next) : settle_at_bounds(terms, next, t + h);
 }
 
 Function step_function(Terms& terms, Method method) {

@@ -18,8 +18,12 @@ NoiseStructure noise_structure(Terms& terms, const std::vector<double>& state, d
 /// The normals that a step takes, each of variance h: the Brownian increments, then for `srk` as many for their areas.
 Index normals_per_step(const Terms& terms, Method method);
 
-/// The normals of a whole step, from those of its two halves, each scaled to the variance of the whole.
-Exprs joined_normals(const Terms& terms, const Exprs& early, const Exprs& late);
+/// The normals of a whole step from x, given those of its two halves, each scaled to the variance of the whole. After a
+/// reflection it follows them with the mirror image of their noise, which is as likely.
+Exprs joined_normals(Terms& terms, Method method, const Exprs& x, Expr h, const Exprs& early, Exprs late);
+
+/// The state at t + h, before any bound has acted on it.
+Exprs free_step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals);
 
 /// The state at t + h. It may lie slightly past a bound; `Terms::confined` gives the state to report.
 Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals);

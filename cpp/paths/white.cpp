@@ -190,8 +190,9 @@ Scheme white_scheme(const System& system, const Ensemble& ensemble, Method metho
   const Index colours = stop ? ensemble.colour.rows() : 0;
   const Exprs before = terms.graph.variables(colours), after = terms.graph.variables(colours);
   if (stop)
-    results =
-        join({results, Passage::rows(terms, *stop, results, h, recoloured(terms, before), recoloured(terms, after))});
+    results = join({results, Passage::rows(terms, *stop, results,
+                                           terms.confined(free_step(terms, method, terms.x, terms.t, h, normals)), h,
+                                           recoloured(terms, before), recoloured(terms, after))});
   const Function function(join({terms.x, normals, {terms.t, h}, terms.u, before, after}), results);
   const auto plan =
       std::make_shared<WhitePlan>(function, system.dim(), system.held() + 2 * colours, dt, Purpose::process);
@@ -210,7 +211,7 @@ Scheme pilot_scheme(const System& system, const Ensemble& ensemble, Method metho
   const Exprs early = graph.variables(normals), late = graph.variables(normals);
   const Expr t = terms.t, h = graph.variable(), half = 0.5 * h, stopped = graph.variable(), lived = graph.variable();
 
-  const Exprs whole = joined_normals(terms, early, late);
+  const Exprs whole = joined_normals(terms, method, fine, h, early, late);
   const Index colours = ensemble.colour.rows();
   const Exprs later = graph.variables(colours);
   const Exprs mean = recoloured(terms, 0.5 * (slice(terms.u, system.held() - colours, colours) + later));

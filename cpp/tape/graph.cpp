@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "core/threads.hpp"
 #include "tape/kernels.hpp"
 
 namespace driftwell {
@@ -16,14 +17,21 @@ std::vector<NodeId> NodeList::needed_by(const Exprs& roots) const {
   };
   for (const Expr root : roots) visit(root.id);
   for (std::size_t next = 0; next < found.size(); ++next) for_operands(found[next], visit);
-  std::sort(found.begin(), found.end());
+  if (16 * found.size() < nodes.size()) return std::ranges::sort(found), found;
+  found.clear();
+  for (NodeId id = 0; id < std::ssize(nodes); ++id) {
+    if (seen[id]) found.push_back(id);
+  }
   return found;
 }
 
-std::size_t Graph::Hash::operator()(const Node& node) const {
+NodeId& Graph::place_of(const Node& node) {
   std::uint64_t hash = std::uint64_t(node.op);
-  for (const NodeId operand : node.in) hash = (hash ^ std::uint32_t(operand)) * 0x9e3779b97f4a7c15;
-  return hash ^ hash >> 32;
+  for (const NodeId operand : node.in) hash = (std::rotl(hash, 21) ^ std::uint32_t(operand)) * 0x9e3779b97f4a7c15;
+  for (hash >>= 32;; ++hash) {
+    NodeId& id = known_[hash & (known_.size() - 1)];
+    if (id < 0 || nodes[id] == node) return id;
+  }
 }
 
 Graph::Graph() { intern({Op::constant, {}}); }
@@ -34,9 +42,14 @@ Expr Graph::intern(Node node) {
         "The computation needs more than 20 million operations a step. Use fewer states, a lower order or a simpler "
         "method.");
   }
-  const auto [place, is_new] = known_.try_emplace(node, NodeId(nodes.size()));
-  if (is_new) nodes.push_back(node);
-  return at(place->second);
+  if (++lookups_ % 65536 == 0) poll_this_thread();
+  if (2 * nodes.size() >= known_.size()) {
+    known_.assign(4 * known_.size(), -1);
+    for (NodeId id = 0; id < std::ssize(nodes); ++id) place_of(nodes[id]) = id;
+  }
+  NodeId& id = place_of(node);
+  if (id < 0) id = NodeId(nodes.size()), nodes.push_back(node);
+  return at(id);
 }
 
 Expr Graph::constant(double value) {

@@ -92,17 +92,17 @@ class Graph : public NodeList {
   Exprs arguments_of(NodeId call);
 
  private:
-  struct Hash {
-    std::size_t operator()(const Node& node) const;
-  };
-
+  /// Where that node's id is in `known_`, or the empty place where it belongs.
+  NodeId& place_of(const Node& node);
   Expr intern(Node node);
   std::optional<Expr> simplify(Op op, Expr a, Expr b, Expr c);
   std::optional<Expr> simplify_power(Expr base, double exponent);
 
-  std::unordered_map<Node, NodeId, Hash> known_;
+  /// An open hash table of ids, with -1 for none. A map's allocations would be most of the cost of building a graph.
+  std::vector<NodeId> known_ = std::vector<NodeId>(64, -1);
   std::map<std::pair<const Routine*, std::vector<NodeId>>, NodeId> known_calls_;
   NodeId variables_ = 0;
+  std::size_t lookups_ = 0;
 };
 
 inline std::optional<double> Expr::constant() const {

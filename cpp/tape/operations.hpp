@@ -79,7 +79,7 @@ DRIFTWELL_INLINE Batch on_batch(Batch a, Batch b, Batch c) {
   else if constexpr (op == hypot)
     return DRIFTWELL_GUARDED(xsimd::sqrt(a * a + b * b), moderate(size + abs(b)), std::hypot(x, y));
   else if constexpr (op == exp) return safe_exp(a);
-  else if constexpr (op == expm1) return DRIFTWELL_GUARDED(xsimd::expm1(a), a < 708.0, std::expm1(x));
+  else if constexpr (op == expm1) return DRIFTWELL_GUARDED(normal_expm1(select(a < -40.0, Batch(-40.0), a)), a < 708.0, std::expm1(x));
   else if constexpr (op == log) return safe_log(a);
   else if constexpr (op == log1p) return DRIFTWELL_GUARDED(xsimd::log1p(a), (a > -1.0) & (a < 1e140), std::log1p(x));
   else if constexpr (op == sin) return DRIFTWELL_GUARDED(driftwell::sincos(a).sine, size < kLargestAngle, std::sin(x));
@@ -92,9 +92,15 @@ DRIFTWELL_INLINE Batch on_batch(Batch a, Batch b, Batch c) {
   else if constexpr (op == arccos) return DRIFTWELL_GUARDED(acos(a), size <= 1.0, std::acos(x));
   else if constexpr (op == arctan) return DRIFTWELL_GUARDED(atan(a), size < 1e140, std::atan(x));
   else if constexpr (op == arctan2) return DRIFTWELL_GUARDED(atan2(a, b), moderate(a) & moderate(b), std::atan2(x, y));
-  else if constexpr (op == sinh) return DRIFTWELL_GUARDED(xsimd::sinh(a), size < 700.0, std::sinh(x));
-  else if constexpr (op == cosh) return DRIFTWELL_GUARDED(xsimd::cosh(a), size < 700.0, std::cosh(x));
-  else if constexpr (op == tanh) return xsimd::tanh(a);
+  else if constexpr (op == sinh) {
+    const Batch grown = normal_expm1(size);
+    return DRIFTWELL_GUARDED(copysign(0.5 * (grown + grown / (grown + 1.0)), a), size < 700.0, std::sinh(x));
+  }
+  else if constexpr (op == cosh) {
+    const Batch grown = normal_exp(size);
+    return DRIFTWELL_GUARDED(0.5 * grown + 0.5 / grown, size < 700.0, std::cosh(x));
+  }
+  else if constexpr (op == tanh) return safe_tanh(a);
   else if constexpr (op == arcsinh) return DRIFTWELL_GUARDED(asinh(a), size < 1e140, std::asinh(x));
   else if constexpr (op == arccosh) return DRIFTWELL_GUARDED(acosh(a), (a >= 1.0) & (a < 1e140), std::acosh(x));
   else if constexpr (op == arctanh) return DRIFTWELL_GUARDED(atanh(a), size < 1.0, std::atanh(x));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "core/threads.hpp"
+
 namespace driftwell {
 namespace {
 
@@ -72,7 +74,10 @@ void Product::run(const double* in, double* out, Index width, Index) const {
     return;
   }
   Index i = 0;
-  for (; i + 6 <= rows; i += 6) tile_row<6, 2>(&matrix_(i, 0), in, depth, width, out + i * width);
+  for (; i + 6 <= rows; i += 6) {
+    tile_row<6, 2>(&matrix_(i, 0), in, depth, width, out + i * width);
+    allow_interrupt(double(rows * depth * width));
+  }
   for (; i < rows; ++i) tile_row<1, 4>(&matrix_(i, 0), in, depth, width, out + i * width);
 }
 

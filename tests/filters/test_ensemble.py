@@ -105,3 +105,13 @@ def test_the_default_step_copes_with_a_stiff_model(method):
     model = static(1, drift=lambda x: -500 * x, noise=dw.White(1000.0))
     result = dw.filter(model, [0, 0.2], [np.nan] * 2, prior=5, method=method)
     assert (result.mean[1, 0], result.std[1, 0]) == pytest.approx((0, 1), abs=0.05)
+
+
+@pytest.mark.parametrize("outputs", [1, 12])
+def test_the_likelihood_keeps_its_digits_when_the_errors_are_tiny_beside_the_spread(outputs):
+    members = np.random.default_rng(0).normal(size=(8, 1))
+    model = static(1, observe=lambda x: np.repeat(x, outputs), obs_noise=dw.Independent(1e-18))
+    post = dw.filter(model, [0], np.full((1, outputs), 0.7), prior=dw.Samples(members), method=dw.EnsembleKalman(8))
+    variance = members.var(ddof=1)
+    misfit = (0.7 - members.mean()) ** 2 / variance + np.log(outputs * variance) + (outputs - 1) * np.log(1e-18)
+    assert post.log_likelihood == pytest.approx(-(misfit + outputs * np.log(2 * np.pi)) / 2, abs=1e-5)

@@ -210,3 +210,31 @@ def test_a_bad_request_is_refused_by_name(options, message):
 def test_the_family_needs_s_below_r():
     with pytest.raises(ValueError, match="s < r"):
         dw.Kalman(1, 1)
+
+
+@pytest.mark.parametrize("method", [method for method, _ in METHODS.values()], ids=METHODS)
+def test_a_far_origin_does_not_coarsen_the_steps(method):
+    def forecast(origin):
+        model = walk(drift=lambda x: (origin - x) + 0.01 * (origin - x) ** 3)
+        post = dw.filter(model, [0, 2], [np.nan] * 2, prior=dw.Gaussian(origin + 1, 0.01), method=method)
+        return post.mean[-1, 0] - origin, post.std[-1, 0]
+
+    assert forecast(1e9) == pytest.approx(forecast(0), abs=0.005)
+    assert forecast(0) == pytest.approx((np.exp(-2), np.sqrt(0.491)), abs=0.02)
+
+
+@pytest.mark.parametrize("method", [dw.EnsembleKalman(2000, seed=0), dw.Particle(2000, seed=0)])
+def test_a_long_gap_between_reflecting_bounds_ends_uniform(method):
+    post = dw.filter(walk(bounds=(0, 1)), [0, 100], [np.nan] * 2, prior=dw.Gaussian(0.2, 0.001), method=method)
+    assert (post.mean[-1, 0], post.std[-1, 0]) == pytest.approx((0.5, 12**-0.5), abs=0.02)
+
+
+def test_a_gaussian_belief_is_never_wider_than_its_bounds_allow():
+    post = dw.smooth(walk(bounds=(0, 1)), [0, 100], [np.nan] * 2, prior=dw.Gaussian(0.5, 0.01))
+    assert post.std[:, 0] == pytest.approx([0.1, 0.5])
+
+
+def test_a_grid_filter_takes_a_dose_that_starts_on_the_hour():
+    model = walk(drift=lambda x, t: -0.1 * x + 100 * (t % 1 < 0.01), noise=dw.White(0.1))
+    post = dw.filter(model, [0.5, 1.5], [np.nan] * 2, prior=UNIT, method=dw.GridFilter(dw.Grid(-7, 9, 200)))
+    assert post.mean[-1, 0] == pytest.approx(1000 * (np.exp(-0.049) - np.exp(-0.05)), rel=1e-5)

@@ -63,3 +63,15 @@ def test_stopping_does_not_depend_on_the_other_paths_or_on_what_is_kept():
 def test_the_default_step_resolves_a_small_target(stop):
     run = dw.simulate(dw.Model(dim=3, noise=dw.White(1.0)), [0.5, 0, 0], [0, 1], paths=10_000, stop=stop, seed=0)
     assert np.isfinite(run.stop_time).mean() == pytest.approx(0.4 * 2 * stats.norm.sf(0.3), abs=0.016)  # Smoluchowski
+
+
+def test_a_stop_on_a_reflecting_bound_counts_the_steps_that_were_reflected():
+    model = dw.Model(dim=1, noise=dw.White(1.0), bounds=(0, None))
+    run = dw.simulate(model, 1, [0, 1], paths=200_000, dt=0.1, stop=lambda x: -x[0], seed=0)
+    assert np.isfinite(run.stop_time).mean() == pytest.approx(2 * stats.norm.sf(1), abs=0.003)
+
+
+def test_the_default_step_finds_the_passage_from_a_reflecting_bound():
+    model = dw.Model(dim=1, noise=dw.White(1.0), bounds=(0, None))
+    run = dw.simulate(model, 0, [0, 100], paths=20_000, stop=lambda x: x[0] - 1, seed=0)
+    assert run.stop_time.mean() == pytest.approx(1, abs=0.025) and run.dt > 1e-3
