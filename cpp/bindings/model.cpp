@@ -10,7 +10,14 @@ void bind_model(py::module_& module) {
 
   local_class<Timeline>(module, "Timeline")
       .def(py::init([](const Array& knots, const ArrayOf<std::int64_t>& rows, const Array& inputs) {
-        return Timeline{to_vector(knots), to_vector(rows), to_matrix(inputs)};
+        const auto release = [](const py::tuple* arrays) {
+          const py::gil_scoped_acquire gil;
+          delete arrays;
+        };
+        return Timeline{{knots.data(), std::size_t(knots.size())},
+                        {rows.data(), std::size_t(rows.size())},
+                        {inputs.data(), inputs.shape(0), inputs.shape(1)},
+                        std::shared_ptr<const py::tuple>(new py::tuple(py::make_tuple(knots, rows, inputs)), release)};
       }));
 
   local_class<Start>(module, "Start").def(py::init([](const Array& points, const Array& root) {

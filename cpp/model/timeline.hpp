@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+#include <span>
+
 #include "core/matrix.hpp"
 #include "core/simd.hpp"
 
@@ -9,11 +12,13 @@ inline constexpr double kMostSteps = 1e12;
 
 /// The times that steps must land on. The known inputs are constant from each knot to the next.
 struct Timeline {
-  std::vector<double> knots;
+  std::span<const double> knots;
   /// The row of the results that belongs to each knot, or -1.
-  std::vector<std::int64_t> rows;
+  std::span<const std::int64_t> rows;
   /// One row a knot.
-  RowMatrix inputs;
+  ConstRowMatrixMap inputs;
+  /// Keeps those arrays alive. They can be as long as the results, so they are not copied.
+  std::shared_ptr<const void> owner;
 
   Index size() const { return std::ssize(knots); }
   Index saved() const { return rows.back() + 1; }

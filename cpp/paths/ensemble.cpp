@@ -7,13 +7,8 @@
 
 namespace driftwell {
 
-void Block::check(const double* states, double time) {
+void Block::check_lanes(const double* states, double time) {
   const Index size = std::ssize(last);
-  if (width == 1) {
-    if (remaining && !std::all_of(states, states + size, [](double x) { return std::isfinite(x); }))
-      end(0, time, nullptr);
-    return;
-  }
   for (Index i = 0; i < width; i += kLanes) {
     Mask finite(true);
     for (Index at = i; at < size; at += width) finite = finite & (xsimd::abs(load(states + at)) < kInfinity);
@@ -58,14 +53,22 @@ class Runner {
     stepper_->restart(block);
     const double share =
         double(live) / double(ensemble_.paths * ensemble_.swept.rows()) / std::max(timeline.span(), 1e-300);
-    for (Index knot = 0; knot < timeline.size(); ++knot) {
-      if (knot > 0) {
-        const double part = share * (timeline.knots[knot] - timeline.knots[knot - 1]);
-        if (block.remaining > 0 || block.shows_colour) stepper_->advance(knot - 1, block, pacer_, part);
-        pacer_.tick(double(shown_.size()) + 10, block.remaining > 0 || block.shows_colour ? 0 : part);
+    const auto arrive = [&](Index knot, const double* states) {
+      block.check(states, timeline.knots[knot]);
+      if (timeline.rows[knot] >= 0) save(knot, block.remaining == block.live && !bounded_ ? states : visible(states));
+    };
+    arrive(0, stepper_->state());
+    for (Index knot = 0; knot + 1 < timeline.size();) {
+      const bool moves = block.remaining > 0 || block.shows_colour;
+      if (const auto ahead = moves ? stepper_->run_ahead(knot, pacer_, share) : std::span<const double>();
+          !ahead.empty()) {
+        for (std::size_t at = 0; at < ahead.size(); at += shown_.size()) arrive(++knot, &ahead[at]);
+        continue;
       }
-      block.check(stepper_->state(), timeline.knots[knot]);
-      if (timeline.rows[knot] >= 0) save(knot, visible());
+      const double part = share * (timeline.knots[knot + 1] - timeline.knots[knot]);
+      if (moves) stepper_->advance(knot, block, pacer_, part);
+      pacer_.tick(double(shown_.size()) + 10, moves ? 0 : part);
+      arrive(++knot, stepper_->state());
     }
   }
 
@@ -97,9 +100,7 @@ class Runner {
     }
   }
 
-  const double* visible() {
-    const double* states = stepper_->state();
-    if (block.remaining == block.live && !bounded_) return states;
+  const double* visible(const double* states) {
     for (Index at = 0; at < std::ssize(shown_); at += block.width) {
       for (Index i = 0; i < block.width; ++i)
         shown_[at + i] = block.running[i] > 0 ? states[at + i] : block.last[at + i];

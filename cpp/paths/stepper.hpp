@@ -2,8 +2,6 @@
 #pragma once
 
 #include <memory>
-
-#include <memory>
 #include <span>
 
 #include "core/threads.hpp"
@@ -50,7 +48,15 @@ struct Block {
   }
 
   /// Fails the running lanes whose state is not finite.
-  void check(const double* states, double time);
+  void check(const double* states, double time) {
+    if (width > 1) return check_lanes(states, time);
+    double zero = 0;
+    for (std::size_t k = 0; k < last.size(); ++k) zero += 0 * states[k];
+    if (zero != 0 && remaining) end(0, time, nullptr);
+  }
+
+ private:
+  void check_lanes(const double* states, double time);
 };
 
 /// Each worker has one, for blocks of one width.
@@ -64,6 +70,9 @@ class Stepper {
   virtual void restart(Block& block) = 0;
   /// Moves the running lanes from one knot to the next, ending those that stop. It ticks `pacer` with its cost.
   virtual void advance(Index knot, Block& block, Pacer& pacer, double share) = 0;
+  /// One path that takes one step a knot would spend more on `advance` than on its steps. This may take it through
+  /// many knots at once, and returns its state at each.
+  virtual std::span<const double> run_ahead(Index, Pacer&, double) { return {}; }
 };
 
 struct Scheme {

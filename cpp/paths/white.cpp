@@ -77,7 +77,7 @@ class WhiteStepper : public Stepper {
     const auto is_needed = [&] { return block.remaining > 0 || block.shows_colour; };
     for (Index k = 0; k < steps && is_needed();) {
       const Index count = std::min(stride_, steps - k);
-      if (block.width == 1 && count > 1 && !passage_ && !plan.increments.values && !coloured) {
+      if (count > 1 && is_alone()) {
         run_alone(count, from, k, h);
       } else {
         for (Index i = k; i < k + count && is_needed(); ++i) {
@@ -97,7 +97,40 @@ class WhiteStepper : public Stepper {
     }
   }
 
+  std::span<const double> run_ahead(Index knot, Pacer& pacer, double share) override {
+    const Timeline& timeline = ensemble_.timeline;
+    // The first knot goes through `advance`, which sets the held values.
+    if (!is_alone() || timeline.inputs.cols() > 0 || std::isnan(prepared_for_)) return {};
+    const double* const times = &timeline.knots[knot];
+    const Index most = std::min(stride_, timeline.size() - 1 - knot), dim = plan_->dim, normals = plan_->normals;
+    Index count = 0;
+    while (count < most && step_count(times[count + 1] - times[count], plan_->dt) == 1) ++count;
+    if (count < 2) return {};
+
+    ahead_.resize(stride_ * normals), passed_.resize((stride_ + 1) * dim);
+    normals_.fill(ahead_.data(), count * normals);
+    double* const draws = machine_.argument(dim);
+    const std::array<const double*, 2> states{machine_.argument(0), machine_.result(0)};
+    machine_.advance(count, [=, this, ahead = ahead_.data(), passed = passed_.data()](Index i) {
+      const double h = times[i + 1] - times[i], deviation = std::sqrt(h);
+      for (Index k = 0; k < dim; ++k) put(passed + i * dim + k, states[i % 2][k]);
+      for (Index k = 0; k < normals; ++k) put(draws + k, deviation * ahead[i * normals + k]);
+      draws[normals] = times[i], draws[normals + 1] = h;
+      machine_.prepare();
+    });
+    std::copy_n(state(), dim, &passed_[count * dim]);
+    prepared_for_ = draws[normals + 1];
+    pacer.tick(double(count) * (step_cost_ + 10), share * (times[count] - times[0]));
+    return {&passed_[dim], std::size_t(count * dim)};
+  }
+
  private:
+  bool is_alone() const {
+    return machine_.width() == 1 && !passage_ && !plan_->increments.values && ensemble_.colour.rows() == 0;
+  }
+  /// Keeps a short loop from becoming a call to memmove, or a vector that the scalar kernels cannot forward to.
+  static void put(volatile double* to, double value) { *to = value; }
+
   /// One path spends more on bookkeeping than on arithmetic, so it draws ahead and keeps its loop bare.
   void run_alone(Index count, double from, Index first, double h) {
     const Index normals = plan_->normals;
@@ -105,8 +138,7 @@ class WhiteStepper : public Stepper {
     normals_.fill(ahead_.data(), count * normals, std::sqrt(h));
     double* const draws = machine_.argument(plan_->dim);
     machine_.advance(count, [=, ahead = ahead_.data()](Index i) {
-      // Volatile keeps this from becoming a call to memmove.
-      for (Index k = 0; k < normals; ++k) *static_cast<volatile double*>(draws + k) = ahead[i * normals + k];
+      for (Index k = 0; k < normals; ++k) put(draws + k, ahead[i * normals + k]);
       draws[normals] = from + double(first + i) * h;
     });
   }
@@ -151,7 +183,7 @@ class WhiteStepper : public Stepper {
   Machine machine_;
   Normals normals_;
   Colour colour_;
-  Buffer ahead_;
+  Buffer ahead_, passed_;
   std::optional<Passage> passage_;
   double step_cost_;
   /// Steps between looks for failed paths and for Ctrl-C.

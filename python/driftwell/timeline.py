@@ -129,7 +129,7 @@ class Timeline:
         if type(times) is list and {*map(type, times)} <= {int, float}:  # each reader would convert it again
             times = np.array(times)
         clock = Clock.of(times, time_unit)
-        numbers = clock.rising(times)
+        numbers = clock.rising(times).copy()
         start = numbers[0] if t0 is None else _checks.real_number(clock.numbers(t0, "t0"), "t0")
         if start > numbers[0]:
             raise ValueError(f"t0 is {start:g}, after the first time, {numbers[0]:g}. Give an earlier t0, or none.")
@@ -155,7 +155,7 @@ class Timeline:
             current = np.maximum.accumulate(rows) if own is numbers else np.searchsorted(own, knots, "right") - 1
             columns.append(values[np.maximum(current, 0)].reshape(len(knots), -1))
         shapes = {name: values.shape[1:] for name, (_, values) in signals.items()}
-        return cls(numbers.copy(), clock.labels(times), knots, rows, np.concatenate(columns, axis=1), shapes)
+        return cls(numbers, clock.labels(times), knots, rows, np.concatenate(columns, axis=1), shapes)
 
     @property
     def span(self) -> float:

@@ -88,3 +88,13 @@ def test_a_fresh_seed_is_reported_and_repeats_the_run():
     first, second = (dw.simulate(WALK, 0, [0, 1], dt=1) for _ in range(2))
     assert first.seed != second.seed
     np.testing.assert_array_equal(dw.simulate(WALK, 0, [0, 1], dt=1, seed=first.seed).x, first.x)
+
+
+def test_one_path_saved_at_every_step_is_the_same_as_in_a_block():
+    model = dw.Model(
+        lambda x, t: [x[1], np.cos(t) - x[0]], dim=2, noise=dw.White([0.1, 0.2]), obs_noise=dw.Independent(1.0)
+    )
+    times = np.cumsum(np.random.default_rng(0).choice([0, 0.004, 0.01, 0.03], 3000, p=[0.002, 0.5, 0.496, 0.002]))
+    alone, block = (dw.simulate(model, 1, times, paths=paths, dt=0.01, seed=0) for paths in (1, 9))
+    np.testing.assert_array_equal(alone.x[0], block.x[0])
+    np.testing.assert_array_equal(alone.y[0], block.y[0])
