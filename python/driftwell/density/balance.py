@@ -24,7 +24,7 @@ class Balance:
 
     def __init__(self, setting: Setting) -> None:
         self.setting, self.grid, self.stepper = setting, setting.grid, setting.stepper()
-        self.held, self.flat = setting.held[0], np.full(setting.grid.size, 1 / setting.grid.size)
+        self.held, self.flat = setting.timeline.inputs[0], np.full(setting.grid.size, 1 / setting.grid.size)
         self.mutate(self.flat)  # tabulates the coefficients
         self.rates = [self.stepper.fitted_rates(k) for k in range(self.grid.dim)]
         self.speed = float(np.sum(self.rates, axis=(0, 1)).max())

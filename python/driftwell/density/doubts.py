@@ -11,23 +11,23 @@ from .grid import Grid, describe
 _MOST_ERROR, _GOOD_ERROR = 0.05, 1e-3
 _MOST_AT_WALL = 1e-3
 """Of the density at an open wall times the deviation. A Gaussian has this 3.5 deviations from its mean."""
+_OUTERMOST, _NEXT = np.array([[0, -1], [1, -2]])
 
 
 def grid_error(
-    grid: Grid, p: Array, stepping: Array, unresolved: Array, survival: Array, growth: Array | float = 1
+    grid: Grid, p: Array, stepping: Array, unresolved: Array, survival: Array, growth: Array | None = None
 ) -> Array:
     """The estimated L1 error that each axis's spacing causes, `(times, dim)`.
 
     It adds what the differences have built up, the aliasing of features under a cell wide, and the second-order
-    error of a density that slopes at a wall.
+    error of a density that slopes at a wall. `growth` is what `p` has been scaled by, if anything.
     """
     error = stepping + survival[:, None] * unresolved**4
-    slopes = np.zeros(error.shape)
+    weight = grid.cell_volume / 12 / (1.0 if growth is None else np.maximum(growth, 1e-300))
     for k in range(grid.dim):
         if not grid.is_periodic(k):
-            changes = p.take((0, -1), k + 1) - p.take((1, -2), k + 1)
-            slopes[:, k] = np.abs(changes).reshape(len(p), -1).sum(axis=1)
-    error += slopes * (grid.cell_volume / 12 / np.maximum(growth, 1e-300))[..., None]
+            changes = p.take(_OUTERMOST, k + 1) - p.take(_NEXT, k + 1)
+            error[:, k] += np.abs(changes).reshape(len(p), -1).sum(axis=1) * weight
     return error
 
 
@@ -36,6 +36,8 @@ def grid_doubts(grid: Grid, error: Array, edge_mass: Array, mean: Array, std: Ar
     total, crowding = float(error.sum()), (edge_mass * np.maximum(std / grid.spacing, 1.0)[..., None]).max(axis=0)
     # Less than the grid's own error may be no more than its ripples.
     crowded = (crowding > min(max(total / 2, _MOST_AT_WALL), 0.02)).nonzero()
+    if total <= _MOST_ERROR and not len(crowded[0]):
+        return
     lower, upper, refinement, reasons = grid.lower.copy(), grid.upper.copy(), 1.0, []
     for k, side in zip(*crowded):
         if grid.walls[k][side] is None:

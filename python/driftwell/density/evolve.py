@@ -17,7 +17,7 @@ from ..results.density import Evolution
 from ..timeline import Timeline
 from .doubts import grid_doubts, grid_error
 from .grid import Grid
-from .roughness import drift_error
+from .roughness import drift_error, may_hide
 from .setting import Setting, history
 from .start import masses_of
 
@@ -77,17 +77,17 @@ def evolve(
         )
 
     survival = np.exp(out["log_survival"])
-    growth = 1.0 if normalise else np.exp(out["log_growth"])
+    growth = None if normalise else np.exp(out["log_growth"])
     error = grid_error(grid, out["p"], out["spatial_error"], out["unresolved"], survival, growth)
     if log_advantage > _SAFE_ADVANTAGE:
         error += survival[:, None] * _tail_error(setting, initial, timeline, step, threads, out)
-    if timeline.span:
+    if timeline.span and may_hide(setting):
         error[1:] += survival[1:, None] * drift_error(setting, stepper, out["p"])
     result = Evolution(
         t=timeline.times,
         grid=grid,
         **{name: out[name] for name in ("p", "mean", "cov", "log_growth", "lost", "loss_rate")},  # type: ignore[arg-type]
-        mass=survival * growth,
+        mass=survival if growth is None else survival * growth,
         spatial_error=error.sum(axis=1),
         steps=steps,
         implicit_steps=implicit,

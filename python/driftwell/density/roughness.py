@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import Array
+from .._tracing import AFFINE
 from .setting import Setting
 
 _PROBES = 1024
@@ -14,6 +15,10 @@ _STRIDE = 0.618
 _FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1]) / 16
 
 
+def may_hide(setting: Setting) -> bool:
+    return max(setting.equations.drift_dependences) > AFFINE
+
+
 def drift_error(setting: Setting, stepper: Any, p: Array) -> Array:
     """The L1 error that such features may cause, for each axis. `p` has a row for each of the setting's times.
 
@@ -21,8 +26,6 @@ def drift_error(setting: Setting, stepper: Any, p: Array) -> Array:
     over points spread evenly through the density's mass.
     """
     grid, error = setting.grid, np.zeros(setting.grid.dim)
-    if setting.equations.has_affine_drift:
-        return error
     rows = np.arange(len(p) - 1, -1, -max(len(p) // _MOST_ROWS, 1))[:_MOST_ROWS]
     masses = p[rows].reshape(len(rows), -1).cumsum(axis=1)
     if not (masses[:, -1] > 0).all() or not np.isfinite(masses[:, -1]).all():
@@ -34,7 +37,7 @@ def drift_error(setting: Setting, stepper: Any, p: Array) -> Array:
     places = np.stack(np.unravel_index(cells, grid.shape), axis=1) + within
     # A drift may be singular at a wall, so the probes keep to the span of the centres.
     places = np.clip(places, 0.5, np.subtract(grid.shape, 0.5))
-    known = np.column_stack([setting.times[rows], setting.held[rows]]).repeat(count, axis=0)
+    known = np.column_stack([setting.timeline.times[rows], setting.timeline.saved_inputs[rows]]).repeat(count, axis=0)
     centres = np.hstack([grid.lower + places * grid.spacing, known])
     for k, (h, n) in enumerate(zip(grid.spacing, grid.shape)):
         points, middles = np.tile(centres, (5, 1, 1)), np.clip(places[:, k], 0.5 + 2 * _STRIDE, n - 0.5 - 2 * _STRIDE)

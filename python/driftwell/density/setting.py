@@ -1,12 +1,13 @@
 """A model on a grid: the checks that every call shares, and what results compute on demand."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .. import _checks
-from .._checks import Array, Shape
+from .._checks import Array
 from .._equations import Equations
 from .._native import core
 from .._resources import require_memory
@@ -44,35 +45,38 @@ def check_fit(model: Model, equations: Equations, grid: Grid, who: str, saved: f
 
 @dataclass(frozen=True)
 class Setting:
-    """A model with its fitness, a grid, and the saved times with the inputs that hold at them."""
+    """A model with its fitness, a grid, and the times with their inputs."""
 
     model: Model
-    shapes: dict[str, Shape]
     grid: Grid
-    times: Array
-    held: Array
+    timeline: Timeline
 
     @classmethod
     def of(cls, model: Model, grid: Grid, timeline: Timeline, who: str) -> "Setting":
         equations = model.equations(timeline.shapes)
         check_fit(model, equations, grid, who, len(timeline.times))
         equations.check_covariances(timeline.knots, timeline.inputs)
-        return cls(model, timeline.shapes, grid, timeline.times, timeline.saved_inputs)
+        return cls(model, grid, timeline)
 
     @property
     def equations(self) -> Equations:
-        return self.model.equations(self.shapes)
+        return self.model.equations(self.timeline.shapes)
 
     @property
     def fitness(self) -> Any:
         return self.equations.functions.get("fitness")
+
+    @property
+    def rows(self) -> Iterator[tuple[float, Array]]:
+        """Each saved time, with the inputs that hold at it."""
+        return zip(self.timeline.times, self.timeline.saved_inputs)
 
     def stepper(self) -> Any:
         return core.DensityStepper(self.grid.native(), self.equations.system, self.fitness)
 
     def current(self, p: Array) -> Array:
         stepper, out = self.stepper(), np.empty((*p.shape, self.grid.dim))
-        for row, (t, held) in enumerate(zip(self.times, self.held)):
+        for row, (t, held) in enumerate(self.rows):
             for k, h in enumerate(self.grid.spacing):
                 out[row, ..., k] = h * stepper.current(k, p[row], t, held)
         return out
@@ -81,7 +85,7 @@ class Setting:
         if self.fitness is None:
             raise ValueError("This needs selection. Call evolve with a fitness.")
         stepper = self.stepper()
-        return np.array([stepper.growth(density, t, held) for density, t, held in zip(p, self.times, self.held)])
+        return np.array([stepper.growth(density, t, held) for density, (t, held) in zip(p, self.rows)])
 
     @property
     def is_frequency_dependent(self) -> bool:

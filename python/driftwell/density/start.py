@@ -3,8 +3,6 @@
 import functools
 import itertools
 import math
-import operator
-from typing import Any
 
 import numpy as np
 
@@ -76,39 +74,44 @@ def _deposited(points: Array, weights: Array, shape: tuple[int, ...], wraps: lis
 
 
 def _gaussian(start: Gaussian, name: str, grid: Grid) -> Array:
-    mean, cov = _in_cells(start.mean, grid), start.matrix() / (grid.spacing * grid.spacing[:, None])
-    variances, wraps = cov.diagonal(), _wraps(grid)
+    """In units of cells, where the first centre is 0."""
+    cov, wraps = start.cov, _wraps(grid)
+    variances = (cov.diagonal() if cov.ndim == 2 else cov) / (grid.spacing * grid.spacing)
     if (varying := np.count_nonzero(variances)) < grid.dim:
         _require_inside(start.mean[None], name, grid, variances == 0)
-    if np.count_nonzero(cov) > varying:
-        return _gaussian_cells(mean, cov, grid.shape, wraps)
-    lines = [
-        _gaussian_cells(mean[k : k + 1], cov[k : k + 1, k : k + 1], (n,), [wraps[k]]) for k, n in enumerate(grid.shape)
-    ]
-    return functools.reduce(np.multiply.outer, lines)
-
-
-def _gaussian_cells(mean: Array, cov: Array, shape: tuple[int, ...], wraps: list[bool]) -> Array:
-    variances, directions = (cov[0], np.array([[1.0]])) if len(shape) == 1 else np.linalg.eigh(cov)
-    if variances[0] < _RESOLVED:
-        # Depositing adds a sixth of a cell squared on average, so that is taken off first.
-        deviations = np.sqrt(np.maximum(variances - 1 / 6, 0))
-        counts = [
-            1 if d == 0 else int(np.clip(60 * d, 25, 4e6 ** (1 / np.count_nonzero(deviations)))) for d in deviations
-        ]
-        nodes = np.stack(np.meshgrid(*(np.linspace(-6, 6, n) * (n > 1) for n in counts)), -1).reshape(-1, len(shape))
-        return _deposited(mean + nodes * deviations @ directions.T, np.exp(-(nodes**2).sum(axis=1) / 2), shape, wraps)
-
-    precision = (directions / variances @ directions.T).tolist()
-    turns = [min(math.ceil(8 * math.sqrt(cov[k, k]) / n), 50) if wraps[k] else 0 for k, n in enumerate(shape)]
-    centre = [m % n if wrap else m for m, n, wrap in zip(mean.tolist(), shape, wraps)]
-    masses = np.zeros(shape)
-    for image in itertools.product(*(range(-count, count + 1) for count in turns)):
-        gaps: list[Array] = []
-        exponent: Any = 0.0
-        for k, n in enumerate(shape):
-            gap = (np.arange(float(n)) + (image[k] * n - centre[k])).reshape((n,) + (1,) * (len(shape) - k - 1))
-            exponent = exponent - gap * sum(map(operator.mul, precision[k], gaps), precision[k][k] / 2 * gap)
-            gaps.append(gap)
-        masses += np.exp(exponent)
+    mean = _in_cells(start.mean, grid).tolist()
+    if cov.ndim < 2 or np.count_nonzero(cov) <= varying:
+        lines = map(_gaussian_line, mean, variances.tolist(), grid.shape, wraps)
+        return functools.reduce(np.multiply.outer, lines)
+    cov = start.matrix() / np.outer(grid.spacing, grid.spacing)
+    principal, directions = np.linalg.eigh(cov)
+    if principal[0] < _RESOLVED:
+        return _narrow_gaussian(mean, principal, directions, grid.shape, wraps)
+    precision, masses = directions / principal @ directions.T, np.zeros(grid.shape)
+    for image in itertools.product(*map(_images, mean, variances, grid.shape, wraps)):
+        gaps, pairs = np.ix_(*image), itertools.combinations_with_replacement(range(grid.dim), 2)
+        masses += np.exp(sum(-(0.5 if k == m else 1) * precision[k, m] * gaps[k] * gaps[m] for k, m in pairs))
     return masses
+
+
+def _images(mean: float, variance: float, cells: int, wraps: bool) -> list[Array]:
+    """The centres' distances from the mean and, on a periodic axis, from each of its images that is near enough."""
+    turns, centre = (min(math.ceil(8 * math.sqrt(variance) / cells), 50), mean % cells) if wraps else (0, mean)
+    return [np.arange(float(cells)) + (turn * cells - centre) for turn in range(-turns, turns + 1)]
+
+
+def _gaussian_line(mean: float, variance: float, cells: int, wraps: bool) -> Array:
+    if variance < _RESOLVED:
+        return _narrow_gaussian([mean], np.array([variance]), np.eye(1), (cells,), [wraps])
+    images = (np.exp(gaps * gaps * (-0.5 / variance)) for gaps in _images(mean, variance, cells, wraps))
+    return functools.reduce(np.add, images)
+
+
+def _narrow_gaussian(
+    mean: list[float], variances: Array, directions: Array, shape: tuple[int, ...], wraps: list[bool]
+) -> Array:
+    """Deposits a lattice of nodes. That adds a sixth of a cell squared on average, which is taken off first."""
+    deviations = np.sqrt(np.maximum(variances - 1 / 6, 0))
+    counts = [1 if d == 0 else int(np.clip(60 * d, 25, 4e6 ** (1 / np.count_nonzero(deviations)))) for d in deviations]
+    nodes = np.stack(np.meshgrid(*(np.linspace(-6, 6, n) * (n > 1) for n in counts)), -1).reshape(-1, len(shape))
+    return _deposited(mean + nodes * deviations @ directions.T, np.exp(-(nodes**2).sum(axis=1) / 2), shape, wraps)

@@ -13,7 +13,7 @@ from ..timeline import Signal, Timeline
 from .balance import Balance
 from .doubts import grid_doubts, grid_error
 from .grid import Grid
-from .roughness import drift_error
+from .roughness import drift_error, may_hide
 from .setting import Setting
 
 
@@ -56,7 +56,8 @@ def stationary(
     # Along an axis with no noise of its own, errors are mixed away by the others.
     stepping = error_rate / np.maximum(healing_rate, healing_rate.mean() + 1e-300)
     error = grid_error(grid, p[None], stepping[None], unresolved[None], np.ones(1))[0]
-    error += drift_error(setting, balance.stepper, p[None])
+    if may_hide(setting):
+        error += drift_error(setting, balance.stepper, p[None])
     warn_of([*doubts, *grid_doubts(grid, error, edges.reshape(1, -1, 2), mean[None], np.sqrt(cov.diagonal())[None])])
     return Stationary(
         p=p,
