@@ -101,3 +101,10 @@ def test_a_model_is_immutable():
 def test_a_bad_model_is_refused_with_the_cause(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_a_sweeps_labels_do_not_follow_later_edits_of_the_callers_array():
+    rates = np.array([1.0, 2.0])
+    run = dw.simulate(dw.models.ornstein_uhlenbeck(), 0, [0, 1], dt=0.1, sweep={"rate": rates})
+    rates[:] = 0
+    assert list(run.coords_of["rate"]) == [1, 2]

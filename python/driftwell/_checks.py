@@ -62,6 +62,8 @@ def is_finite(array: Array) -> bool:
 
 def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool = False) -> Array:
     """A C-ordered float64 array. Masked entries, None and pandas' NA become NaN, which needs `missing`."""
+    if type(value) is float and math.isfinite(value):
+        return np.array(value)
     raw: Any = None
     try:
         raw = entries = value if type(value) is np.ndarray else _unwrapped(value)

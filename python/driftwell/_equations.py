@@ -178,11 +178,22 @@ class Equations:
         )
 
     @functools.cached_property
-    def has_affine_drift(self) -> bool:
-        """In the state."""
+    def drift_dependences(self) -> list[int]:
+        """How each entry of the drift depends on the state: not at all (0), `AFFINE`, `SMOOTH` or worse."""
         scope, function = Scope(), self.functions["drift"]
         arguments = scope.variable(function.arguments)
-        return scope.graph.dependence(scope.call(function, arguments).ids, arguments.ids[: self.dim]) <= AFFINE
+        return scope.graph.dependence_of_each(scope.call(function, arguments).ids, arguments.ids[: self.dim])
+
+    def noises_of(self, role: str) -> int:
+        """How many unit noises a function takes."""
+        return self.functions[role].arguments - self.functions["drift"].arguments
+
+    def active_noises(self, role: str) -> Any:
+        """Which of them it uses. One with no variance is not used, so it needs no draws and no states."""
+        scope, function = Scope(), self.functions[role]
+        arguments = scope.variable(function.arguments)
+        used = scope.graph.variables_in(scope.call(function, arguments).ids)
+        return np.isin(arguments.ids[self.functions["drift"].arguments :], used)
 
     @property
     def is_linear(self) -> bool:
@@ -199,7 +210,7 @@ class Equations:
         """Whether no two outputs share an error."""
         scope, function = Scope(), self.functions["obs_noise"]
         others = scope.variable(self.functions["drift"].arguments)
-        errors = scope.call(function, others, scope.variable(function.arguments - others.size))
+        errors = scope.call(function, others, scope.variable(self.noises_of("obs_noise")))
         used = np.concatenate([scope.graph.variables_in(error) for error in errors.ids[:, None]])
         used = used[used > others.ids[-1]]
         return len(set(used)) == len(used)

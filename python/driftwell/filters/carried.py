@@ -97,12 +97,10 @@ class Carried:
             return scope.call(functions[role], x, t, known, causes, *more)
 
         def units(role: str) -> Symbolic:
-            return scope.variable(functions[role].arguments - functions["drift"].arguments)
+            return scope.variable(equations.noises_of(role))
 
         def coloured(role: str) -> Symbolic:
-            """Noises with no variance need no states."""
-            values = units(role)
-            used = np.isin(values.ids, scope.graph.variables_in(call(role, values).ids))
+            values, used = units(role), equations.active_noises(role)
             channels.append(_Channel(scope, order, kernels[role], np.zeros(used.sum()), np.eye(used.sum())))
             values[used] = channels[-1].states[0]
             return call(role, values)

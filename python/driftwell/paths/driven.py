@@ -58,15 +58,13 @@ class Driven:
         def call(role: str, *more: Any) -> Symbolic:
             return scope.call(functions[role], x, t, *known, causes, *more)
 
-        drift, shared = call("drift"), functions["drift"].arguments
-        normals = scope.variable(functions["noise"].arguments - shared if white else 0)
+        drift, normals = call("drift"), scope.variable(equations.noises_of("noise") if white else 0)
         if isinstance(equations.noise, Coloured):
-            probe, unit = scope.variable(equations.dim), scope.lift(np.zeros(equations.dim))
-            active = np.isin(probe.ids, scope.graph.variables_in(call("noise", probe).ids))
+            active, unit = equations.active_noises("noise"), scope.lift(np.zeros(equations.dim))
             unit[active] = signal("noise", int(active.sum()))
             drift = drift + call("noise", unit)
         noise = call("noise", normals) if white else scope.lift(np.zeros(equations.dim))
-        errors = scope.variable(functions["obs_noise"].arguments - shared)
+        errors = scope.variable(equations.noises_of("obs_noise"))
         shown = scope.join(call("observe"), causes) if observed else scope.join()
         shown_errors = scope.join(call("obs_noise", errors), np.zeros(causes.size)) if observed else scope.join()
 

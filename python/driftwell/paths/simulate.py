@@ -137,7 +137,7 @@ def _swept_values(model: Model, sweep: Mapping[str, Any] | None) -> dict[str, An
         if values.ndim == 0 or len(values) == 0:
             raise ValueError(f"sweep[{name!r}] has shape {values.shape}. Give a list of values, or use params for one.")
         model.with_params(**{name: np.asarray(given)[0]})
-        swept[name] = np.asarray(given)
+        swept[name] = np.array(given)
     if len({len(values) for values in swept.values()}) > 1:
         lengths = {name: len(values) for name, values in swept.items()}
         raise ValueError(

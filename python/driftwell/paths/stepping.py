@@ -8,7 +8,7 @@ import numpy as np
 from .. import _checks
 from .._checks import Array
 from .._native import core
-from .._tracing import AFFINE, SMOOTH, Scope
+from .._tracing import AFFINE, SMOOTH
 from ..distributions import Samples
 from .job import ADAPTIVE, Job
 from .landmarks import with_landmarks
@@ -53,12 +53,10 @@ def _check_method(job: Job, method: Any, increments: Any) -> None:
 def _may_surprise(job: Job) -> bool:
     """Whether steps that grew long while nothing happened could pass over something: if the model has a clock, be it
     time or a state that nothing else moves, a threshold, or a stop."""
-    functions, dim, scope = job.equations.functions, job.model.dim, Scope()
+    functions, dim = job.equations.functions, job.model.dim
     if "stop" in functions or any(functions[role].uses(dim) for role in ("drift", "noise", "causes")):
         return True
-    arguments = scope.variable(functions["drift"].arguments)
-    drift = scope.call(functions["drift"], arguments)
-    dependences = scope.graph.dependence_of_each(drift.ids, arguments.ids[:dim])
+    dependences = job.equations.drift_dependences
     return max(dependences) > SMOOTH or (max(dependences) > AFFINE and min(dependences) == 0)
 
 
@@ -109,8 +107,7 @@ def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any
 
 
 def _checked_increments(job: Job, given: Any, dt: float | None) -> tuple[Array, float]:
-    increments, functions = _checks.real_array(given, "increments"), job.equations.functions
-    noises = functions["noise"].arguments - functions["drift"].arguments
+    increments, noises = _checks.real_array(given, "increments"), job.equations.noises_of("noise")
     if increments.ndim != 3 or increments.shape[::2] != (len(job.paths), noises) or increments.size == 0:
         raise ValueError(
             f"increments has shape {increments.shape}, but must be (paths, steps, noises), "
