@@ -51,6 +51,7 @@ class ExactPredictor : public Predictor {
   struct Step {
     double interval;
     Matrix change, integral, noise;
+    bool reused;
   };
 
   void load_matrices() {
@@ -63,7 +64,15 @@ class ExactPredictor : public Predictor {
 
   const Step& step_for(double interval, double time) {
     for (current_ = 0; current_ < steps_.size(); ++current_) {
-      if (same_interval(interval, steps_[current_].interval, time)) return steps_[current_];
+      Step& step = steps_[current_];
+      if (!same_interval(interval, step.interval, time)) continue;
+      // A triangular root is quicker to add to a belief, which pays once it is used again.
+      if (!std::exchange(step.reused, true) && step.noise.rows() == size_) {
+        Triangulariser triangulariser;
+        triangulariser.stack(size_, size_) = step.noise;
+        step.noise = triangulariser.reduce();
+      }
+      return step;
     }
     if (steps_.size() < kRemembered)
       steps_.emplace_back();
@@ -73,7 +82,7 @@ class ExactPredictor : public Predictor {
     Step& step = steps_[current_];
     step.interval = interval, step.change = transition_.change.transpose(),
     step.integral = transition_.integral.transpose();
-    step.noise = root_of(transition_.cov);
+    step.noise = root_of(transition_.cov), step.reused = false;
     return step;
   }
 

@@ -9,6 +9,9 @@ namespace {
 
 /// What is left of a variable, relative to its whole spread, that can only be rounding.
 constexpr double kRounding = 1e-13;
+/// In deviations.
+constexpr double kMostMiss = 5;
+constexpr int kMostRefits = 50;
 
 class Kalman : public Filter {
  public:
@@ -26,7 +29,7 @@ class Kalman : public Filter {
         predictor_(exact_ ? exact_predictor(terms) : nonlinear_predictor(system_, setup.dim, linearised, setup.dt)),
         sensor_(*system_),
         slopes_(terms, by_points_ ? Exprs{} : jacobian(outputs(terms), terms.x)),
-        level_(terms, by_points_ ? Exprs{} : outputs(terms)),
+        level_(terms, outputs(terms)),
         at_points_(terms, by_points_ ? outputs(terms) : Exprs{}, 2 * size_ + 1) {
     describe(*this, *system_, setup.dim, setup.shown);
     cost = double((exact_ ? 1 : 10) * (size_ + sizes.outputs) * size_ * size_) / 8 + (exact_ ? 100 : 3000);
@@ -58,7 +61,9 @@ class Kalman : public Filter {
     settled_ = repeats;
     predict_outputs(row, !repeats);
     if (!repeats) prepare_gain(report);
-    const double log_density = move_mean(row);
+    copy(seen_.mean.data(), sizes.outputs, report.predicted);
+    copy(variances_.data(), sizes.outputs, report.predicted_var);
+    const double log_density = by_points_ && s_ == 0 ? move_mean_and_refit(row) : move_mean(row);
 
     if (repeats) {
       belief_.root.swap(other_root_);
@@ -75,8 +80,6 @@ class Kalman : public Filter {
     if (smoothing_) links_at_row_.push_back(std::ssize(links_));
     copy(belief_.mean.data(), sizes.shown, report.mean), copy(cached_.data(), sizes.shown, report.std);
     copy(cached_.data() + sizes.shown, sizes.dim * sizes.dim, report.cov);
-    copy(seen_.mean.data(), sizes.outputs, report.predicted),
-        copy(variances_.data(), sizes.outputs, report.predicted_var);
     return log_density;
   }
 
@@ -142,18 +145,20 @@ class Kalman : public Filter {
     }
   }
 
-  void predict_outputs(const Observation& row, bool with_spread) {
-    if (by_points_) {
-      points_.resize(2 * size_ + 1, size_), values_.resize(points_.rows(), sizes.outputs);
-      const Vector radii = place_points(belief_.mean, belief_.root, *system_, points_);
-      at_points_(points_, row.time, row.u, values_);
-      for (Index k = 0; k < sizes.outputs; ++k) {
-        const double centre = values_(0, k);
-        for (Index i = 1; periods[k] > 0 && i < values_.rows(); ++i)
-          values_(i, k) = centre + wrapped(values_(i, k) - centre, periods[k]);
-      }
-      return summarise_points(values_, radii, seen_);
+  void fit_outputs(const Observation& row, const Vector& mean, const Matrix& root) {
+    points_.resize(2 * size_ + 1, size_), values_.resize(points_.rows(), sizes.outputs);
+    const Vector radii = place_points(mean, root, *system_, points_);
+    at_points_(points_, row.time, row.u, values_);
+    for (Index k = 0; k < sizes.outputs; ++k) {
+      const double centre = values_(0, k);
+      for (Index i = 1; periods[k] > 0 && i < values_.rows(); ++i)
+        values_(i, k) = centre + wrapped(values_(i, k) - centre, periods[k]);
     }
+    summarise_points(values_, radii, seen_);
+  }
+
+  void predict_outputs(const Observation& row, bool with_spread) {
+    if (by_points_) return fit_outputs(row, belief_.mean, belief_.root);
     level_.refresh(belief_.mean.data(), row.time, row.u);
     seen_.mean.resize(sizes.outputs);
     copy(level_.values(), sizes.outputs, seen_.mean.data());
@@ -239,6 +244,65 @@ class Kalman : public Filter {
     add_transposed_product(gain_, innovation_.data(), belief_.mean.data());
     confine();
     return log_scale_ - squares / 2;
+  }
+
+  /// How a state fares as the outcome of an update from `prior`.
+  struct Verdict {
+    /// Twice the negative log of the posterior density, less a constant.
+    double cost;
+    /// Whether the outputs there are as their linear fit says, within its own errors.
+    bool fits;
+  };
+  Verdict judge(const Observation& row, const Vector& prior, const Vector& state) {
+    level_.refresh(state.data(), row.time, row.u);
+    Vector moved = state - prior, errors(sensor_.count());
+    whiten(belief_.root, moved.data());
+    bool fits = true;
+    for (Index k = 0; k < sensor_.count(); ++k) {
+      const Index output = sensor_.seen()[k];
+      const double value = level_.values()[output], noise = sensor_.deviations()[output];
+      const double miss = wrapped(value - seen_.mean[output] - seen_.slope.col(output).dot(moved), periods[output]);
+      fits &= miss * miss <= kMostMiss * kMostMiss * (noise * noise / r_ + seen_.rest.col(output).squaredNorm());
+      errors[k] = wrapped(row.y[output] - value, periods[output]);
+    }
+    whiten(sensor_.root(), errors.data());
+    return {moved.squaredNorm() + r_ * errors.squaredNorm(), fits};
+  }
+
+  /// A row can take the mean far from the sigma points, to where their fit is wrong. The update is then made again
+  /// from the prior, with the fit taken about the posterior (Garcia-Fernandez et al., 2015), until that settles.
+  double move_mean_and_refit(const Observation& row) {
+    const Vector prior = belief_.mean;
+    double log_density = move_mean(row);
+    Verdict verdict = judge(row, prior, belief_.mean);
+    if (verdict.fits || (sensor_.root().diagonal().array() == 0).any()) return log_density;
+    Vector centre = prior, step;
+    double cost = judge(row, prior, prior).cost;
+    for (int round = 0; round < kMostRefits; ++round) {
+      // The mean is not the mode, so a step may cost a little.
+      step = belief_.mean - centre;
+      for (int halving = 0; !(verdict.cost <= cost + double(size_ + 3)) && halving < 60; ++halving)
+        verdict = judge(row, prior, centre + (step /= 2));
+      centre += step, cost = verdict.cost;
+      const Matrix root = posterior_root_;
+      fit_outputs(row, centre, root);
+      back_substitute(root, seen_.slope);
+      seen_.mean += seen_.slope.transpose() * (prior - centre);
+      const Matrix slopes = seen_.slope;
+      multiply(belief_.root, slopes, seen_.slope);
+      belief_.mean = prior;
+      prepare_gain({});
+      log_density = move_mean(row);
+      verdict = judge(row, prior, belief_.mean);
+      whiten(posterior_root_, (step = belief_.mean - centre).data());
+      if (step.norm() < 1e-5) break;
+    }
+    if (!verdict.fits && doubt.empty()) {
+      doubt = "At t = " + to_text(row.time) +
+              " no Gaussian belief fitted the observation, since observe bends too much "
+              "across it. Give a tighter prior, or use Particle or GridFilter.";
+    }
+    return log_density;
   }
 
   bool has_converged() const {

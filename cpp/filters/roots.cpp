@@ -12,26 +12,26 @@ constexpr int kPanel = 4;
 struct Reflections {
   const double* vectors;
   Index length;
-  std::array<double, kPanel> scales{};
+  std::array<double, kPanel> scales;
   /// Each vector's products with the earlier ones.
-  std::array<std::array<double, kPanel>, kPanel> overlaps{};
+  std::array<std::array<double, kPanel>, kPanel> overlaps;
 };
 
-/// Applies the first `Depth` in turn, to `Count` batches of columns at once.
-template <int Depth, int Count>
+/// Applies them in turn, to `Count` batches of columns at once.
+template <int Count>
 void reflect(double* const rows, Index stride, const Reflections& by) {
   const double *const v = by.vectors, *const end = v + by.length * kPanel;
-  Batch sums[Depth][Count] = {};
+  Batch sums[kPanel][Count] = {};
   double* row = rows;
   for (const double* entry = v; entry < end; entry += kPanel, row += stride) {
 #pragma GCC unroll 4
-    for (int r = 0; r < Depth; ++r) {
+    for (int r = 0; r < kPanel; ++r) {
 #pragma GCC unroll 4
       for (int b = 0; b < Count; ++b) sums[r][b] = mul_add(Batch(entry[r]), load(row + b * kLanes), sums[r][b]);
     }
   }
 #pragma GCC unroll 4
-  for (int r = 0; r < Depth; ++r) {
+  for (int r = 0; r < kPanel; ++r) {
 #pragma GCC unroll 4
     for (int b = 0; b < Count; ++b) {
 #pragma GCC unroll 4
@@ -44,7 +44,7 @@ void reflect(double* const rows, Index stride, const Reflections& by) {
   for (const double* entry = v; entry < end; entry += kPanel, row += stride) {
     Batch values[Count];
 #pragma GCC unroll 4
-    for (int r = 0; r < Depth; ++r) {
+    for (int r = 0; r < kPanel; ++r) {
 #pragma GCC unroll 4
       for (int b = 0; b < Count; ++b)
         values[b] = mul_add(Batch(entry[r]), sums[r][b], r == 0 ? load(row + b * kLanes) : values[b]);
@@ -52,6 +52,19 @@ void reflect(double* const rows, Index stride, const Reflections& by) {
 #pragma GCC unroll 4
     for (int b = 0; b < Count; ++b) store(row + b * kLanes, values[b]);
   }
+}
+
+/// The products of a column with a batch of columns.
+DRIFTWELL_INLINE Batch products(const double* column, const double* batch, Index stride, Index length) {
+  Batch sums[4] = {};
+  Index i = 0;
+  for (; i + 4 <= length; i += 4) {
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k)
+      sums[k] = mul_add(Batch(column[(i + k) * stride]), load(batch + (i + k) * stride), sums[k]);
+  }
+  for (; i < length; ++i) sums[0] = mul_add(Batch(column[i * stride]), load(batch + i * stride), sums[0]);
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 void reflect_together(double* rows, Index stride, Index columns, Reflections& by) {
@@ -65,9 +78,9 @@ void reflect_together(double* rows, Index stride, Index columns, Reflections& by
   }
   by.overlaps = overlaps;
   Index k = 0;
-  for (; k + 3 * kLanes <= columns; k += 3 * kLanes) reflect<kPanel, 3>(rows + k, stride, by);
-  if (k + kLanes < columns) return reflect<kPanel, 2>(rows + k, stride, by);
-  if (k < columns) reflect<kPanel, 1>(rows + k, stride, by);
+  for (; k + 3 * kLanes <= columns; k += 3 * kLanes) reflect<3>(rows + k, stride, by);
+  if (k + kLanes < columns) return reflect<2>(rows + k, stride, by);
+  if (k < columns) reflect<1>(rows + k, stride, by);
 }
 
 }  // namespace
@@ -79,53 +92,69 @@ StridedRows Triangulariser::stack(Index rows, Index columns) {
 }
 
 StridedRows Triangulariser::reduce(const Vector& floors) {
-  constexpr int kPanelBatches = ceil_div(kPanel, kLanes);
-  result_.assign(columns_ * stride_, 0);
-  for (Index first = 0, top = 0; first < columns_ && top < rows_; first += kPanel) {
-    const Index left = first / kLanes * kLanes, right = std::min(left + kPanelBatches * kLanes, stride_);
+  constexpr Index kPanelWidth = round_up(kPanel, kLanes);
+  const Index stride = stride_;
+  result_.resize(columns_ * stride);
+  reflectors_.resize(rows_ * kPanel);
+  for (Index first = 0, top = 0; first < columns_; first += kPanel) {
     allow_interrupt(double(rows_ * columns_ * columns_));
-    reflectors_.assign((rows_ - top) * kPanel, 0);
-    double* const panel = &entries_[top * stride_];
-    Reflections all{reflectors_.data(), 0};
-    std::array<std::pair<Index, double>, kPanel> finished;
+    const Index left = first / kLanes * kLanes, right = std::min(left + kPanelWidth, stride);
+    const Index last = std::min(first + kPanel, columns_);
+    double* const panel = entries_.data() + top * stride;
+    if (right < stride) std::fill_n(reflectors_.data(), (rows_ - top) * kPanel, 0.0);
+    Reflections all;
+    all.vectors = reflectors_.data(), all.length = 0, all.scales = {};
+    // For each column, its pivot and the sign of its row, or zero if it has no row.
+    std::array<double, kPanel> norms{}, signs{};
     int count = 0;
-    for (Index j = first; j < std::min(first + kPanel, columns_) && top < rows_; ++j) {
-      double *const rows = &entries_[top * stride_], *const v = &reflectors_[count * kPanel + count];
-      Index length = rows_ - top, pivot = 0;
-      while (length > 0 && rows[(length - 1) * stride_ + j] == 0) --length;
-      double squares = 0, largest = 0;
-      for (Index i = 0; i < length; ++i) {
-        const double square = rows[i * stride_ + j] * rows[i * stride_ + j];
-        v[i * kPanel] = rows[i * stride_ + j], squares += square;
-        if (square > largest) largest = square, pivot = i;
+    for (Index j = first; j < last && top < rows_; ++j) {
+      double *const rows = &entries_[top * stride], *const column = rows + j,
+                    *const v = &reflectors_[count * (kPanel + 1)];
+      Index length = rows_ - top;
+      while (length > 0 && column[(length - 1) * stride] == 0) --length;
+      double sums[kPanelWidth];
+      for (Index k = j / kLanes * kLanes; k < right; k += kLanes)
+        store(sums + k - left, products(column, rows + k, stride, length));
+      const double squares = sums[j - left], norm = std::sqrt(squares);
+      if (norm <= (j < floors.size() ? floors[j] : 0)) continue;
+      if (64 * column[0] * column[0] < squares) {
+        Index pivot = 0;
+        for (Index i = 1; i < length; ++i)
+          pivot = std::abs(column[i * stride]) > std::abs(column[pivot * stride]) ? i : pivot;
+        std::swap_ranges(rows + left, rows + stride, rows + pivot * stride + left);
+        std::swap_ranges(v - count, v, v - count + pivot * kPanel);
       }
-      const double norm = std::sqrt(squares);
-      if (norm <= (j < floors.size() ? floors[j] : 0)) {
-        for (Index i = 0; i < length; ++i) v[i * kPanel] = 0;
-        continue;
-      }
-      if (pivot > 0) {
-        std::swap_ranges(rows + left, rows + stride_, rows + pivot * stride_ + left);
-        std::swap_ranges(v - count, v + 1, v - count + pivot * kPanel);
-      }
-      double sign = std::copysign(1.0, v[0]);
+      double sign = std::copysign(1.0, column[0]);
       if (length > 1 && j + 1 < columns_) {
-        all.scales[count] = 1 / (norm * (norm + std::abs(v[0])));
+        const double lift = sign * norm, scale = all.scales[count] = 1 / (squares + lift * column[0]);
         all.length = std::max(all.length, count + length);
-        v[0] += sign * norm, sign = -sign;
-        const Reflections one{v, length, {all.scales[count]}};
-        for (Index k = (j + 1) / kLanes * kLanes; k < right; k += kLanes) reflect<1, 1>(rows + k, stride_, one);
+        v[0] = column[0] + lift, sign = -sign;
+        // The column's own batch comes last, since that overwrites it.
+        for (Index k = right - kLanes; k + kLanes > j; k -= kLanes) {
+          const Batch pull = -scale * mul_add(Batch(lift), load(rows + k), load(sums + k - left));
+          store(rows + k, mul_add(Batch(v[0]), pull, load(rows + k)));
+          for (Index i = 1; i < length; ++i) {
+            const double entry = v[i * kPanel] = column[i * stride];
+            store(rows + i * stride + k, mul_add(Batch(entry), pull, load(rows + i * stride + k)));
+          }
+        }
       }
-      result_[j * stride_ + j] = norm;
-      finished[count++] = {j, sign}, ++top;
+      norms[j - first] = norm, signs[j - first] = sign, ++count, ++top;
     }
-    if (right < stride_) reflect_together(panel + right, stride_, stride_ - right, all);
-    for (int r = 0; r < count; ++r) {
-      const auto [j, sign] = finished[r];
-      for (Index k = j + 1; k < columns_; ++k) result_[j * stride_ + k] = sign * panel[r * stride_ + k];
+    if (right < stride) reflect_together(panel + right, stride, stride - right, all);
+    const double* row = panel;
+    for (Index j = first; j < last; ++j) {
+      double* const out = &result_[j * stride];
+      const double sign = signs[j - first];
+      const Index start = sign == 0 ? stride : j / kLanes * kLanes;
+      for (Index k = 0; k < start; k += kLanes) store(out + k, Batch(0.0));
+      if (sign == 0) continue;
+      for (Index k = start; k < stride; k += kLanes) store(out + k, sign * load(row + k));
+      std::fill(out + start, out + j, 0.0), out[j] = norms[j - first];
+      row += stride;
     }
   }
-  return {result_.data(), columns_, columns_, Eigen::OuterStride<>(stride_)};
+  return {result_.data(), columns_, columns_, Eigen::OuterStride<>(stride)};
 }
 
 double whiten(ConstMatrixRef root, double* v, const double* floors) {

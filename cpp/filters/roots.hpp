@@ -11,7 +11,7 @@ using StridedRows = Eigen::Map<RowMatrix, 0, Eigen::OuterStride<>>;
 
 /// Reduces a tall root to an upper triangular one, by Householder reflections.
 ///
-/// Unlike Eigen's QR it swaps the largest row to the top before each reflection, which keeps the digits of a precise
+/// Unlike Eigen's QR it swaps the largest row to the top if the top one is small, which keeps the digits of a precise
 /// sensor beside a vague prior, and it leaves a zero row for each variable that the earlier ones determine.
 /// Reflections reach the columns beyond their own panel together, in one pass.
 class Triangulariser {

@@ -241,3 +241,11 @@ def test_the_default_filter_is_accurate_and_calibrated_on_each_family(name, refe
     result = family.filter()
     assert family.rmse(result.mean) < 1.1 * reference
     assert 0.8 < family.coverage(result) < 0.97
+
+
+@pytest.mark.parametrize(("variance", "level"), [(4, 100), (25, 100), (1, 1e4), (4, 30)])
+def test_a_broad_prior_on_a_log_scale_does_not_overshoot_for_good(variance, level):
+    model = dw.Model(dim=1, observe=lambda x: np.exp(x), obs_noise=dw.Independent(1.0))
+    post = dw.filter(model, range(12), [level] * 12, prior=dw.Gaussian(0, variance))
+    assert abs(post.mean[-1, 0] - np.log(level)) < post.std[-1, 0]
+    assert 0.95 < post.std[-1, 0] * level * np.sqrt(12) < 2  # the first rows may be discounted
