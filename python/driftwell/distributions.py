@@ -73,6 +73,16 @@ class Density:
             object.__setattr__(self, "values", _checks.frozen(_checks.real_array(self.values, "Density")))
 
 
+_POINT = Gaussian(0.0, 0.0)
+
+
+def _centred(normal: Gaussian, mean: Array) -> Gaussian:
+    """A copy with another mean, which spares checking the covariance again."""
+    moved = object.__new__(Gaussian)
+    vars(moved).update(vars(normal), mean=_checks.frozen(mean))
+    return moved
+
+
 def distribution(value: Any, name: str, dim: int, states: Sequence[str] = ()) -> Gaussian | Samples | Density:
     """Checks a start or a prior against the model's states. A point becomes a Gaussian with no variance."""
     if isinstance(value, Density):
@@ -88,14 +98,14 @@ def distribution(value: Any, name: str, dim: int, states: Sequence[str] = ()) ->
         _covariance.check_shape(value.cov.shape, f"The cov of {name}", dim)
         if value.mean.shape == (dim,):
             return value
-        return Gaussian(_checks.per_component(value.mean, f"The mean of {name}", dim), value.cov)
+        return _centred(value, _checks.per_component(value.mean, f"The mean of {name}", dim))
     point = _checks.real_array(value, name)
     if point.shape not in ((), (dim,)):
         raise ValueError(
             f"{name} has shape {point.shape}, but dim is {dim}. Give a point of shape ({dim},), "
             f"or dw.Samples(array) with an array of shape (count, {dim})."
         )
-    return Gaussian(np.full(dim, point), 0.0)
+    return _centred(_POINT, np.full(dim, point))
 
 
 def drawable(start: Gaussian | Samples | Density, name: str) -> Any:

@@ -177,7 +177,7 @@ def least_action(
     gaps, speeds = np.linalg.norm(path[:, 1] - values[:, 1:], axis=0), np.linalg.norm(values[:, 1:], axis=0)
     # A switch of the inputs changes the drift at once, and the velocity only after it.
     steady = (timeline.inputs == timeline.inputs[0]).all()
-    if steady and (gaps > _FAR * speeds + 1e-6 * np.ptp(path[:, 0], axis=0) / (np.ptp(timeline.knots) or 1)).any():
+    if steady and (gaps > _FAR * speeds + 1e-6 * np.ptp(path[:, 0], axis=0) / (timeline.span or 1)).any():
         warn_of([f"At rate={rate:g} the descent strays far from the most likely path. Raise rate."])
     return LeastAction(
         t=timeline.times,
