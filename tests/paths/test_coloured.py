@@ -253,7 +253,7 @@ def test_ctrl_c_stops_a_run_through_very_quick_noise(noise):
     [
         (dw.Coloured(lambda x: x**2, Gaussian(1)), {}, "depends on the state"),
         (dw.Coloured(1.0, Exponential(1)), {"method": "dop853"}, "cannot follow rough coloured noise"),
-        (dw.White(1.0), {"method": "rk4", "dt": 0.1}, "cannot follow white noise"),
+        (dw.White(1.0), {"method": "dop853", "dt": 0.1}, "cannot follow white noise"),
         (dw.Coloured(1.0, Gaussian(1)), {"increments": np.zeros((1, 4, 1))}, "Smoothed"),
         (dw.Coloured(1.0, Gaussian(1)), {"tol": 1e-20}, "tol must be from"),
     ],

@@ -30,7 +30,7 @@ def test_linear_models_meet_the_tolerance(matrix, noise, times, paths):
     assert_within(
         run, [f.sum(axis=1) for f in flows], np.array([np.diag(steady - f @ steady @ f.T) for f in flows]), 0.01, paths
     )
-    assert run.method == "srk"
+    assert run.method == ("rk4" if noise == [0, 0.01] else "srk")  # weak noise on a long ringing
 
 
 def test_a_double_well_reaches_its_stationary_variance_from_a_stiff_start():
@@ -98,7 +98,11 @@ def test_reflection_does_not_drive_the_step_to_zero(pull):
     assert_within(run, first / mass, second / mass - (first / mass) ** 2, 0.01, 20_000, kurtosis=6)
 
 
-def test_a_step_that_is_extrapolated_from_the_order_meets_the_tolerance():
-    model = dw.Model(lambda x: [x[1], -x[0]], dim=2, noise=dw.White(1e-12))
-    run = dw.simulate(model, [1, 0], [0, 100], paths=4, seed=0)
-    assert run.mean[1] == pytest.approx([np.cos(100), -np.sin(100)], abs=3.5 * np.sqrt(1e-12 * 100 / 4))
+def test_chaos_under_weak_noise_takes_long_steps_and_keeps_to_the_noiseless_path():
+    def lorenz(x, t=0):
+        return [10 * (x[1] - x[0]), x[0] * (28 - x[2]) - x[1], x[0] * x[1] - 8 / 3 * x[2]]
+
+    run = dw.simulate(dw.Model(lorenz, dim=3, noise=dw.White(1e-12)), [1, 1, 25], [0, 5, 50], paths=400, seed=0)
+    noiseless = integrate.odeint(lorenz, [1, 1, 25], [0, 5], rtol=1e-13, atol=1e-13, mxstep=10**5)[1]
+    assert run.method == "rk4" and run.dt > 2e-4
+    assert (np.abs(run.mean[1] - noiseless) < (0.01 + 3.5 / 400**0.5) * run.std[1]).all()

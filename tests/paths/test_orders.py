@@ -48,7 +48,7 @@ def test_strong_order_with_nonlinear_diagonal_noise(method, order):
     assert strong_order(model, 0.5, method, increments, exact) == pytest.approx(order, abs=0.15)
 
 
-@pytest.mark.parametrize(("method", "least"), [("euler", 1), ("milstein", 1), ("heun", 1), ("srk", 1.5)])
+@pytest.mark.parametrize(("method", "least"), [("euler", 1), ("milstein", 1), ("heun", 1), ("rk4", 1), ("srk", 1.5)])
 def test_strong_order_with_additive_noise_that_changes_in_time(method, least):
     model = dw.Model(lambda x, t: np.sin(2 * x + t), dim=1, noise=dw.White(lambda t: (1 + t) ** 2))
     increments, x = brownian(300, 1, 4096), np.zeros((300, 1))
@@ -67,7 +67,7 @@ def test_commuting_noises_keep_order_one(method):
     assert strong_order(model, 1, method, increments, exact) == pytest.approx(1, abs=0.12)
 
 
-@pytest.mark.parametrize(("method", "order"), [("euler", 1), ("milstein", 1), ("heun", 1), ("srk", 2)])
+@pytest.mark.parametrize(("method", "order"), [("euler", 1), ("milstein", 1), ("heun", 1), ("rk4", 2), ("srk", 2)])
 def test_weak_order_on_geometric_brownian_motion(method, order):
     """Each step multiplies the state by an independent factor, whose moments Gauss-Hermite increments give exactly."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(8)
@@ -99,3 +99,10 @@ def test_euler_on_given_increments_is_the_textbook_recursion():
     for step in increments.transpose(1, 0, 2):
         x = x - 0.1 * x + [0, 2] * step
     np.testing.assert_allclose(dw.simulate(model, 1, [0, 1], paths=5, increments=increments).x[:, 1], x, 1e-13)
+
+
+@pytest.mark.parametrize("calculus", ["ito", "stratonovich"])
+def test_rk4_has_strong_order_two_where_the_drift_commutes_with_the_noise(calculus):
+    increments = brownian(1000, 1)
+    exact = np.exp(0.2 - 0.32 * (calculus == "ito") + 0.8 * increments.sum(axis=1))
+    assert strong_order(geometric(calculus), 1, "rk4", increments, exact) == pytest.approx(2, abs=0.13)

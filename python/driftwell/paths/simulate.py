@@ -58,8 +58,8 @@ def simulate(
         tol: For white noise, the bias in means and variances relative to the ensemble's spread (default 1e-2),
             and the same for rough coloured noise. For smooth noise or none, the local error relative to the size of
             each state (default 1e-8).
-        method: For white noise, `"euler"` (the default with `dt`), `"milstein"`, `"heun"` or `"srk"`. Without it, also
-            `"rk4"`, the default for rough coloured noise, and the adaptive `"dop853"`, the default otherwise.
+        method: For white noise, `"euler"` (the default with `dt`), `"milstein"`, `"heun"`, `"srk"` or `"rk4"`. That is
+            the default for rough coloured noise, and the adaptive `"dop853"` is for smooth noise or none.
         keep: `"paths"`, or `"moments"` to store nothing for each path.
         stop: A function of the state. A path ends when its value first reaches zero from below.
         seed: With `dt`, a path depends only on this and on its index. None draws a fresh one.

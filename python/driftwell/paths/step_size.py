@@ -1,6 +1,8 @@
 """Chooses the step for white noise, from pilot paths that take whole and half steps on the same Brownian path."""
 
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +18,8 @@ from .landmarks import with_knots
 
 _FIRST_STEPS = 32
 _MOST_STEPS = 1 << 27
+_MANY_STEPS = 1e4
+_RIVAL_COST = 4
 _CHECKS = 12
 _PILOT_OPERATIONS = 2e7
 _FEWEST_PATHS = 8
@@ -153,11 +157,9 @@ def _has_smooth_noise(job: Job) -> bool:
     return scope.graph.dependence(scope.call(noise, arguments).ids, arguments.ids[: job.model.dim]) <= SMOOTH
 
 
-def choose_step(job: Job, tol: float) -> float:
-    """The largest step found at which the bias in means and variances is under `tol` times the spread."""
-    span, dim = float(np.ptp(job.timeline.knots)), job.model.dim
-    if span == 0:
-        return 1.0
+def _steps_tried(job: Job, tol: float) -> Iterator[float]:
+    """Yields each step before its trial. The last keeps the bias in means and variances under `tol` spreads."""
+    span, dim = job.timeline.span, job.model.dim
     pilot, equations = _pilot_job(job), job.equations
     is_screened = len(pilot.swept) == len(job.swept)
     operations = equations.functions["drift"].size + equations.functions["noise"].size
@@ -165,6 +167,7 @@ def choose_step(job: Job, tol: float) -> float:
     dt, lost_before, lasted_before = min(span / _FIRST_STEPS, longest), math.inf, 0.0
     last, safe = (dt, _Error(math.inf)), 0.0
     while (steps := span / dt) <= _MOST_STEPS:
+        yield dt
         # The pilot is small beside the job, or quick in itself. The larger it is, the less it must allow for chance.
         quick = min(_PILOT_OPERATIONS / (steps * operations * len(pilot.swept)), _USUAL_PATHS)
         count = int(max(quick, min(len(job.paths) // 32, _MOST_PATHS // math.isqrt(dim)), 2 * _FEWEST_PATHS))
@@ -191,24 +194,51 @@ def choose_step(job: Job, tol: float) -> float:
         excess, (dt_before, before), last = error.excess, last, (dt, error)
         if excess <= 1 or (dt <= safe and error.evident <= 1) or (lost > 0 and steps > 1e5):
             if is_screened:
-                return dt
+                return
             pilot, is_screened = replace(pilot, swept=_hardest_values(pilot, job.swept, dt)), True
             lost_before, last, safe = math.inf, (dt, _Error(math.inf)), 0.0
             continue
         if steps * min(math.sqrt(excess), 32) > _MOST_STEPS:  # even at the best order, the limit would not do
             break
-        enough = 0.85 / math.sqrt(excess)
-        is_costly = steps / enough * operations * count > 10 * _PILOT_OPERATIONS
-        if is_screened and is_costly and not lost and abs(_order(before.excess, excess, dt_before / dt) - 2) < 0.1:
-            return dt * enough  # The error keeps to its order, so a trial would only confirm this.
         parting = _order(before.scatter, error.scatter, dt_before / dt)
         if error.evident <= 1 and 0.3 < parting < 0.7 and _has_smooth_noise(job):
             # At a reflecting bound, say, paths part like the root of the step, so chance hides ever more of the bias.
             # That falls at least like the step itself, from the most that it can be now.
             safe = max(safe, dt / excess)
-        shorter = dt * float(np.clip(enough, 1 / 8, 0.7))
+        shorter = dt * float(np.clip(0.85 / math.sqrt(excess), 1 / 8, 0.7))
         dt = max(shorter, safe) if safe < dt else shorter
     raise NumericalError(
         f"No step above {span / _MOST_STEPS:.3g} met tol={tol:g} between t = {job.timeline.knots[0]:g} and "
         f"{job.timeline.knots[-1]:g}. Raise tol, shorten the times, or choose dt yourself."
     )
+
+
+def choose_step(jobs: list[Job], methods: Sequence[str], tol: float) -> tuple[str, float]:
+    """A method and a step that meet `tol` in every job.
+
+    The first method is preferred. Where it needs many steps and the noise is smooth, the others search too, always the
+    one with the cheapest trial next, and one wins if it gets by with far fewer.
+    """
+    if (span := jobs[0].timeline.span) == 0:
+        return methods[0], 1.0
+    if not all(map(_has_smooth_noise, jobs)):
+        methods = methods[:1]
+
+    def search(method: str) -> Iterator[float]:
+        tried = (dt for job in jobs for dt in _steps_tried(replace(job, method=method), tol))
+        return itertools.accumulate(tried, min)
+
+    def merit(method: str) -> float:
+        return steps[method] if method == methods[0] else min(steps[method] / _RIVAL_COST, span / _MANY_STEPS)
+
+    searches, steps = {method: search(method) for method in methods}, dict.fromkeys(methods, math.inf)
+    while True:
+        method = max(steps, key=merit)
+        try:
+            steps[method] = next(searches[method])
+        except StopIteration:
+            return method, steps[method]
+        except NumericalError:
+            del steps[method]
+            if not steps:
+                raise

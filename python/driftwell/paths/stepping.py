@@ -20,6 +20,7 @@ _MOST_WORK = 1e16
 _LOST_ORDER = {
     ("milstein", "general"): "1/2, not 1, since the noises do not commute",
     ("heun", "general"): "1/2, not 1, since the noises do not commute",
+    ("rk4", "general"): "1/2, not 1, since the noises do not commute",
     ("srk", "general"): "1/2, not 3/2, since the noise is neither additive nor diagonal",
     ("srk", "commutative"): "1/2, not 3/2, since the noise is neither additive nor diagonal",
 }
@@ -45,7 +46,7 @@ def _check_method(job: Job, method: Any, increments: Any) -> None:
         raise ValueError(
             "increments are for White noise. To drive a model by your own record, use dw.generalised.Smoothed."
         )
-    if (method == "rk4" and job.forcing.is_white) or (method == ADAPTIVE and not job.forcing.is_smooth):
+    if method == ADAPTIVE and not job.forcing.is_smooth:
         kind = "white noise" if job.forcing.is_white else "rough coloured noise"
         raise ValueError(f"method={method!r} cannot follow {kind}. Leave method out, and one that can is chosen.")
 
@@ -86,19 +87,19 @@ def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any
     elif method is None and dt is not None:
         method = "euler"
     structure = ""
-    if method not in ("euler", "rk4"):
+    if method != "euler" and (method != "rk4" or first.forcing.is_white):
         state = first.start.array[0] if isinstance(first.start, Samples) else first.start.mean
         held = np.r_[timeline.inputs[-1], first.swept[-1], np.full(first.forcing.signals, 0.7)]
         structure = core.noise_structure(first.forcing.system, state, timeline.knots[-1], held)
-    doubts = []
-    if method is None:
-        method = "srk" if structure in ("additive", "separate") else "heun"
+    doubts, rivals = [], []
+    if method is None:  # Under weak noise the drift's error counts most, and that of rk4 is the least.
+        method, rivals = "srk" if structure in ("additive", "separate") else "heun", ["rk4"]
     elif (method, structure) in _LOST_ORDER:
         doubts.append(f"On this model {method!r} has strong order {_LOST_ORDER[method, structure]}.")
     if dt is None:
         if not 1e-8 <= (tol := 1e-2 if tol is None else _checks.positive(tol, "tol")) <= 1:
             raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
-        dt = min(choose_step(replace(job, method=method), tol) for job in jobs)
+        method, dt = choose_step(jobs, [method, *rivals], tol)
     if (work := timeline.span / dt * len(first.paths) * jobs[-1].values.stop) > _MOST_WORK:
         raise ValueError(
             f"The paths need {work:.2g} steps in all, and the limit is {_MOST_WORK:g}. Use fewer, or raise dt."
