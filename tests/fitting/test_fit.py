@@ -22,7 +22,7 @@ def regress(observe, free, error=1e-8, **params):
 
 @pytest.mark.parametrize("free", [["q", "r"], {"q": (0, None), "r": (0, 1e9)}])
 @pytest.mark.parametrize(
-    "off", [(100, 100), (0.01, 0.01), (100, 0.01), (0.01, 100), (1e-7, 1e4), (0, 1), (1, 0), (0, 0)]
+    "off", [(100, 100), (0.01, 0.01), (100, 0.01), (0.01, 100), (1e-7, 1e4), (1e-60, 1e-60), (0, 1), (1, 0), (0, 0)]
 )
 def test_the_nile_variances_are_found_from_far_off(off, free):
     start = {"q": 1468.5 * off[0], "r": 15099.69 * off[1]}

@@ -16,6 +16,7 @@ from .._checks import Array
 _ROUNDS = 12
 _STRIDE = 2.0
 """Along a logarithm."""
+_MOST_STRIDES, _LONGEST_PLATEAU = 400, 16
 _QUIET = 1e-10
 """Noise below this is rounding, which no difference here can feel."""
 _SETTLED = 1e-7
@@ -78,7 +79,7 @@ class Search:
 
     @property
     def _step(self) -> float:
-        """Of central differences, in standard errors: as small as the noise allows."""
+        """Of central differences, in units of the scales: as small as the noise allows."""
         return min(max(10 * math.sqrt(self._noise), 2e-3), 1.5)
 
     @property
@@ -106,17 +107,17 @@ class Search:
 
     def _walk(self, stride: Array) -> Iterator[None]:
         """Pauses after each gain. The best value may lie between a plateau and a wall, so there the stride halves."""
-        slack, ahead, halvings, is_level = 1e-2 + 3 * self._noise, stride, 0, False
-        for count in range(16):
+        slack, ahead, halvings, levels = 1e-2 + 3 * self._noise, stride, 0, 0
+        for count in range(_MOST_STRIDES):
             value = self._cost(point := self.point + ahead)
             if value < self.value - slack:
                 self._take(point, value)
-                ahead, is_level = stride, False
+                ahead, levels = stride, 0
                 yield
-            elif value <= self.value + slack:
-                ahead, is_level = ahead + stride, True
-            elif halvings < 3 and (is_level or (count == 0 and self._is_level(-stride, slack))):
-                stride, halvings, is_level = stride / 2, halvings + 1, True
+            elif value <= self.value + slack and levels < _LONGEST_PLATEAU:
+                ahead, levels = ahead + stride, levels + 1
+            elif halvings < 3 and (0 < levels < _LONGEST_PLATEAU or (count == 0 and self._is_level(-stride, slack))):
+                stride, halvings, levels = stride / 2, halvings + 1, levels + 1
                 ahead = ahead - stride
             else:
                 return
@@ -183,7 +184,8 @@ class Search:
             if -slope < (min(promised, 1e-3) if longest > 0.5 else _SETTLED) + self._noise:
                 return
             promised = -slope
-            length = math.hypot(*direction)  # which grows by degrees, so as not to leap into another valley
+            # The reach grows by degrees, so that a step does not leap into another valley.
+            length = math.hypot(*direction)
             if not (share := self._backtrack(direction, slope, 1 / max(1, longest / _STRIDE, length / reach))):
                 return
             reach = max(reach, 4 * share * length)
