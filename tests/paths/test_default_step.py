@@ -106,3 +106,10 @@ def test_chaos_under_weak_noise_takes_long_steps_and_keeps_to_the_noiseless_path
     noiseless = integrate.odeint(lorenz, [1, 1, 25], [0, 5], rtol=1e-13, atol=1e-13, mxstep=10**5)[1]
     assert run.method == "rk4" and run.dt > 2e-4
     assert (np.abs(run.mean[1] - noiseless) < (0.01 + 3.5 / 400**0.5) * run.std[1]).all()
+
+
+def test_a_brief_stiff_spell_between_many_saved_times_meets_the_tolerance():
+    model = dw.Model(lambda x, rate: -rate * x, dim=1, noise=dw.White(1.0), inputs=["rate"])
+    times, rates = np.linspace(0, 5, 101), np.where(np.arange(101) == 57, 200.0, 1.0)
+    run = dw.simulate(model, 0, times, paths=50_000, inputs={"rate": rates}, keep="moments", seed=0)
+    assert run.std[58, 0] ** 2 == pytest.approx(1 / 400, rel=0.01 + 3 * np.sqrt(2 / 50_000))
