@@ -18,7 +18,7 @@ void bind_filters(py::module_& module) {
       .def("watch_clock",
            [](Filter& filter, const System& system, Index causes) {
              if (system.drift.uses(system.dim()) || system.noise.uses(system.dim()))
-               filter.stops.emplace(schedule_of(system, causes));
+               filter.landmarks.emplace(schedule_of(system, causes));
            })
       .def_property_readonly("extras", [](const Filter& filter) { return filter.sizes.extras; });
 

@@ -1,6 +1,6 @@
 #include "bindings/common.hpp"
 #include "paths/adaptive.hpp"
-#include "paths/schedule.hpp"
+#include "paths/landmarks.hpp"
 #include "paths/white.hpp"
 
 namespace driftwell {
@@ -36,10 +36,8 @@ void bind_paths(py::module_& module) {
       }));
   local_class<Scheme>(module, "Scheme").def_readonly("dim", &Scheme::dim);
 
-  module.def("schedule", [](const System& system, Index signals) -> std::optional<std::pair<Function, Function>> {
-    if (!system.drift.uses(system.dim()) && !system.noise.uses(system.dim())) return {};
-    const auto [switches, coefficients] = schedule_of(system, signals);
-    return std::pair(switches, coefficients);
+  module.def("landmarks", [](const System& system, const Timeline& timeline, const Array& swept, Index signals) {
+    return to_array(landmarks(system, timeline, to_matrix(swept), signals));
   });
 
   module.def("noise_structure", [](const System& system, const Array& state, double time, const Array& held) {

@@ -45,7 +45,7 @@ void convolve(Team& team, const Grid& grid, int k, const Buffer& bands, const do
   const Index pitch = grid.pitch, length = std::ssize(bands) / (kBands * kBand);
   const double* const weights = bands.data() + first * kBand * length;
   team.for_ranges(grid.rows, [&](Index begin, Index end, Index) {
-    Buffer line(k == grid.last ? pitch + 2 * kReach : 0);
+    std::vector<double> line(k == grid.last ? pitch + 2 * kReach : 0);
     for (Index row = begin; row < end; ++row) {
       const Place place = grid.place_of(row);
       const double* const cells = values + row * pitch;

@@ -33,7 +33,7 @@ struct Target {
     if constexpr (sums) store(sum + i, mul_add(V(weight), value, mul_add(V(state_weight), x, total)));
   }
   template <class V>
-  void take(Index i, V value, const double* state) const {
+  DRIFTWELL_INLINE void take(Index i, V value, const double* state) const {
     if (recurs()) return sum ? take<true, true>(i, value, state) : take<true, false>(i, value, state);
     sum ? take<false, true>(i, value, state) : take<false, false>(i, value, state);
   }

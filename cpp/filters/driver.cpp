@@ -58,13 +58,11 @@ void Stream::advance(double time, const double* u, Context context) {
   if (torn_) throw NumericalError(time_, "a prediction failed or was interrupted. Start a new filter.");
   if (time > time_) {
     torn_ = true;
-    if (filter_->stops) {
-      for (const double stop : filter_->stops->between(time_, time, held_.data())) {
+    if (filter_->landmarks) {
+      for (const double stop : filter_->landmarks->between(time_, time, held_.data()))
         filter_->predict(std::exchange(time_, stop), stop, held_.data(), context);
-      }
-    } else {
-      filter_->predict(time_, time, held_.data(), context);
     }
+    filter_->predict(time_, time, held_.data(), context);
     torn_ = false, time_ = time;
   }
   for (std::size_t k = 0; u && k < held_.size(); ++k) held_[k] = u[k];

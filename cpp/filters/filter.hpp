@@ -5,8 +5,7 @@
 #include <string>
 
 #include "core/threads.hpp"
-#include "filters/stops.hpp"
-#include "model/timeline.hpp"
+#include "paths/landmarks.hpp"
 
 namespace driftwell {
 
@@ -82,7 +81,7 @@ class Filter {
   /// Roughly in nanoseconds a row, for deciding what is worth a thread.
   double cost = 0;
   /// Where to cut predictions, if the library chooses the steps of a model that depends on time.
-  std::optional<Stops> stops;
+  std::optional<Landmarks> landmarks;
   /// The first reason to doubt the results, as a sentence or two.
   std::string doubt;
 };

@@ -348,6 +348,12 @@ def kalman_filter(
     arg4: typing.SupportsFloat | typing.SupportsIndex,
     arg5: bool,
 ) -> Filter: ...
+def landmarks(
+    arg0: System,
+    arg1: Timeline,
+    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg3: typing.SupportsInt | typing.SupportsIndex,
+) -> numpy.typing.NDArray[numpy.float64]: ...
 def lattice_source(arg0: typing.SupportsFloat | typing.SupportsIndex, arg1: list) -> Source: ...
 def markov_source(
     arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
@@ -415,7 +421,6 @@ def run_paths(
     arg7: typing.SupportsInt | typing.SupportsIndex,
     arg8: typing.Any,
 ) -> tuple[int, float]: ...
-def schedule(arg0: System, arg1: typing.SupportsInt | typing.SupportsIndex) -> tuple[Function, Function] | None: ...
 def switches(
     arg0: Graph, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32]
 ) -> numpy.typing.NDArray[numpy.int32]: ...

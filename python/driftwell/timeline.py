@@ -1,7 +1,7 @@
 """Times, dates and known inputs, merged into the intervals that a solver steps through."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -165,6 +165,25 @@ class Timeline:
     def saved_inputs(self) -> Array:
         """What holds from each of `times` on."""
         return self.inputs.compress(self.rows >= 0, axis=0)
+
+    def with_knots(self, times: Array) -> "Timeline":
+        """Adds unsaved knots, at those of some times within the timeline that it lacks."""
+        extra = np.setdiff1d(times, self.knots)
+        places = np.searchsorted(self.knots, extra)
+        return replace(
+            self,
+            knots=np.insert(self.knots, places, extra),
+            rows=np.insert(self.rows, places, -1),
+            inputs=np.insert(self.inputs, places, self.inputs[places - 1], axis=0),
+        )
+
+    def with_landmarks(self, system: Any, swept: Array | None = None, signals: int = 0) -> "Timeline":
+        """Adds knots where the system does something by the clock that step control could pass over.
+
+        Its held values are the inputs, a row of `swept`, then `signals` more.
+        """
+        found = core.landmarks(system, self.native(), np.empty((1, 0)) if swept is None else swept, signals)
+        return self.with_knots(found) if len(found) else self
 
     def native(self) -> Any:
         return core.Timeline(self.knots, self.rows, self.inputs)

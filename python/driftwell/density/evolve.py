@@ -12,7 +12,6 @@ from .._resources import progress_bar, thread_count
 from ..distributions import Density, distribution
 from ..errors import NumericalError, warn_of
 from ..model import Model
-from ..paths.landmarks import with_landmarks
 from ..results.density import Evolution
 from ..timeline import Timeline
 from .doubts import grid_doubts, grid_error
@@ -66,7 +65,7 @@ def evolve(
     tol, threads = _checks.positive(tol, "tol"), thread_count(threads)
     setting = Setting.of(model, grid, timeline, "evolve")
     if dt is None:
-        timeline = with_landmarks(timeline, setting.equations.system)
+        timeline = timeline.with_landmarks(setting.equations.system)
     initial = distribution(initial, "initial", model.dim, model.names)
     start = masses_of(initial, "initial", grid)
 

@@ -11,7 +11,6 @@ from .._native import core
 from .._tracing import AFFINE, SMOOTH
 from ..distributions import Samples
 from .job import ADAPTIVE, Job
-from .landmarks import with_landmarks
 from .step_size import choose_step
 
 _METHODS = ("euler", "milstein", "heun", "srk", "rk4", ADAPTIVE)
@@ -31,7 +30,7 @@ def with_stepping(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: A
     _check_method(jobs[0], method, increments)
     if dt is None and increments is None:
         jobs = [
-            replace(job, timeline=with_landmarks(job.timeline, job.forcing.system, job.swept, job.forcing.signals))
+            replace(job, timeline=job.timeline.with_landmarks(job.forcing.system, job.swept, job.forcing.signals))
             for job in jobs
         ]
     if method == ADAPTIVE or (method is None and jobs[0].forcing.is_smooth):
