@@ -12,7 +12,6 @@ from .._native import core
 from ..distributions import Samples
 from ..timeline import Timeline
 from .job import Job, Outcome
-from .landmarks import with_knots
 
 _CHECKS = 12
 FEWEST_PATHS = 8
@@ -41,7 +40,7 @@ def pilot_job(job: Job) -> Job:
     saved = job.timeline.times
     extra, count = saved[0] + np.ptp(saved) * _EXTRA_CHECKS, len(saved)
     checked = np.r_[_spaced(count, _CHECKS), np.geomspace(1, count, _CHECKS).round().astype(int) - 1]
-    timeline = _saving(with_knots(job.timeline, extra), np.r_[saved[checked], extra])
+    timeline = _saving(job.timeline.with_knots(extra), np.r_[saved[checked], extra])
     ranked = np.argsort(job.swept[:, :8], axis=0)[_spaced(len(job.swept), 9)]
     swept = job.swept[np.unique(ranked)] if ranked.size else job.swept
     start = _mixed(job.start.array[: len(job.paths)]) if isinstance(job.start, Samples) else job.start
