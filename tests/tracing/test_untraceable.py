@@ -105,3 +105,12 @@ def test_random_draws_that_vanish_at_the_test_points_are_refused_too(drift):
 def test_draws_from_a_fixed_seed_are_constants():
     model = dw.Model(lambda x: np.random.default_rng(1).normal(size=(9, 9)) @ x, dim=9)
     assert model.jacobian(np.ones(9)) == pytest.approx(np.random.default_rng(1).normal(size=(9, 9)))
+
+
+@pytest.mark.parametrize("kind", ["CubicSpline", "interp1d", "make_interp_spline"])
+def test_a_scipy_interpolator_is_refused_with_the_spelling_that_works(kind):
+    from scipy import interpolate
+
+    forcing = getattr(interpolate, kind)(np.arange(5.0), np.arange(5.0) ** 2)
+    with pytest.raises(dw.TraceError, match=r"np\.interp"):
+        dw.Model(lambda x, t: forcing(t) - x, dim=1)

@@ -194,7 +194,7 @@ class Traced:
         return stand_ins.may_draw
 
     def _explain(self, error: Exception, shapes: Mapping[str, Shape]) -> str:
-        frames = traceback.walk_tb(error.__traceback__)
+        frames = list(traceback.walk_tb(error.__traceback__))
         lines = [(f.f_code.co_filename, n) for f, n in frames if not is_library(f.f_globals.get("__name__"))]
         place = ""
         if lines:
@@ -202,6 +202,11 @@ class Traced:
             place = f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'
         if isinstance(error, Untraceable):
             return f"{self.role} cannot be traced: {error}. {_CALLBACK}{place}"
+        if any(f.f_globals.get("__name__", "").startswith("scipy.interpolate") for f, _ in frames):
+            return (
+                f"{self.role} cannot be traced: SciPy's interpolators need plain numbers (it raised {error!r}). Use "
+                f"np.interp on a fine table, or give a function of time as an input. {_CALLBACK}{place}"
+            )
         seen = ", ".join(f"{name.strip('<>')} {shapes[name]}" for name in self.signature.names if name in shapes)
         return (
             f"{self.role} raised {type(error).__name__}: {error}. It was traced with these shapes: {seen or 'none'}. "
