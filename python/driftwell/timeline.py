@@ -101,6 +101,11 @@ class Clock:
         return index if index.dtype.name.startswith("period") else _dates.instants(index, "times")
 
 
+def spaced_rows(count: int, most: int) -> NDArray[np.int64]:
+    """Up to `most` of `count` rows, evenly from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
 def _input_rows(values: Any, times: Any, name: str, hint: str) -> Array:
     rows, count = _checks.real_array(by_time(values, times, name), name), len(times)
     if rows.ndim == 0:

@@ -131,10 +131,6 @@ class Traced:
         fresh._trace(self._source, shapes, params)
         return fresh
 
-    @property
-    def is_complete(self) -> bool:
-        return self._graph is not None
-
     def __call__(self, scope: Scope, values: Mapping[str, Any]) -> Symbolic:
         result = scope.call(self._graph, *(values[name] for name in self._slots))
         return result.like(result.ids.reshape(self.shape))

@@ -15,7 +15,7 @@ from ..model import Model
 from ..noise import White
 from ..results.base import keeps_cov
 from ..results.generalised import GeneralisedDensity, LinearMoments, taylor_matrix
-from ..timeline import Clock
+from ..timeline import Clock, Timeline
 from ._expansion import Expansion, checked_coords, checked_order
 from ._response import Response
 
@@ -138,11 +138,8 @@ def _products(roots: Array) -> Array:
 
 
 def _checked_times(times: Any, t0: Any) -> tuple[Array, float]:
-    numbers = Clock().rising(times).copy()
-    start = float(numbers[0]) if t0 is None else _checks.real_number(t0, "t0")
-    if start > numbers[0]:
-        raise ValueError(f"t0 is {start:g}, after the first time, {numbers[0]:g}. Give an earlier t0, or none.")
-    return numbers, start
+    timeline = Timeline.of(Clock().rising(times), {}, t0=t0)
+    return timeline.times, float(timeline.knots[0])
 
 
 def _require_finite(times: Array, *arrays: Array) -> None:

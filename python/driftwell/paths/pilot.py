@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._checks import Array
 from .._native import core
 from ..distributions import Samples
-from ..timeline import Timeline
+from ..timeline import Timeline, spaced_rows
 from .job import Job, Outcome
 
 _CHECKS = 12
@@ -25,10 +24,6 @@ _EXTRA_CHECKS = np.array([0.1459, 0.382, 0.7082])
 _SHARE_OF_TOL = 0.3
 
 
-def _spaced(count: int, most: int) -> NDArray[np.int64]:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
 def _saving(timeline: Timeline, times: Array) -> Timeline:
     """Saves those of its knots, and no others."""
     is_saved = np.isin(timeline.knots, times) & (np.diff(timeline.knots, prepend=-np.inf) > 0)
@@ -39,9 +34,9 @@ def pilot_job(job: Job) -> Job:
     """Saves a few times, early ones among them since the spread is then small, at values that span the sweep."""
     saved = job.timeline.times
     extra, count = saved[0] + np.ptp(saved) * _EXTRA_CHECKS, len(saved)
-    checked = np.r_[_spaced(count, _CHECKS), np.geomspace(1, count, _CHECKS).round().astype(int) - 1]
+    checked = np.r_[spaced_rows(count, _CHECKS), np.geomspace(1, count, _CHECKS).round().astype(int) - 1]
     timeline = _saving(job.timeline.with_knots(extra), np.r_[saved[checked], extra])
-    ranked = np.argsort(job.swept[:, :8], axis=0)[_spaced(len(job.swept), 9)]
+    ranked = np.argsort(job.swept[:, :8], axis=0)[spaced_rows(len(job.swept), 9)]
     swept = job.swept[np.unique(ranked)] if ranked.size else job.swept
     start = _mixed(job.start.array[: len(job.paths)]) if isinstance(job.start, Samples) else job.start
     return replace(job, timeline=timeline, start=start, swept=swept, seed=0)
@@ -64,7 +59,7 @@ def trial(pilot: Job, count: int, dt: float) -> Outcome:
 
 def _hardest_values(pilot: Job, swept: Array, dt: float) -> Array:
     """The swept values at which whole and half steps differ most. A resonance can lie anywhere in a sweep."""
-    swept, dim = swept[_spaced(len(swept), _MOST_SCREENED)], pilot.model.dim
+    swept, dim = swept[spaced_rows(len(swept), _MOST_SCREENED)], pilot.model.dim
     states = trial(replace(pilot, swept=swept), 1, dt).arrays["x"][:, 0]
     fine, drawn = states[..., :dim], states[..., 2 * dim : 3 * dim]
     with np.errstate(all="ignore"):
@@ -78,7 +73,7 @@ def _hardest_times(pilot: Job, saved: Array, dt: float) -> Array:
     driven = 1 + pilot.timeline.inputs.shape[1]
     if not any(pilot.equations.functions[role].uses(dim, driven) for role in ("drift", "noise")):
         return saved[:0]
-    some = saved[_spaced(len(saved), _MOST_SCREENED_VALUES // (dim * len(pilot.swept)))]
+    some = saved[spaced_rows(len(saved), _MOST_SCREENED_VALUES // (dim * len(pilot.swept)))]
     if not (unchecked := np.setdiff1d(some, checked)).size:
         return unchecked
     timeline = _saving(pilot.timeline, np.r_[checked, unchecked])

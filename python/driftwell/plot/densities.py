@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from .. import _checks
 from .._checks import Array
 from ..results.density import OnGrid
+from ..timeline import spaced_rows
 from . import canvas
 from .view import View
 
@@ -80,15 +81,11 @@ def heat_map(
     return canvas.finished([panel], view.time_label, view.title, always_explain=True)
 
 
-def _spaced(count: int, most: int) -> list[int]:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
-
-
 def curves(result: Any, ax: Any, *, states: Any = None, index: int = 0) -> Any:
     """The density of one state at a few times."""
     (view,) = View.each(result, index)
     chosen, p = _marginal(view, states, most=1)
-    ((k, name),), (panel,), rows = chosen.items(), canvas.panels(ax, 1), _spaced(len(p), _MOST_CURVES)
+    ((k, name),), (panel,), rows = chosen.items(), canvas.panels(ax, 1), spaced_rows(len(p), _MOST_CURVES)
     for row, colour in zip(rows, colormaps["viridis"](np.linspace(0, 0.9, len(rows)))):
         panel.plot(result.grid.axes[k], p[row], color=colour, label=view.moment(row))
     panel.set(xlabel=name, ylabel="density", ylim=(0, 1.05 * max(_typical_peak(p[rows]), p[-1].max())))
@@ -109,7 +106,7 @@ def animation(result: Any, ax: Any, *, states: Any = None, index: int = 0, fps: 
         show(p[row])
         return [panel.set_title(view.moment(row))]
 
-    return FuncAnimation(panel.figure, frame, _spaced(len(p), _MOST_FRAMES), interval=interval)
+    return FuncAnimation(panel.figure, frame, spaced_rows(len(p), _MOST_FRAMES).tolist(), interval=interval)
 
 
 def exits(result: Any, ax: Any) -> Any:
