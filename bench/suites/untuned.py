@@ -5,6 +5,7 @@ import os
 import numpy as np
 
 import driftwell as dw
+from baselines.cubature import Cubature
 from harness import race
 
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1")
@@ -89,21 +90,29 @@ def extended_with_numpy(weights, y):
     return mean
 
 
+def cubature_with_numpy(weights, y):
+    identity = np.eye(len(weights))
+    peer = Cubature(lambda x: weights @ np.tanh(x) - x, SIGMA**2 * identity, lambda x: x, identity, 0 * y[0], identity)
+    for row in y:
+        peer.update(row)
+        peer.predict(0.1)
+
+
 def nonlinear_kalman(dim, rows, moments):
     weights = np.random.default_rng(dim).normal(size=(dim, dim)) / np.sqrt(dim)
     model = dw.Model(
         lambda x: weights @ np.tanh(x) - x, dim=dim, noise=dw.White(SIGMA**2), obs_noise=dw.Independent(1.0)
     )
-    times, options = (
-        0.1 * np.arange(rows),
-        {"prior": dw.Gaussian(0, 1), "method": dw.Kalman(moments=moments), "threads": 1},
-    )
+    times, method = 0.1 * np.arange(rows), dw.Kalman(moments=moments)
     y = dw.simulate(model, 0.1, times, dt=0.1, seed=0).y[0]
-    rivals = {"NumPy, extended, Euler steps": lambda: extended_with_numpy(weights, y)}
+    rivals = {
+        "cubature": {"NumPy, one RK4 step": lambda: cubature_with_numpy(weights, y)},
+        "linearised": {"NumPy, one Euler step": lambda: extended_with_numpy(weights, y)},
+    }
     return race(
         f"Kalman, {moments}, dense network, {dim}",
-        lambda: dw.filter(model, times, y, **options),
-        rivals,
+        lambda: dw.filter(model, times, y, prior=dw.Gaussian(0, 1), method=method, threads=1),
+        rivals[moments],
         per=rows,
         seconds=0.5,
     )

@@ -10,7 +10,7 @@ class Callback : public Routine {
  public:
   Callback(py::object function, Index results) : function_(std::move(function)), results_(results) {}
   ~Callback() override {
-    const py::gil_scoped_acquire gil;
+    const GilHeld gil;
     function_ = py::object();
   }
 
@@ -20,12 +20,12 @@ class Callback : public Routine {
   double cost() const override { return 2e4; }
 
   void run(const double* in, double* out, Index width, Index live) const override {
-    const py::gil_scoped_acquire gil;
+    const GilHeld gil;
     const Index arguments = function_.attr("arguments").cast<Index>();
     Array points({live, arguments});
     RowMatrixMap(points.mutable_data(), live, arguments) =
         ConstRowMatrixMap(in, arguments, width).leftCols(live).transpose();
-    const Array values = function_(points);
+    const Array values = call_python(function_, points);
     RowMatrixMap rows(out, results_, width);
     rows.leftCols(live) = ConstRowMatrixMap(values.data(), live, results_).transpose();
     rows.rightCols(width - live).setZero();

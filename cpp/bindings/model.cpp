@@ -11,7 +11,7 @@ void bind_model(py::module_& module) {
   local_class<Timeline>(module, "Timeline")
       .def(py::init([](const Array& knots, const ArrayOf<std::int64_t>& rows, const Array& inputs) {
         const auto release = [](const py::tuple* arrays) {
-          const py::gil_scoped_acquire gil;
+          const GilHeld gil;
           delete arrays;
         };
         return Timeline{{knots.data(), std::size_t(knots.size())},

@@ -6,7 +6,7 @@ namespace driftwell {
 namespace {
 
 void check_signals() {
-  const py::gil_scoped_acquire gil;
+  const GilHeld gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
@@ -14,12 +14,12 @@ void check_signals() {
 
 void run_released(const py::object& progress, const std::function<void(Monitor&)>& work) {
   Monitor monitor([&](double fraction) {
-    const py::gil_scoped_acquire gil;
+    const GilHeld gil;
     check_signals();
-    if (!progress.is_none()) progress(fraction);
+    if (!progress.is_none()) call_python(progress, py::float_(fraction));
   });
   const Monitor::Watch watch(monitor);
-  const py::gil_scoped_release released;
+  const GilReleased released;
   work(monitor);
 }
 

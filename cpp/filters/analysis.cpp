@@ -11,8 +11,8 @@ void Subspace::find(ConstMatrixRef s, ConstMatrixRef probes) {
   if (s.cols() < s.rows()) {
     multiply_transposed(s, s, gram_);
     symmetric_eigen(gram_, values, vectors_);
-    values = values.cwiseMax(0);
     multiply(s, vectors_, basis), multiply(probes, vectors_, projected);
+    values = basis.colwise().squaredNorm();  // which keeps the digits of the small ones
     unexplained = 0;
     return;
   }

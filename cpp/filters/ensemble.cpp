@@ -69,7 +69,7 @@ class EnsembleKalman : public Filter {
       }
       subspace.find(forecast, correction);
       const double damping = std::pow(std::max(options_->inflation, 1.0), -2),
-                   least = 1e-12 * subspace.values.maxCoeff();
+                   least = (forecast.cols() < members_ ? 1e-15 : 1e-12) * subspace.values.maxCoeff();
       for (Index k = 0; k < subspace.values.size(); ++k) {
         subspace.projected.col(k) *= subspace.values[k] > least ? damping / subspace.values[k] : 0;
       }

@@ -115,3 +115,11 @@ def test_the_likelihood_keeps_its_digits_when_the_errors_are_tiny_beside_the_spr
     variance = members.var(ddof=1)
     misfit = (0.7 - members.mean()) ** 2 / variance + np.log(outputs * variance) + (outputs - 1) * np.log(1e-18)
     assert post.log_likelihood == pytest.approx(-(misfit + outputs * np.log(2 * np.pi)) / 2, abs=1e-5)
+
+
+def test_the_smoother_reaches_the_first_row_under_a_vague_prior():
+    model = static(2, drift=lambda x: [x[1], 0], observe=lambda x: x[0])
+    times, method = np.arange(10.0), dw.EnsembleKalman(50, seed=0)
+    post = dw.smooth(model, times, 2 * times + 1, prior=dw.Gaussian(0, 1e12), method=method)
+    design = np.vander(times, 2, increasing=True)
+    assert post.std[0] == pytest.approx(np.sqrt(np.diag(np.linalg.inv(design.T @ design))), rel=0.01)

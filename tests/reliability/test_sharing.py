@@ -78,3 +78,22 @@ def test_a_forked_child_repeats_its_parents_threaded_work():
         print("same")
     """)
     assert output == "same\n"
+
+
+@pytest.mark.any_isa
+@pytest.mark.parametrize("drift", ["lambda x: -x", "dw.callback(lambda x: -x)"])
+def test_python_exits_cleanly_while_a_daemon_is_in_a_call(drift):
+    script = f"""
+import threading, time
+
+class SlowToGo:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+
+model, sys.lingers = dw.Model({drift}, dim=1, noise=dw.White(1.0)), SlowToGo()
+options = dict(dt=1e-4, paths=500, threads=2)
+threading.Thread(target=dw.simulate, args=(model, 0, [0, 1e5]), kwargs=options, daemon=True).start()
+time.sleep(0.3)
+print("leaving")
+"""
+    assert run_script("import sys" + script).strip() == "leaving"
