@@ -68,6 +68,7 @@ void Mutation::update(Team& team, double t, const double* held) {
   bool changed = false;
   for (Field& field : fields_) changed |= field.update(team, t, held);
   if (!changed) return;
+  ++changes;
   stable_steps_.clear(), outline_.reset();
   dampers_.clear();
   for (Index row = 0; row < grid.rows; ++row) {

@@ -81,6 +81,8 @@ class Mutation {
   const Outline& outline();
 
   const Grid& grid;
+  /// How often it has been applied, and how often its coefficients have changed.
+  Index sweeps = 0, changes = 0;
   const Field& drift(int k) const { return fields_[k]; }
   const Field& diffusion(int k, int m) const { return fields_[grid.dim + (k > m ? triangle(k) + m : triangle(m) + k)]; }
 

@@ -73,12 +73,36 @@ double Stepper::leap_length(const Run& run, double stable, double room) {
 /// A series' error does not shrink with the density in its tails, but more digits cost few terms.
 Stepper::Attempt Stepper::leap_step(const Run& run, double h, double allowed) {
   const FaberSeries series(mutation.outline(), h);
-  double error = series.apply(run.team, mutation, run.flux, run.population.state, 1e-5 * allowed, work_);
-  // A front that formed on the way needs short steps to meet it.
+  const double error = series.apply(run.team, mutation, run.flux, run.population.state, 1e-5 * allowed, work_);
+  return {ends_rough(run) ? kInfinity : error, 12};
+}
+
+bool Stepper::ends_rough(const Run& run) {
   for (int k = 0; k < grid.dim && run.flux != Flux::adjoint; ++k) {
-    if (resolution(run.team, mutation, work_[0].data(), k).roughness > (kSmooth + kRough) / 2) error = kInfinity;
+    if (resolution(run.team, mutation, work_[0].data(), k).roughness > (kSmooth + kRough) / 2) return true;
   }
-  return {error, 12};
+  return false;
+}
+
+bool Stepper::repeat_step(Run& run, double t, double end) {
+  if (explicit_scheme(run) != Scheme::polynomial || end - t > settings_.longest_step) return false;
+  const Matrix* matrix = propagators_.find(run.team, mutation, t, end);
+  if (!matrix) return false;
+  Buffer& state = run.population.state;
+  const ConstVectorMap before(state.data(), grid.size);
+  VectorMap after(work_[0].data(), grid.size);
+  if (run.flux == Flux::adjoint) {
+    after.noalias() = matrix->transpose() * before;
+  } else {
+    after.noalias() = *matrix * before;
+  }
+  // The matrix has no digits for the few that survive a long stay beside an absorbing wall.
+  if (!(after.head(grid.span).sum() > 1e-4 * before.sum()) || ends_rough(run)) return false;
+  for_batches(run.team, grid.size, [&](Index i) { store(&state[i], flushed(load(&after[i]))); });
+  ++run.population.explicit_steps;
+  if (run.flux != Flux::adjoint) accept(run), inspect(run, end - t + std::exchange(run.population.unwatched, 0));
+  run.team.monitor().poll(settings_.share * (end - t) / settings_.span);
+  return true;
 }
 
 int Stepper::implicit_order() const { return int(std::clamp(std::round(-std::log10(settings_.tol)), 3.0, 6.0)); }

@@ -85,9 +85,11 @@ void Stepper::march(Run run, double t, double end) {
   const Rate slope = [&](double time, const double* state, double* out) { rate(run, time, state, out); };
   Pacer pacer(run.team.monitor());
   Clock clock(t, end);
+  mutation.update(run.team, forward ? t : -t, run.held);
+  if (forward && population.disturbed) inspect(run, 0);
+  if (repeat_step(run, t, end)) return;
   while (t < end) {
     mutation.update(run.team, forward ? t : -t, run.held);
-    if (forward && population.disturbed) inspect(run, 0);
     Scheme scheme = explicit_scheme(run);
     const auto [stable, longest, advantage] = limits(run, scheme, t);
 

@@ -3,6 +3,7 @@
 
 #include "density/alternating.hpp"
 #include "density/faber.hpp"
+#include "density/propagators.hpp"
 #include "density/selection.hpp"
 
 namespace driftwell::density {
@@ -104,6 +105,10 @@ class Stepper {
   /// The length of a Faber series step, or zero if short steps would serve as well.
   double leap_length(const Run& run, double stable, double room);
   Attempt leap_step(const Run& run, double h, double allowed);
+  /// Goes all the way by a remembered matrix, or returns false.
+  bool repeat_step(Run& run, double t, double end);
+  /// Whether the result of a long step has a front, which needs short ones to meet it.
+  bool ends_rough(const Run& run);
   Attempt polynomial_step(const Run& run, double h, double allowed);
   Attempt implicit_step(const Run& run, double t, double h);
   void accept(const Run& run);
@@ -118,6 +123,7 @@ class Stepper {
   Budget budget_{};
   Workspace work_;
   AlternatingSolver solver_;
+  Propagators propagators_;
 };
 
 }  // namespace driftwell::density

@@ -361,6 +361,7 @@ class Sweep {
 };
 
 void Mutation::apply(Team& team, const double* state, Flux flux, const Target& target) {
+  ++sweeps;
   if (flux == Flux::adjoint) return apply_adjoint(team, state, target);
   scratch_.resize(std::max<std::size_t>(scratch_.size(), team.size()));
   team.for_ranges(grid.dim == 1 ? 1 : grid.axes[0].cells, [&](Index begin, Index end, Index worker) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/system.hpp"
+#include "model/timeline.hpp"
 #include "tape/machine.hpp"
 
 namespace driftwell {
@@ -87,10 +88,5 @@ class PointMap {
   Index dim_, held_, results_;
   double cost_;
 };
-
-/// Whether two intervals differ by no more than the rounding of the times that they were taken from.
-inline bool same_interval(double a, double b, double time) {
-  return std::abs(a - b) <= std::min(4 * kEpsilon * (std::abs(time) + a), 1e-6 * a);
-}
 
 }  // namespace driftwell

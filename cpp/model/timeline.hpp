@@ -33,4 +33,9 @@ inline Index step_count(double span, double largest) {
   return Index(std::abs(exact - whole) <= 1e-6 * whole ? whole : std::ceil(exact));
 }
 
+/// Whether two intervals differ by no more than the rounding of the times that they were taken from.
+inline bool same_interval(double a, double b, double time) {
+  return std::abs(a - b) <= std::min(4 * kEpsilon * (std::abs(time) + a), 1e-6 * a);
+}
+
 }  // namespace driftwell

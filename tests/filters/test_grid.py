@@ -186,3 +186,15 @@ def test_an_observation_beyond_the_grid_is_reported():
 def test_what_makes_no_sense_is_refused(model, r, message):
     with pytest.raises(ValueError, match=message):
         dw.filter(model, [0], [1], prior=PRIOR, method=dw.GridFilter(LINE, r))
+
+
+@pytest.mark.parametrize("walls", [None, "absorbing"])
+def test_a_long_series_with_recurring_intervals_matches_kalman(walls):
+    model = dw.Model(lambda x, u: u - x, dim=1, noise=dw.White(1.0), obs_noise=dw.Independent(1.0), inputs=["u"])
+    times = np.cumsum(np.resize([0.3, 0.3, 0.9], 1500))
+    options = {"prior": dw.Gaussian(0, 0.5), "inputs": {"u": 0.5 * (times > 400)}}
+    y = dw.simulate(model, 0, times, inputs=options["inputs"], dt=0.1, seed=0).y[0]
+    grid = dw.smooth(model, times, y, method=dw.GridFilter(dw.Grid(-7, 7, 141, walls)), **options)
+    exact = dw.smooth(model, times, y, **options)
+    np.testing.assert_allclose([grid.mean, grid.std], [exact.mean, exact.std], atol=1e-5)
+    assert grid.log_likelihood == pytest.approx(exact.log_likelihood, abs=1e-3)
