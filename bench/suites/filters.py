@@ -126,5 +126,6 @@ def rows():
     yield particle(10_000, 1, goal=2)
     yield particle(10_000, None, goal=2)
     yield particle(333, 1)
-    one, two = (volatility(200_000, 50, 1, threads)[0] for threads in (1, 2))
-    yield race("Two threads, 200,000 particles", two, {"one thread": one}, goal=1.8, per=1e7)
+    for count in (50, 300):
+        one, two = (volatility(200_000, count, 1, threads)[0] for threads in (1, 2))
+        yield race(f"Two threads, 200,000 particles, {count} rows", two, {"one thread": one}, goal=1.8, per=2e5 * count)

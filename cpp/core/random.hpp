@@ -43,6 +43,8 @@ class Normals {
   /// `width` is 1 or a whole number of batches.
   explicit Normals(Index width);
 
+  Index width() const { return width_; }
+
   /// Lane i follows stream `indices[i]`, from the start of chunk `chunk`.
   void restart(StreamKey key, std::span<const std::uint64_t> indices, std::uint64_t chunk = 0);
   /// The same for consecutive streams.

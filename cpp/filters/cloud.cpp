@@ -43,10 +43,10 @@ Cloud::Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index 
 
   for (Index first = 0; first < size; first += kGroup) {
     streams_.emplace_back(lanes_).restart({seed, Purpose::filter_process}, first);
-    const Index count = std::min(kGroup, size - first), width = round_up(count, kLanes);
+    const Index count = std::min(kGroup, size - first), width = round_up(count, kStreamLanes);
     std::vector<std::uint64_t> indices(width);
     std::iota(indices.begin(), indices.end(), first);
-    Normals normals(width);
+    Normals normals(kStreamLanes);
     Matrix drawn(width, dim);
     start.draw({seed, Purpose::filter_start}, indices, normals, drawn.data());
     points.middleRows(first, count) = drawn.topRows(count);

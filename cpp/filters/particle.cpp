@@ -1,5 +1,7 @@
 #include "filters/particle.hpp"
 
+#include <numeric>
+
 #include "core/errors.hpp"
 #include "core/linalg.hpp"
 #include "filters/cloud.hpp"
@@ -25,10 +27,6 @@ class Particle : public Filter {
         cloud_(setup, prior, size, seed),
         sensor_(*system_),
         noise_rates_(terms, noise_rates(terms)),
-        log_weights_(Vector::Zero(round_up(size, kLanes))),
-        log_likelihoods_(log_weights_),
-        weights_(Vector::Ones(log_weights_.size())),
-        trial_(weights_),
         fresh_noise_(Vector::Zero(size_)),
         groups_(cloud_.groups()),
         weight_before_(cloud_.groups() + 1) {
@@ -46,6 +44,7 @@ class Particle : public Filter {
   std::unique_ptr<Filter> clone() const override { return std::make_unique<Particle>(*this); }
 
   void predict(double from, double to, const double* u, Context context) override {
+    allocate(context.team);
     // Resampling waits until here, since it only adds noise to the estimate of the row before.
     if (effective_ < double(count_) / 2) resample(false, context.team);
     noise_rates_.refresh(mean_.data(), from, u);
@@ -54,6 +53,7 @@ class Particle : public Filter {
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
+    allocate(context.team);
     sensor_.read(row);
     score(row, &report, context.team);
     double log_density = sensor_.count() > 0 ? weigh(row, context.team) : 0;
@@ -90,6 +90,16 @@ class Particle : public Filter {
     workers_.resize(std::max<Index>(team.size(), std::ssize(workers_)), workers_[0]);
     cloud_.for_groups(team, [&](Index group, Index first, Index count, Index worker) {
       task(group, first, count, workers_[worker]);
+    });
+  }
+
+  /// Only a copy of the prior needs weights, and its threads can share the cost of touching them first.
+  void allocate(Team& team) {
+    if (weights_.size() > 0) return;
+    const std::array arrays{&log_weights_, &log_likelihoods_, &weights_, &trial_};
+    for (Vector* array : arrays) array->resize(round_up(count_, kLanes)), array->tail(kLanes).setZero();
+    for_groups(team, [&](Index, Index first, Index count, Worker&) {
+      for (Vector* array : arrays) array->segment(first, count).setConstant(array == &weights_);
     });
   }
 
@@ -274,7 +284,7 @@ class Particle : public Filter {
       for (Index i = first; i < first + count && Index(position) < end; position += scale * weights_[i++]) {
         if (weights_[i] > 0) chosen[Index(position)] = std::int32_t(i);
       }
-      for (Index i = begin + 1; i < end; ++i) chosen[i] = std::max(chosen[i], chosen[i - 1]);
+      std::inclusive_scan(chosen + begin, chosen + end, chosen + begin, [](auto a, auto b) { return std::max(a, b); });
     });
   }
 

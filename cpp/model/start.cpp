@@ -10,7 +10,7 @@ void Start::draw(StreamKey key, std::span<const std::uint64_t> indices, Normals&
   Eigen::RowVectorXd draws(width);
   normals.restart(key, indices);
   for (Index k = 0; k < dim(); ++k) {
-    normals.fill(draws.data(), 1);
+    normals.fill(draws.data(), width / normals.width());
     if (root.cols() == 1) {
       state.row(k) += root(k, 0) * draws;
     } else {

@@ -13,7 +13,8 @@ struct Start {
 
   Index dim() const { return points.cols(); }
 
-  /// Writes one row a state, with a lane for each index. `normals` has as many lanes.
+  /// Writes one row a state, with a lane for each index. If `normals` has fewer lanes, by a whole factor, the
+  /// streams of the first indices serve them all.
   void draw(StreamKey key, std::span<const std::uint64_t> indices, Normals& normals, double* rows) const;
 };
 
