@@ -79,6 +79,29 @@ Stepper::Limits Stepper::limits(const Run& run, Scheme scheme, double t) {
           advantage};
 }
 
+std::pair<Stepper::Scheme, double> Stepper::choose_step(const Run& run, const Limits& limit, double left) {
+  Population& population = run.population;
+  const Scheme scheme = explicit_scheme(run);
+  const double stable = limit.stable;
+  // An implicit step pays once it is as long as the explicit steps that cost the same.
+  const double room = std::min(limit.longest, left);
+  const double leap = scheme == Scheme::polynomial ? leap_length(run, stable, room) : 0;
+  const double per_sweep = leap > 0 ? leap / FaberSeries(mutation.outline(), leap).sweeps()
+                                    : stable / (scheme == Scheme::polynomial ? 16 : 10);
+  const double break_even = per_sweep * implicit_order() * (implicit_order() + 1) * (grid.dim == 1 ? 5 : 2.5);
+  const bool trial = !population.implicit && (leap > 0 || population.step >= stable) && room > break_even &&
+                     (settings_.span > kFewestToTry * break_even || population.implicit_steps > 0) &&
+                     (population.wait -= leap > 0 ? Index(leap / per_sweep / 16) + 1 : 1) < 0;
+  if (trial) population.implicit = true, population.step = 1.5 * break_even;
+  if (population.implicit &&
+      std::min(population.step, room) < (population.step < room ? 0.7 * break_even : 0.3 * break_even)) {
+    population.implicit = false;
+    population.wait = population.patience += population.patience / 2;
+  }
+  if (population.implicit) return {Scheme::implicit, population.step};
+  return leap > 0 ? std::pair(Scheme::leap, leap) : std::pair(scheme, std::min(population.step, stable));
+}
+
 void Stepper::march(Run run, double t, double end) {
   Population& population = run.population;
   const bool forward = run.flux != Flux::adjoint;
@@ -90,28 +113,9 @@ void Stepper::march(Run run, double t, double end) {
   if (repeat_step(run, t, end)) return;
   while (t < end) {
     mutation.update(run.team, forward ? t : -t, run.held);
-    Scheme scheme = explicit_scheme(run);
-    const auto [stable, longest, advantage] = limits(run, scheme, t);
-
-    // An implicit step pays once it is as long as the explicit steps that cost the same.
-    const double room = std::min(longest, end - t);
-    const double leap = scheme == Scheme::polynomial ? leap_length(run, stable, room) : 0;
-    const double per_sweep = leap > 0 ? leap / FaberSeries(mutation.outline(), leap).sweeps()
-                                      : stable / (scheme == Scheme::polynomial ? 16 : 10);
-    const double break_even = per_sweep * implicit_order() * (implicit_order() + 1) * (grid.dim == 1 ? 5 : 2.5);
-    const bool trial = !population.implicit && (leap > 0 || population.step >= stable) && room > break_even &&
-                       (settings_.span > kFewestToTry * break_even || population.implicit_steps > 0) &&
-                       (population.wait -= leap > 0 ? Index(leap / per_sweep / 16) + 1 : 1) < 0;
-    if (trial) population.implicit = true, population.step = 1.5 * break_even;
-    if (population.implicit &&
-        std::min(population.step, room) < (population.step < room ? 0.7 * break_even : 0.3 * break_even)) {
-      population.implicit = false;
-      population.wait = population.patience += population.patience / 2;
-    }
-    scheme = population.implicit ? Scheme::implicit : leap > 0 ? Scheme::leap : scheme;
-    const double h = clock.next_step(
-        t,
-        scheme == Scheme::leap ? leap : std::min({population.step, longest, population.implicit ? kInfinity : stable}));
+    const Limits limit = limits(run, explicit_scheme(run), t);
+    const auto [scheme, wanted_length] = choose_step(run, limit, end - t);
+    const double h = clock.next_step(t, std::min(wanted_length, limit.longest));
 
     // What little survives an absorbing wall needs fewer digits.
     const double survival = std::exp(population.log_survival), loosest = survival > 0 ? 1e-7 : 1e-3;
@@ -144,7 +148,7 @@ void Stepper::march(Run run, double t, double end) {
     population.state.swap(work_[0]);
     if (!forward) continue;
     accept(run);
-    population.log_advantage += h * advantage;
+    population.log_advantage += h * limit.advantage;
     population.unwatched += h;
     if (--population.unwatched_steps < 0 || population.implicit || scheme == Scheme::leap)
       inspect(run, std::exchange(population.unwatched, 0));

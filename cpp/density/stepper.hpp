@@ -102,6 +102,8 @@ class Stepper {
   void select_only(Run run, double t, double end);
   Scheme explicit_scheme(const Run& run) const;
   Limits limits(const Run& run, Scheme scheme, double t);
+  /// The cheapest scheme for the next step, and the length that it would take.
+  std::pair<Scheme, double> choose_step(const Run& run, const Limits& limit, double left);
   /// The length of a Faber series step, or zero if short steps would serve as well.
   double leap_length(const Run& run, double stable, double room);
   Attempt leap_step(const Run& run, double h, double allowed);

@@ -299,8 +299,8 @@ class Kalman : public Filter {
     }
     if (!verdict.fits && doubt.empty()) {
       doubt = "At t = " + to_text(row.time) +
-              " no Gaussian belief fitted the observation, since observe bends too much "
-              "across it. Give a tighter prior, or use Particle or GridFilter.";
+              " no Gaussian belief fitted the observation, since observe bends too much across it. Give a tighter "
+              "prior, or use Particle or GridFilter.";
     }
     return log_density;
   }
