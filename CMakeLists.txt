@@ -54,7 +54,9 @@ else()
     list(APPEND flags_avx512 -mprefer-vector-width=512 -Wno-maybe-uninitialized -Wno-uninitialized)
   endif()
   if(DRIFTWELL_SANITIZE)
-    list(APPEND flags -fsanitize=${DRIFTWELL_SANITIZE} -fno-sanitize-recover=all -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
+    # Watching scopes keeps every SIMD value in memory, which is thirty times as slow again.
+    list(APPEND flags -fsanitize=${DRIFTWELL_SANITIZE} -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope
+      -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
     add_link_options(-fsanitize=${DRIFTWELL_SANITIZE})
   endif()
 endif()

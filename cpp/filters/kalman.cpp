@@ -202,7 +202,8 @@ class Kalman : public Filter {
     gain_ = joint.topRightCorner(count, size_);
     posterior_root_ = joint.bottomRightCorner(size_, size_);
     log_scale_ = 0;
-    for (const double pivot : (r_ != 1 ? predictive_root_ : innovation_root_).diagonal()) {
+    for (Index k = 0; k < count; ++k) {
+      const double pivot = (r_ != 1 ? predictive_root_ : innovation_root_)(k, k);
       if (pivot != 0) log_scale_ -= std::log(pivot) + 0.5 * std::log(2 * std::numbers::pi);
     }
     if (s_ != 0 && count > 0) reshape_gain();
