@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import driftwell as dw
+from driftwell._native import core
 
 pytestmark = pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
 
@@ -135,3 +136,19 @@ def test_densities_do_not_depend_on_units(length, second):
         return length * np.r_[dw.evolve(model, start, [0, second], grid).p[1], dw.stationary(model, grid).p]
 
     np.testing.assert_allclose(density(length, second), density(1.0, 1.0), atol=1e-8)
+
+
+@given(
+    st.lists(st.integers(5, 22), min_size=1, max_size=4).filter(lambda shape: np.prod(shape) < 20_000),
+    st.lists(st.sampled_from(["reflecting", "absorbing", "periodic"]), min_size=4, max_size=4),
+    st.sampled_from([0, 1, 2]),
+)
+def test_the_sweep_and_its_separately_written_transpose_agree_on_any_grid(shape, walls, noisiness):
+    dim = len(shape)
+    noise = [None, dw.White(np.eye(dim) + 0.3), dw.White(diffusion=lambda x: np.eye(dim) + np.outer(np.sin(x), x))]
+    model = dw.Model(lambda x: np.roll(x, 1) + np.cos(x), dim=dim, noise=noise[noisiness])
+    grid = dw.Grid([-1] * dim, 1, shape, walls[:dim])
+    stepper = core.DensityStepper(grid.native(), model.equations({}).system, None)
+    p, q = np.random.default_rng(0).normal(size=(2, *shape))
+    rate = stepper.rate(p, 0, [])
+    assert abs(np.vdot(q, rate) - np.vdot(p, stepper.rate(q, 0, [], adjoint=True))) < 1e-13 * np.abs(rate).sum()
