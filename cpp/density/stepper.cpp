@@ -150,8 +150,8 @@ void Stepper::march(Run run, double t, double end) {
     accept(run);
     population.log_advantage += h * limit.advantage;
     population.unwatched += h;
-    if (--population.unwatched_steps < 0 || population.implicit || scheme == Scheme::leap)
-      inspect(run, std::exchange(population.unwatched, 0));
+    const bool is_due = --population.unwatched_steps < 0 || (t == end && population.unwatched > limit.stable / 2);
+    if (is_due || population.implicit || scheme == Scheme::leap) inspect(run, std::exchange(population.unwatched, 0));
   }
 }
 
@@ -178,7 +178,7 @@ void Stepper::accept(const Run& run) {
 void Stepper::inspect(Run& run, double elapsed) {
   Population& population = run.population;
   const double weight = std::exp(population.log_survival);
-  bool rough = false, smooth = true;
+  bool rough = false, smooth = true, sharpens = population.disturbed;
   std::array<Resolution, kMostAxes> along;
   double mixing = 0;
   for (int k = 0; k < grid.dim; ++k) {
@@ -199,7 +199,8 @@ void Stepper::inspect(Run& run, double elapsed) {
     // The rate is taken to have changed exponentially since the last look.
     const double before = std::exchange(population.error_rate[k], found.error_rate);
     const double fall = before > 0 && found.error_rate > 0 ? std::log(before / found.error_rate) : 0;
-    const double lean = std::min(fall, 10.0) - healed;
+    const double lean = std::clamp(fall, -2.0, 10.0) - healed;
+    sharpens |= fall < -1;
     error = error * std::exp(-healed) +
             weight * found.error_rate * elapsed * (std::abs(lean) > 1e-9 ? std::expm1(lean) / lean : 1);
     // A limited jump smears to a few cells and then stops getting worse.
@@ -209,9 +210,9 @@ void Stepper::inspect(Run& run, double elapsed) {
     population.disturbed_until = population.explicit_steps + 40;
     population.monotone = population.implicit = false, population.leap = kInfinity;
   }
-  // A density far from rough cannot become so within a few explicit steps.
+  // A density far from rough cannot become so within a few explicit steps, unless it is being squeezed fast.
   population.smooth = std::ranges::max(along, {}, &Resolution::roughness).roughness < kSmooth;
-  population.unwatched_steps = population.smooth ? 3 : 0;
+  population.unwatched_steps = population.smooth && !sharpens ? 3 : 0;
   population.monotone = population.monotone ? !smooth : rough;
   if (elapsed > 0) population.note_edges(grid);
   run.flux = population.monotone ? Flux::monotone : Flux::central;

@@ -59,3 +59,9 @@ def test_a_long_step_does_not_hide_that_the_density_was_squeezed_below_a_cell():
     with pytest.warns(dw.AccuracyWarning):
         run = dw.evolve(model, dw.Gaussian(0.3, 0.5), [0, 6], dw.Grid(-5, 5, 200))
     assert run.p[-1, np.abs(run.grid.axes[0]) > 0.5].sum() * run.grid.cell_volume < 1e-3
+
+
+def test_a_squeeze_in_the_last_few_steps_is_counted():
+    model = dw.Model(lambda x: np.sin(4.3 * x + 1), dim=1)
+    with pytest.warns(dw.AccuracyWarning, match="too coarse"):
+        dw.evolve(model, dw.Gaussian(0, 0.4), [0, 0.42], dw.Grid(-5, 5, 72))
