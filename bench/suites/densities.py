@@ -61,7 +61,7 @@ def rows():
 
     line = replace(rivals.P1, T=5)
     implicit = {"SciPy, Crank-Nicolson": partial(rivals.scipy_crank_nicolson, line, 2000, 400, 4)}
-    yield race("Stiff: P1 on 2,000 cells to time 5", ours(line, 2000), implicit, error=line.error)
+    yield race("Stiff: P1 on 2,000 cells to time 5", ours(line, 2000, tol=1e-4), implicit, error=line.error)
     plane = rivals.Problem([[-1, 0], [0, -300]], [[0.5, 0], [0, 150]], [1, 0.5], 0.2, 4, 2, 1e-4)
     rest = {"SciPy, Crank-Nicolson": partial(rivals.scipy_crank_nicolson, plane, 64, 400, 4)}
     yield race("Stiff: rates 1 and 300, 64^2", ours(plane, 64, tol=1e-4), rest, error=plane.error)

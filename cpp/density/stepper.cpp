@@ -88,7 +88,7 @@ std::pair<Stepper::Scheme, double> Stepper::choose_step(const Run& run, const Li
   const double leap = scheme == Scheme::polynomial ? leap_length(run, stable, room) : 0;
   const double per_sweep = leap > 0 ? leap / FaberSeries(mutation.outline(), leap).sweeps()
                                     : stable / (scheme == Scheme::polynomial ? 16 : 10);
-  const double break_even = per_sweep * implicit_order() * (implicit_order() + 1) * (grid.dim == 1 ? 5 : 2.5);
+  const double break_even = per_sweep * kImplicitOrder * (kImplicitOrder + 1) * (grid.dim == 1 ? 5 : 2.5);
   const bool trial = !population.implicit && (leap > 0 || population.step >= stable) && room > break_even &&
                      (settings_.span > kFewestToTry * break_even || population.implicit_steps > 0) &&
                      (population.wait -= leap > 0 ? Index(leap / per_sweep / 16) + 1 : 1) < 0;

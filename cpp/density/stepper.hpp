@@ -86,6 +86,8 @@ class Stepper {
   };
   /// The fluxes turn monotone above the first roughness, and central again below the second.
   static constexpr double kRough = 0.42, kSmooth = 0.15;
+  /// Lower orders take so many more steps that they are slower at any tolerance.
+  static constexpr int kImplicitOrder = 6;
 
   /// The error of a step whose result is in work_[0], and the power of the step in it.
   struct Attempt {
@@ -119,7 +121,6 @@ class Stepper {
   /// The entry after the atoms is the log growth. An adjoint run counts time backwards.
   void rate(const Run& run, double t, const double* state, double* out);
   double error_norm(const Run& run, const double* error);
-  int implicit_order() const;
 
   Settings settings_;
   Budget budget_{};
