@@ -110,7 +110,7 @@ bool Stepper::repeat_step(Run& run, double t, double end) {
 Stepper::Attempt Stepper::implicit_step(const Run& run, double t, double h) {
   Team& team = run.team;
   const Index size = work_.size;
-  constexpr int order = kImplicitOrder;
+  const int order = implicit_order_;
   work_.release(6);
   const double* start = run.population.state.data();
   double *result = work_[0].data(), *error = work_[1].data(), *first = work_[2].data(), *point = work_[3].data(),
@@ -121,7 +121,7 @@ Stepper::Attempt Stepper::implicit_step(const Run& run, double t, double h) {
     const double *a = selection->rates(team, t, run.held, start), mean = first[grid.size];
     for_batches(team, grid.span, [=](Index i) { store(growth + i, load(a + i) - mean); });
   }
-  const auto weight = [](int parts, int fewest) {
+  const auto weight = [order](int parts, int fewest) {
     double product = parts >= fewest;
     for (int other = fewest; other <= order; ++other) product *= other == parts ? 1 : double(parts) / (parts - other);
     return product;

@@ -18,6 +18,7 @@ constexpr double kSmoothFront = 0.01;
 constexpr double kMonotoneStepError = 1e-5;
 /// A run that costs no more than this many implicit steps is not worth trying one for.
 constexpr double kFewestToTry = 25;
+constexpr int kLowestImplicitOrder = 3, kHighestImplicitOrder = 6;
 
 }  // namespace
 
@@ -37,6 +38,7 @@ Stepper::Stepper(Grid given, const System& system, const Function* fitness)
 void Stepper::begin(const Settings& settings) {
   settings_ = settings;
   budget_ = {settings.tol, settings.span};
+  implicit_order_ = std::clamp(int(std::round(-std::log10(settings.tol))), kLowestImplicitOrder, kHighestImplicitOrder);
 }
 
 void Stepper::advance(Team& team, Population& population, double t, double end, const double* held) {
@@ -88,7 +90,7 @@ std::pair<Stepper::Scheme, double> Stepper::choose_step(const Run& run, const Li
   const double leap = scheme == Scheme::polynomial ? leap_length(run, stable, room) : 0;
   const double per_sweep = leap > 0 ? leap / FaberSeries(mutation.outline(), leap).sweeps()
                                     : stable / (scheme == Scheme::polynomial ? 16 : 10);
-  const double break_even = per_sweep * kImplicitOrder * (kImplicitOrder + 1) * (grid.dim == 1 ? 5 : 2.5);
+  const double break_even = per_sweep * implicit_order_ * (implicit_order_ + 1) * (grid.dim == 1 ? 5 : 2.5);
   const bool trial = !population.implicit && (leap > 0 || population.step >= stable) && room > break_even &&
                      (settings_.span > kFewestToTry * break_even || population.implicit_steps > 0) &&
                      (population.wait -= leap > 0 ? Index(leap / per_sweep / 16) + 1 : 1) < 0;
@@ -138,6 +140,8 @@ void Stepper::march(Run run, double t, double end) {
     // A step that was cut short says nothing against the length that was wanted.
     double& wanted = scheme == Scheme::leap ? population.leap : population.step;
     wanted = accepted && factor >= 1 ? std::max(h * factor, wanted) : h * factor;
+    if (scheme == Scheme::implicit && factor < 1.5)
+      implicit_order_ = std::min(implicit_order_ + 1, kHighestImplicitOrder);
     pacer.tick(20 * (selection ? selection->cost() : double(grid.span)),
                accepted ? settings_.share * h / settings_.span : 0);
     if (!accepted) continue;

@@ -86,8 +86,6 @@ class Stepper {
   };
   /// The fluxes turn monotone above the first roughness, and central again below the second.
   static constexpr double kRough = 0.42, kSmooth = 0.15;
-  /// Lower orders take so many more steps that they are slower at any tolerance.
-  static constexpr int kImplicitOrder = 6;
 
   /// The error of a step whose result is in work_[0], and the power of the step in it.
   struct Attempt {
@@ -124,6 +122,8 @@ class Stepper {
 
   Settings settings_;
   Budget budget_{};
+  /// It starts low at a loose tolerance, and rises whenever the error is what holds a step back.
+  int implicit_order_ = 0;
   Workspace work_;
   AlternatingSolver solver_;
   Propagators propagators_;

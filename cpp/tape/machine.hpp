@@ -5,8 +5,9 @@
 namespace driftwell {
 
 /// Runs a tape on one number a register (width 1) or on a block of lanes. It owns the registers, so each thread needs
-/// its own. Consecutive arguments, and consecutive results, are consecutive rows of `width` lanes.
-class Machine {
+/// its own, on cache lines of its own. Consecutive arguments, and consecutive results, are consecutive rows of `width`
+/// lanes.
+class alignas(64) Machine {
  public:
   /// The first `carried` results of `advance` become the first arguments, as a state does from step to step.
   Machine(const Tape& tape, Index width, Index carried = 0);
