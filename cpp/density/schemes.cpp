@@ -58,9 +58,9 @@ Stepper::Attempt Stepper::polynomial_step(const Run& run, double h, double allow
 
 /// The density is inspected only between steps, so a leap may replace its mass no more than a few times over.
 double Stepper::leap_length(const Run& run, double stable, double room) {
-  constexpr double kFewestSteps = 3, kMostSteps = 2000, kMostTurnover = 6;
+  constexpr double kFewestSteps = 3, kLongest = 2000, kMostTurnover = 6;
   const Population& population = run.population;
-  double length = std::min({room, population.leap, kMostSteps * stable});
+  double length = std::min({room, population.leap, kLongest * stable});
   if (!population.smooth || length < kFewestSteps * stable) return 0;
   mutation.apply(run.team, population.state.data(), run.flux, {work_[1].data()});
   const double pace =

@@ -174,9 +174,8 @@ class NonlinearPredictor : public Predictor {
   }
 
   const Matrix& gather_root(const Image& image) {
-    StridedRows stack = triangulariser_.stack(size_ + image.rest.rows(), size_);
-    stack.topRows(size_) = image.slope, stack.bottomRows(image.rest.rows()) = image.rest;
-    return root_ = triangulariser_.reduce();
+    Predictor::take_root(image, triangulariser_, root_);
+    return root_;
   }
 
   /// The misfit of the points' linear fit is no independent noise: it recurs from step to step. Its covariance Omega is

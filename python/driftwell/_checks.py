@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[np.float64]
 Shape: TypeAlias = tuple[int, ...]
+_MOST_TURNS = 1e12
 
 
 def _holds_masks(value: Any) -> bool:
@@ -149,6 +150,12 @@ def per_component(value: Any, name: str, size: int, *, infinite: bool = False) -
     if array.shape not in ((), (size,)):
         raise ValueError(f"{name} has shape {array.shape}. Give one number, or {size} of them.")
     return np.full(size, array)
+
+
+def check_turns(rate: float, span: float, what: str, remedy: str) -> None:
+    """Refuses a rate that step control could never follow over that span of times."""
+    if (turns := rate * span) > _MOST_TURNS:
+        raise ValueError(f"{what}, times the span of times, is {turns:.2g}, and the limit is {_MOST_TURNS:g}. {remedy}")
 
 
 def without_none(value: Any, default: float) -> Any:

@@ -51,6 +51,7 @@ class Equations:
         self.functions: dict[str, Any] = {}
         self.kernels: dict[str, Kernel] = {}
         self._covariances: list[tuple[str, Any, Shape]] = []
+        self._dependences: dict[str, list[int]] = {}
 
         scope = Scope()
         x, t = scope.variable(self.dim), scope.variable()
@@ -177,12 +178,14 @@ class Equations:
             periods=periods,
         )
 
-    @functools.cached_property
-    def drift_dependences(self) -> list[int]:
-        """How each entry of the drift depends on the state: not at all (0), `AFFINE`, `SMOOTH` or worse."""
-        scope, function = Scope(), self.functions["drift"]
-        arguments = scope.variable(function.arguments)
-        return scope.graph.dependence_of_each(scope.call(function, arguments).ids, arguments.ids[: self.dim])
+    def dependences(self, role: str) -> list[int]:
+        """How each result of a function depends on the state: not at all (0), `AFFINE`, `SMOOTH` or worse."""
+        if role not in self._dependences:
+            scope, function = Scope(), self.functions[role]
+            arguments = scope.variable(function.arguments)
+            values = scope.call(function, arguments)
+            self._dependences[role] = scope.graph.dependence_of_each(values.ids, arguments.ids[: self.dim])
+        return self._dependences[role]
 
     def noises_of(self, role: str) -> int:
         """How many unit noises a function takes."""

@@ -11,8 +11,6 @@ from .._resources import progress_bar, require_memory
 from ..results.density import Shares
 from ..timeline import Clock
 
-_MOST_TURNS = 1e12
-
 
 def replicator(
     payoff: Any,
@@ -52,11 +50,9 @@ def replicator(
     shared = 0.0 if inheritance.size else float(np.clip(0, payoff.min(), payoff.max()))
     matrix = np.broadcast_to(payoff.reshape(n, -1) - shared, (n, n))
     fastest = max(float(np.abs(matrix).max()), float(np.abs(rates).max(initial=0)))
-    if (turns := fastest * float(numbers[-1] - numbers[0])) > _MOST_TURNS:
-        raise ValueError(
-            f"The largest payoff or rate, times the span of times, is {turns:.2g}, and the limit is {_MOST_TURNS:g}. "
-            "End earlier, or check the units."
-        )
+    _checks.check_turns(
+        fastest, float(numbers[-1] - numbers[0]), "The largest payoff or rate", "End earlier, or check the units."
+    )
     with progress_bar(progress, "replicator") as report:
         path, growth = core.replicate(
             matrix,

@@ -16,7 +16,7 @@ _FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1]) / 16
 
 
 def may_hide(setting: Setting) -> bool:
-    return max(setting.equations.drift_dependences) > AFFINE
+    return max(setting.equations.dependences("drift")) > AFFINE
 
 
 def drift_error(setting: Setting, stepper: Any, p: Array) -> Array:

@@ -154,7 +154,7 @@ class _Linear:
     def __init__(self, model: Model, t0: float, params: Any, inputs: Any) -> None:
         self.expansion = expansion = Expansion.at(model, t0, params, inputs)
         functions, dim = expansion.equations.functions, model.dim
-        if expansion.scope.graph.dependence(expansion.call("drift").ids, expansion.x.ids) > AFFINE:
+        if max(expansion.equations.dependences("drift")) > AFFINE:
             raise ValueError("The drift is not linear in the state. Use dw.simulate, or zigzag, for this model.")
         if functions["drift"].uses(dim) or functions["noise"].uses(0, dim + 1):
             culprit = "drift depends on t" if functions["drift"].uses(dim) else "noise depends on t or on the state"

@@ -15,8 +15,6 @@ from ..filters.method import check_family
 from ..results.base import Result
 from ..timeline import Clock
 
-_MOST_TURNS = 1e12
-
 
 @contextlib.contextmanager
 def within_floats() -> Iterator[None]:
@@ -183,11 +181,7 @@ def transient(
     if len(distinct) > 1:
         span = distinct[-1] - distinct[0]
         fastest = np.abs(np.linalg.eigvals(G)).max() + max(r, r - s) * np.sqrt(np.trace(S @ Sigma) / r)
-        if fastest * span > _MOST_TURNS:
-            raise ValueError(
-                f"The fastest rate, times the span of times, is {fastest * span:.2g}, and the limit is "
-                f"{_MOST_TURNS:g}. End earlier, or use steady_state."
-            )
+        _checks.check_turns(fastest, span, "The fastest rate", "End earlier, or use steady_state.")
         lasting = (first + spread).diagonal() / (1 + r * span * (S * first).diagonal())  # a vague start is soon gone
         size = np.sqrt(lasting + Sigma.diagonal() * span) + np.abs(start[-1]) + np.abs(system.b) * span
         size = np.where(size > 0, size, size.max() or 1)

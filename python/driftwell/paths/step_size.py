@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._tracing import SMOOTH, Scope
+from .._tracing import SMOOTH
 from ..errors import NumericalError
 from .job import Job
 from .pilot import FEWEST_PATHS, MOST_PATHS, USUAL_PATHS, Error, pilot_job, screened, trial, worst_error
@@ -27,9 +27,7 @@ def _order(before: float, after: float, shrinkage: float) -> float:
 
 def _has_smooth_noise(job: Job) -> bool:
     """Without it, as where a square root meets zero, the weak order may be under 1."""
-    scope, noise = Scope(), job.equations.functions["noise"]
-    arguments = scope.variable(noise.arguments)
-    return scope.graph.dependence(scope.call(noise, arguments).ids, arguments.ids[: job.model.dim]) <= SMOOTH
+    return max(job.equations.dependences("noise")) <= SMOOTH
 
 
 def _steps_tried(job: Job, tol: float) -> Iterator[float]:

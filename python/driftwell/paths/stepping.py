@@ -56,7 +56,7 @@ def _may_surprise(job: Job) -> bool:
     functions, dim = job.equations.functions, job.model.dim
     if "stop" in functions or any(functions[role].uses(dim) for role in ("drift", "noise", "causes")):
         return True
-    dependences = job.equations.drift_dependences
+    dependences = job.equations.dependences("drift")
     return max(dependences) > SMOOTH or (max(dependences) > AFFINE and min(dependences) == 0)
 
 
