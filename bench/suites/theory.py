@@ -1,7 +1,7 @@
-"""The calls of `dw.generalised` and `dw.misspecified`, against NumPy and SciPy where those can do the job."""
+"""`dw.generalised`, `dw.misspecified` and the small calls, against NumPy and SciPy where those can do the job."""
 
 import numpy as np
-from scipy import linalg, signal
+from scipy import linalg, signal, special
 from scipy.integrate import solve_ivp
 
 import driftwell as dw
@@ -65,6 +65,32 @@ def steady_state(dim):
     return timed(f"steady_state, {dim} states", ours, {"SciPy, its covariance only": scipy}, scipy())
 
 
+def callback(count):
+    """The rival is Euler's method at the same step, on all paths at once."""
+    bessel = dw.callback(special.j0, vectorised=True)
+    model = dw.Model(lambda x: bessel(x) - x, dim=1, noise=dw.White(0.01))
+
+    def numpy():
+        x, rng = np.zeros(count), np.random.default_rng(0)
+        for _ in range(1000):
+            x += 0.01 * (special.j0(x) - x) + 0.01 * rng.standard_normal(count)
+        return x
+
+    def ours():
+        return dw.simulate(model, 0, [0, 10], paths=count, dt=0.01, method="euler", seed=0, threads=1).x
+
+    return timed(f"callback, 1,000 steps of {count:,} paths", ours, {"NumPy": numpy})
+
+
+def fisher_rao(cells):
+    grid = dw.Grid(-9, 9, cells)
+    x = np.linspace(-9, 9, 2 * cells + 1)[1::2]
+    p, q = (np.exp(-((x - mean) ** 2) / 2) / np.sqrt(2 * np.pi) for mean in (0, 1))
+    change, apart = x * p, 2 * np.arccos(np.exp(-1 / 8))
+    yield timed(f"fisher_rao, {cells:,} cells", lambda: dw.fisher_rao(p, change, change, grid), exact=1)
+    yield timed(f"fisher_rao_distance, {cells:,} cells", lambda: dw.fisher_rao_distance(p, q, grid), exact=apart)
+
+
 def rows():
     """Times are for one call. Errors are RMS distances from the exact answer."""
     generalised, wrong, rng = dw.generalised, dw.misspecified, np.random.default_rng(0)
@@ -76,13 +102,22 @@ def rows():
         yield embed(count)
     for count in (1, 20_001):
         coords = rng.normal(size=(count, 5, 2))
-        for call in (generalised.flow, generalised.flow_jacobian, generalised.lagrangian_gradient):
+        for call in (
+            generalised.flow,
+            generalised.flow_jacobian,
+            generalised.lagrangian,
+            generalised.lagrangian_gradient,
+        ):
             yield timed(f"{call.__name__}, order 4, {count:,} of them", lambda f=call, c=coords: f(OSCILLATOR, c))
     a, times = stable(3), np.linspace(0, 0.5, 51)
     linear = dw.Model(lambda x: a @ x, dim=3, noise=SMOOTH)
     yield timed("action of a function, order 4", lambda: generalised.action(OSCILLATOR, lambda t: [np.cos(t), t], 4))
     yield timed("linear_moments, 3 states, Gaussian kernel", lambda: generalised.linear_moments(linear, 1, times).cov)
     yield timed("linear_density, 3 states, order 6", lambda: generalised.linear_density(linear, 1, times, 6))
+    yield timed("linear_radius, 3 states", lambda: generalised.linear_radius(linear))
+    yield timed("transport, 3 states, order 6", lambda: generalised.transport(np.ones((7, 3)), 1, times))
+    yield timed("covariance, 7 derivatives", lambda: generalised.covariance(SMOOTH.kernel, 7))
+    yield timed("autocovariance, 7 derivatives, 51 lags", lambda: generalised.autocovariance(SMOOTH.kernel, 7, times))
 
     seen = dw.models.van_der_pol(noise=SMOOTH, obs_noise=SMOOTH)
     data = (sampled := 0.2 * np.arange(101)), dw.simulate(seen, [2, 0], sampled, seed=0).y[0]
@@ -98,3 +133,13 @@ def rows():
     assumed = dw.Model(lambda x: -x, dim=1, **noises)
     yield timed("tune, 5,000 rows", lambda: wrong.tune(assumed, times, y, prior=0))
     yield timed("sampling_interval, 5,000 rows", lambda: dw.sampling_interval(times, y))
+
+    filtered = dw.filter(assumed, times, y, prior=0)
+    yield timed("compare, 2 candidates of 5,000 rows", lambda: dw.compare({"one": filtered, "other": filtered}))
+    rhythm = dw.Model(lambda x: [x[1], -x[0]], dim=2, noise=SMOOTH, observe=lambda x: x[0])
+    response = dw.Model(lambda x, v: v - x, dim=1, noise=SMOOTH, causes={"v": SMOOTH}, obs_noise=SMOOTH)
+    yield timed("stack, 2 levels", lambda: dw.stack(rhythm, response))
+    for count in (10, 5000):
+        yield callback(count)
+    for cells in (201, 1_000_001):
+        yield from fisher_rao(cells)
