@@ -35,20 +35,25 @@ def settling(cells):
     return lambda: dw.stationary(WELL, grid)
 
 
-def rows():
-    """A ratio of 1 or more says that time grows no faster than the job."""
+def jobs():
+    """The work, a function that prepares it at any size, and its small size."""
     rough = dw.models.double_well(noise=dw.Coloured(0.5, dw.kernels.Exponential(0.3)))
     local = dw.EnsembleKalman(20, localisation=4, seed=0)
-    yield tenfold("simulate, states", lambda dim: simulating(ring(dim), 32, dt=0.01), 301)
-    yield tenfold("simulate with the default step, states", lambda dim: simulating(ring(dim), 32), 51)
-    yield tenfold("simulate with rough noise, saved times", lambda saved: simulating(rough, 32, saved), 1001)
-    yield tenfold("Kalman smooth, rows", lambda rows: filtering(WELL, rows, dw.smooth), 2001)
-    yield tenfold("Kalman filter, series", lambda series: filtering(WELL, 50, series=series), 51)
-    yield tenfold("Ensemble filter, members", lambda n: filtering(ring(10), 20, method=dw.EnsembleKalman(n)), 201)
-    yield tenfold("Ensemble filter, states", lambda n: filtering(ring(n), 10, method=dw.EnsembleKalman(20)), 301)
-    yield tenfold("Localised ensemble filter, states", lambda dim: filtering(ring(dim), 5, method=local), 201)
-    yield tenfold("Particle filter, particles", lambda size: filtering(WELL, 20, method=dw.Particle(size)), 20_001)
-    yield tenfold("Particle smooth, rows", lambda n: filtering(WELL, n, dw.smooth, method=dw.Particle(1000)), 101)
+    yield "simulate, states", lambda dim: simulating(ring(dim), 32, dt=0.01), 301
+    yield "simulate with the default step, states", lambda dim: simulating(ring(dim), 32), 51
+    yield "simulate with rough noise, saved times", lambda saved: simulating(rough, 32, saved), 1001
+    yield "Kalman smooth, rows", lambda rows: filtering(WELL, rows, dw.smooth), 2001
+    yield "Kalman filter, series", lambda series: filtering(WELL, 50, series=series), 51
+    yield "Ensemble filter, members", lambda n: filtering(ring(10), 20, method=dw.EnsembleKalman(n)), 201
+    yield "Ensemble filter, states", lambda n: filtering(ring(n), 10, method=dw.EnsembleKalman(20)), 301
+    yield "Localised ensemble filter, states", lambda dim: filtering(ring(dim), 5, method=local), 201
+    yield "Particle filter, particles", lambda size: filtering(WELL, 20, method=dw.Particle(size)), 20_001
+    yield "Particle smooth, rows", lambda n: filtering(WELL, n, dw.smooth, method=dw.Particle(1000)), 101
     grid = dw.GridFilter(dw.Grid(-3, 3, 101))
-    yield tenfold("Grid smooth, rows", lambda rows: filtering(WELL, rows, dw.smooth, method=grid), 101)
-    yield tenfold("stationary, cells on a line", settling, 5001)
+    yield "Grid smooth, rows", lambda rows: filtering(WELL, rows, dw.smooth, method=grid), 101
+    yield "stationary, cells on a line", settling, 5001
+
+
+def rows():
+    """A ratio of 1 or more says that time grows no faster than the job."""
+    return (tenfold(*job) for job in jobs())
