@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.26)
-project(driftwell VERSION 0.1.0 LANGUAGES CXX)
+project(driftwell VERSION 0.2.0 LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -26,7 +26,11 @@ execute_process(
 list(TRANSFORM sites APPEND /cmeel.prefix OUTPUT_VARIABLE eigen_paths)
 list(TRANSFORM sites APPEND /pythran OUTPUT_VARIABLE xsimd_paths)
 find_package(pybind11 3 CONFIG REQUIRED PATHS ${sites})
-find_package(Eigen3 3.4...5 CONFIG REQUIRED PATHS ${eigen_paths})
+# Eigen 3.4.0 rejects any range that spans two major versions, so it is asked for by itself.
+find_package(Eigen3 3.4 CONFIG QUIET)
+if(NOT Eigen3_FOUND)
+  find_package(Eigen3 3.4...5 CONFIG REQUIRED PATHS ${eigen_paths})
+endif()
 find_package(Threads REQUIRED)
 
 function(xsimd_is_recent accepted folder)
@@ -84,8 +88,9 @@ foreach(isa IN LISTS DRIFTWELL_ISAS)
     target_include_directories(${target} SYSTEM PRIVATE ${XSIMD_INCLUDE})
     target_link_libraries(${target} PRIVATE Eigen3::Eigen Threads::Threads)
     target_compile_options(${target} PRIVATE ${flags} ${flags_${isa}})
+    # Eigen's own limit is 128 KB a buffer, which is the whole stack of some threads.
     target_compile_definitions(${target} PRIVATE
-      EIGEN_DONT_PARALLELIZE EIGEN_USE_AVX512_GEMM_KERNELS=0 EIGEN_USE_AVX512_TRSM_KERNELS=0)
+      EIGEN_STACK_ALLOCATION_LIMIT=20480 EIGEN_DONT_PARALLELIZE EIGEN_USE_AVX512_GEMM_KERNELS=0 EIGEN_USE_AVX512_TRSM_KERNELS=0)
   endforeach()
   if(NOT DRIFTWELL_UNITY)
     target_precompile_headers(solvers_${isa} PRIVATE cpp/core/simd.hpp cpp/core/matrix.hpp <functional> <map> <thread>)
@@ -103,6 +108,5 @@ foreach(isa IN LISTS DRIFTWELL_ISAS)
 endforeach()
 
 Python_add_library(_cpu MODULE WITH_SOABI cpp/bindings/cpu.cpp)
-target_include_directories(_cpu SYSTEM PRIVATE ${XSIMD_INCLUDE})
 target_link_libraries(_cpu PRIVATE pybind11::headers)
 install(TARGETS _cpu DESTINATION driftwell)

@@ -108,3 +108,8 @@ def test_a_sweeps_labels_do_not_follow_later_edits_of_the_callers_array():
     run = dw.simulate(dw.models.ornstein_uhlenbeck(), 0, [0, 1], dt=0.1, sweep={"rate": rates})
     rates[:] = 0
     assert list(run.coords_of["rate"]) == [1, 2]
+
+
+def test_a_model_whose_likelihood_takes_several_outputs_can_be_simulated():
+    model = dw.Model(lambda x: -x, dim=1, log_likelihood=lambda x, y: -((y[0] - x[0]) ** 2) - y[1] * x[0])
+    assert dw.simulate(model, 1, [0, 1]).x[0, 1] == pytest.approx(np.exp(-1))

@@ -8,7 +8,10 @@ namespace driftwell {
 /// Python code as a routine. It gets a whole block at once, as an array (lanes, arguments), and returns one row a lane.
 class Callback : public Routine {
  public:
-  Callback(py::object function, Index results) : function_(std::move(function)), results_(results) {}
+  Callback(py::object function, Index arguments, Index results)
+      : function_(std::move(function)), arguments_(arguments), results_(results) {
+    expect(arguments > 0 && results >= 0, "a callback with an argument");
+  }
   ~Callback() override {
     const GilHeld gil;
     function_ = py::object();
@@ -21,13 +24,12 @@ class Callback : public Routine {
 
   void run(const double* in, double* out, Index width, Index live) const override {
     const GilHeld gil;
-    const Index arguments = function_.attr("arguments").cast<Index>();
-    Array points({live, arguments});
-    RowMatrixMap(points.mutable_data(), live, arguments) =
-        ConstRowMatrixMap(in, arguments, width).leftCols(live).transpose();
+    Array points({live, arguments_});
+    RowMatrixMap(points.mutable_data(), live, arguments_) =
+        ConstRowMatrixMap(in, arguments_, width).leftCols(live).transpose();
     const Array values = call_python(function_, points);
     RowMatrixMap rows(out, results_, width);
-    rows.leftCols(live) = ConstRowMatrixMap(values.data(), live, results_).transpose();
+    rows.leftCols(live) = ConstRowMatrixMap(input(values, live * results_), live, results_).transpose();
     rows.rightCols(width - live).setZero();
   }
 
@@ -47,7 +49,7 @@ class Callback : public Routine {
 
  private:
   py::object function_;
-  Index results_;
+  Index arguments_, results_;
 };
 
 }  // namespace driftwell

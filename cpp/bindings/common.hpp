@@ -4,7 +4,10 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <span>
+
 #include "bindings/gil.hpp"
+#include "core/errors.hpp"
 #include "core/matrix.hpp"
 #include "core/threads.hpp"
 
@@ -17,10 +20,25 @@ template <class T>
 using ArrayOf = py::array_t<T, py::array::c_style | py::array::forcecast>;
 using Array = ArrayOf<double>;
 
-/// Every module registers the same C++ names, so each keeps its classes to itself.
+/// Every module registers the same C++ names, so each keeps its classes to itself. A class cannot be pickled unless
+/// Python registers a reducer for it: under protocols 0 and 1, pybind11's default aborts the process.
 template <class... Types>
 py::class_<Types...> local_class(py::module_& module, const char* name) {
-  return py::class_<Types...>(module, name, py::module_local());
+  py::class_<Types...> made(module, name, py::module_local());
+  made.def("__reduce__", [name](py::handle) {
+    throw py::type_error(std::string("A running solver (") + name + ") cannot be pickled. Pickle its model instead.");
+  });
+  return made;
+}
+
+inline bool has_shape(const py::array& array, std::initializer_list<Index> shape) {
+  return std::ranges::equal(std::span(array.shape(), std::size_t(array.ndim())), shape);
+}
+
+/// The entries of an array that must have exactly `size` of them.
+inline const double* input(const Array& array, Index size) {
+  expect(array.size() == size, "an input array of another size");
+  return array.data();
 }
 
 template <class T>
@@ -30,6 +48,7 @@ std::vector<T> to_vector(const ArrayOf<T>& array) {
 
 /// The first axis gives the rows.
 inline RowMatrix to_matrix(const Array& array) {
+  expect(array.ndim() > 0, "an array with an axis");
   Index columns = 1;
   for (Index axis = 1; axis < array.ndim(); ++axis) columns *= array.shape(axis);
   return ConstRowMatrixMap(array.data(), array.shape(0), columns);
@@ -40,14 +59,17 @@ ArrayOf<T> to_array(const std::vector<T>& values) {
   return ArrayOf<T>(std::ssize(values), values.data());
 }
 
+inline Vector to_column(const Array& array) { return ConstVectorMap(array.data(), array.size()); }
+
 inline Array to_array(const RowMatrix& matrix) { return Array({matrix.rows(), matrix.cols()}, matrix.data()); }
 
-/// Where to write into an array that Python allocated, or null for None.
+/// Where to write into an array of `size` entries that Python allocated.
 template <class T = double>
-T* output(const py::handle& array) {
-  if (array.is_none()) return nullptr;
-  if (!py::isinstance<ArrayOf<T>>(array)) throw std::logic_error("An output array has the wrong type or layout.");
-  return py::reinterpret_borrow<ArrayOf<T>>(array).mutable_data();
+T* output(const py::handle& given, Index size) {
+  expect(py::isinstance<ArrayOf<T>>(given), "an output array of another type or layout");
+  auto array = py::reinterpret_borrow<ArrayOf<T>>(given);
+  expect(array.size() == size, "an output array of another size");
+  return array.mutable_data();
 }
 
 /// Runs `work(monitor)` without the GIL. Ctrl-C stops it, and `progress(fraction)` is called unless it is None.

@@ -10,22 +10,20 @@ namespace {
 
 py::tuple run_evolve(Stepper& stepper, const Array& start, const Timeline& timeline, double tol, double dt,
                      bool normalise, Index threads, const py::object& progress, const py::dict& out) {
-  const History history{output(out["p"]),
-                        output(out["mean"]),
-                        output(out["cov"]),
-                        output(out["log_survival"]),
-                        output(out["log_growth"]),
-                        output(out["lost"]),
-                        output(out["loss_rate"]),
-                        output(out["edge_mass"]),
-                        output(out["spatial_error"]),
-                        output(out["unresolved"])};
+  expect(timeline.inputs.cols() == stepper.held, "an input for each held value");
+  const Index dim = stepper.grid.dim;
+  const auto rows = [&](const char* name, Index size) { return output(out[name], timeline.saved * size); };
+  const History history{rows("p", stepper.grid.cells()), rows("mean", dim),          rows("cov", dim * dim),
+                        rows("log_survival", 1),         rows("log_growth", 1),      rows("lost", 2 * dim),
+                        rows("loss_rate", 2 * dim),      rows("edge_mass", 2 * dim), rows("spatial_error", dim),
+                        rows("unresolved", dim)};
+  const double* const masses = input(start, stepper.grid.cells());
   Index steps = 0, implicit = 0;
   double advantage = 0;
   run_released(progress, [&](Monitor& monitor) {
     const bool dense = stepper.selection && stepper.selection->cost() > 1e5;
     Team team(dense ? threads : std::min(threads, stepper.grid.useful_threads()), monitor);
-    const Population end = evolve(stepper, start.data(), timeline, {tol, 0, dt}, normalise, history, team);
+    const Population end = evolve(stepper, masses, timeline, {tol, 0, dt}, normalise, history, team);
     steps = end.explicit_steps + end.implicit_steps, implicit = end.implicit_steps, advantage = end.log_advantage;
   });
   return py::make_tuple(steps, implicit, advantage);
@@ -34,7 +32,7 @@ py::tuple run_evolve(Stepper& stepper, const Array& start, const Timeline& timel
 /// Runs `work(team, state)` on masses of the grid's shape, and returns the cells that it points to.
 Array on_masses(Stepper& stepper, const Array& masses, const std::function<const double*(Team&, Buffer&)>& work) {
   const Grid& grid = stepper.grid;
-  if (masses.size() != grid.cells()) throw std::logic_error("The masses do not fit the grid.");
+  expect(masses.size() == grid.cells(), "a mass a cell");
   Array result(std::vector<py::ssize_t>(masses.shape(), masses.shape() + masses.ndim()));
   double* out = result.mutable_data();
   run_released(py::none(), [&](Monitor& monitor) {
@@ -49,7 +47,7 @@ Array on_masses(Stepper& stepper, const Array& masses, const std::function<const
 Array rate(Stepper& stepper, const Array& masses, double t, const Array& held, bool adjoint) {
   Buffer out(stepper.grid.size + kLanes);
   return on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    stepper.mutation.update(team, t, held.data());
+    stepper.mutation.update(team, t, input(held, stepper.held));
     stepper.mutation.apply(team, state.data(), adjoint ? Flux::adjoint : Flux::central, {out.data()});
     return out.data();
   });
@@ -57,14 +55,15 @@ Array rate(Stepper& stepper, const Array& masses, double t, const Array& held, b
 
 Array growth(Stepper& stepper, const Array& masses, double t, const Array& held) {
   return on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    return stepper.selection.value().rates(team, t, held.data(), state.data());
+    return stepper.selection.value().rates(team, t, input(held, stepper.held), state.data());
   });
 }
 
 Array flow(Stepper& stepper, int axis, const Array& masses, double t, const Array& held) {
+  expect(axis >= 0 && axis < stepper.grid.dim, "an axis of the grid");
   Buffer out(stepper.grid.span);
   return on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    stepper.mutation.update(team, t, held.data());
+    stepper.mutation.update(team, t, input(held, stepper.held));
     current(stepper.mutation, axis, state.data(), out.data());
     return out.data();
   });
@@ -90,7 +89,8 @@ py::tuple describe(Stepper& stepper, const Array& masses) {
 void bind(py::module_& module) {
   local_class<Stepper>(module, "DensityStepper")
       .def(py::init([](const AxisList& axes, const System& system, const Function* fitness) {
-        return std::make_unique<Stepper>(to_grid(axes), system, fitness);
+        expect(!fitness || fitness->results() == 1, "a fitness that is one number");
+        return std::make_unique<Stepper>(to_grid(axes, system), system, fitness);
       }))
       .def_property_readonly("moves", [](const Stepper& stepper) { return !stepper.mutation.is_zero(); })
       .def("evolve", run_evolve)
@@ -99,6 +99,7 @@ void bind(py::module_& module) {
       .def("current", flow)
       .def("describe", describe)
       .def("fitted_rates", [](const Stepper& stepper, int axis) {
+        expect(axis >= 0 && axis < stepper.grid.dim, "an axis of the grid");
         Array rates({Index(2), stepper.grid.cells()});
         fitted_rates(stepper.mutation, axis, rates.mutable_data(0), rates.mutable_data(1));
         return rates;
@@ -107,7 +108,12 @@ void bind(py::module_& module) {
   module.def("replicate", [](const Array& payoff, const Array& inheritance, const Array& rates, const Array& start,
                              const Array& times, double tol, const py::object& progress) {
     const Game game{to_matrix(payoff), to_matrix(inheritance), to_matrix(rates)};
+    const Index n = start.size();
+    expect(n > 0 && has_shape(payoff, {n, n}), "a payoff for each pair of traits");
+    for (const Array& mutation : {inheritance, rates})
+      expect(mutation.size() == 0 || has_shape(mutation, {n, n}), "a mutation for each pair of traits");
     const std::vector<double> saved = to_vector(times);
+    expect(!saved.empty() && to_column(times).allFinite(), "finite times");
     Array shares({times.size(), start.size()}), log_growth(times.size());
     double *x = shares.mutable_data(), *growth = log_growth.mutable_data();
     run_released(progress, [&](Monitor& monitor) { replicate(game, start.data(), saved, tol, x, growth, monitor); });

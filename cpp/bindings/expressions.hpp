@@ -10,14 +10,16 @@ namespace driftwell {
 
 using Ids = ArrayOf<NodeId>;
 
+inline Expr to_expr(Graph& graph, NodeId id) {
+  if (id < 0 || id >= std::ssize(graph.nodes) || graph.nodes[id].op == Op::call)
+    throw std::invalid_argument("A traced value belongs to another trace.");
+  return graph.at(id);
+}
+
 inline Exprs to_exprs(Graph& graph, const Ids& ids) {
   Exprs values;
   values.reserve(ids.size());
-  for (const NodeId id : std::span(ids.data(), ids.size())) {
-    if (id < 0 || id >= std::ssize(graph.nodes))
-      throw std::invalid_argument("A traced value belongs to another trace.");
-    values.push_back(graph.at(id));
-  }
+  for (const NodeId id : std::span(ids.data(), ids.size())) values.push_back(to_expr(graph, id));
   return values;
 }
 

@@ -9,10 +9,16 @@ namespace {
 
 /// One order a row.
 Motion to_motion(Graph& graph, const Ids& ids) {
+  expect(ids.ndim() == 2, "a row an order");
   const Exprs all = to_exprs(graph, ids);
   Motion motion;
   for (Index k = 0; k < ids.shape(0); ++k) motion.push_back(slice(all, k * ids.shape(1), ids.shape(1)));
   return motion;
+}
+
+Motion to_timed_motion(Graph& graph, const Ids& ids, NodeId t, Index count) {
+  expect(ids.size() > 0 && count >= 0, "an order to start from");
+  return with_time(to_motion(graph, ids), to_expr(graph, t));
 }
 
 Flow to_flow(bool exact) { return exact ? Flow::exact : Flow::local; }
@@ -30,16 +36,17 @@ Index map_arrays(const RowMap& map, const py::list& arguments, const py::array& 
   for (const py::handle argument : arguments) {
     if (py::isinstance<py::tuple>(argument)) {
       const auto [count, seed, purpose] = argument.cast<std::tuple<Index, std::uint64_t, std::string>>();
+      expect(count >= 0, "a number of draws");
       columns.push_back({count, nullptr, 0, {seed, purpose == "start" ? Purpose::start : Purpose::process}});
     } else {
       const Array& array = alive.emplace_back(argument.cast<Array>());
-      if (array.shape(0) != 1 && array.shape(0) != rows) throw std::logic_error("Bad rows.");
+      expect(array.ndim() == 2 && (array.shape(0) == 1 || array.shape(0) == rows), "one row or all of them");
       columns.push_back({array.shape(1), array.data(), array.shape(0) == 1 ? 0 : array.shape(1)});
     }
     total += columns.back().count;
   }
-  if (total != map.tape.arguments || results.size() != rows * map.tape.results) throw std::logic_error("Bad rows.");
-  double* const out = output(results);
+  expect(total == map.tape.arguments && threads > 0, "a column an argument");
+  double* const out = output(results, rows * map.tape.results);
   Index failures = 0;
   run_released(py::none(),
                [&](Monitor& monitor) { failures = map_rows(map.tape, columns, rows, out, threads, monitor); });
@@ -58,12 +65,12 @@ void bind_generalised(py::module_& module) {
   });
   module.def("switches", [](Graph& graph, const Ids& values) { return to_ids(switches(to_exprs(graph, values))); });
   module.def("generalised", [](Graph& graph, const Ids& values, const Ids& coords, NodeId t, Index count, bool exact) {
-    const Motion motion = with_time(to_motion(graph, coords), graph.at(t));
+    const Motion motion = to_timed_motion(graph, coords, t, count);
     return to_ids(stacked(generalised(to_exprs(graph, values), motion, count, to_flow(exact))));
   });
   module.def("generalised_jacobian",
              [](Graph& graph, const Ids& values, const Ids& coords, NodeId t, Index count, bool exact) {
-               const Motion motion = with_time(to_motion(graph, coords), graph.at(t));
+               const Motion motion = to_timed_motion(graph, coords, t, count);
                Exprs dense;
                for (const Gradient& row :
                     generalised_jacobian(to_exprs(graph, values), motion, count, to_flow(exact), coords.shape(1))) {
@@ -75,13 +82,15 @@ void bind_generalised(py::module_& module) {
                return to_ids(dense);
              });
   module.def("zigzag", [](Graph& graph, const Ids& drift, const Ids& x, NodeId t, const Ids& noise, bool exact) {
-    return to_ids(stacked(
-        zigzag(to_exprs(graph, drift), to_exprs(graph, x), graph.at(t), to_motion(graph, noise), to_flow(exact))));
+    expect(drift.size() == x.size() && noise.ndim() == 2 && noise.shape(1) == x.size(), "a drift and a noise a state");
+    return to_ids(stacked(zigzag(to_exprs(graph, drift), to_exprs(graph, x), to_expr(graph, t), to_motion(graph, noise),
+                                 to_flow(exact))));
   });
   local_class<RowMap>(module, "RowMap")
       .def(py::init([](const Function& function) { return RowMap{Tape(function)}; }))
       .def("__call__", map_arrays);
   module.def("embed", [](const Array& times, const Array& y, Index order, Index lookahead, bool differences) {
+    expect(y.ndim() == 2 && y.shape(0) == times.size() && order >= 0 && lookahead >= 0, "a row a time");
     Array coords({y.shape(0), order + 1, y.shape(1)});
     double* const out = coords.mutable_data();
     run_released(py::none(), [&](Monitor& monitor) {
@@ -92,7 +101,10 @@ void bind_generalised(py::module_& module) {
   });
   module.def("ozaki_path", [](const Function& field, const Array& start, const Timeline& timeline, Index controlled,
                               double tolerance, const py::array& path, const py::object& progress) {
-    double* const out = output(path);
+    const Index n = start.size();
+    expect(field.arguments == n + 1 + timeline.inputs.cols() && field.results() == n * (n + 2), "a field of the start");
+    expect(controlled >= 0 && controlled <= n, "controlled components among the start's");
+    double* const out = output(path, timeline.saved * n);
     Index steps = 0;
     run_released(progress, [&](Monitor& monitor) {
       steps =

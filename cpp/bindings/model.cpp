@@ -1,37 +1,82 @@
 #include "bindings/common.hpp"
+#include "core/linalg.hpp"
 #include "model/start.hpp"
 #include "model/system.hpp"
 #include "model/timeline.hpp"
 
 namespace driftwell {
+namespace {
+
+Timeline to_timeline(const Array& knots, const ArrayOf<std::int64_t>& rows, const Array& inputs) {
+  const Index size = knots.size();
+  expect(size > 0 && rows.size() == size && inputs.ndim() == 2 && inputs.shape(0) == size, "a row and inputs a knot");
+  const std::span times(knots.data(), std::size_t(size));
+  const std::span numbers(rows.data(), std::size_t(size));
+  Index saved = 0;
+  for (Index k = 0; k < size; ++k) {
+    expect(std::isfinite(times[k]) && times[k] >= times[k - (k > 0)], "finite knots that never fall");
+    expect(numbers[k] == -1 || numbers[k] == saved++, "rows that count up from zero");
+  }
+  const auto release = [](const py::tuple* arrays) {
+    const GilHeld gil;
+    delete arrays;
+  };
+  std::shared_ptr<const py::tuple> owner(new py::tuple(py::make_tuple(knots, rows, inputs)), release);
+  return {times, numbers, {inputs.data(), size, inputs.shape(1)}, saved, std::move(owner)};
+}
+
+Start to_start(const Array& points, const Array& root, Index total) {
+  Start start{to_matrix(points), to_matrix(root), total};
+  const Index dim = start.dim();
+  expect(start.points.size() > 0 && total > 0, "a start with a point");
+  expect(root.size() == 0 || has_shape(root, {dim}) || has_shape(root, {dim, dim}), "a root of the start's size");
+  return start;
+}
+
+System checked(System system) {
+  const Index dim = system.dim(), arguments = system.drift.arguments;
+  expect(dim > 0 && system.held() >= 0, "a drift of the state and the time");
+  expect(std::ssize(system.lower) == dim && std::ssize(system.upper) == dim, "two bounds a state");
+  for (Index k = 0; k < dim; ++k) expect(system.lower[k] < system.upper[k], "bounds in order");
+  expect(system.noises() >= 0 && system.noise.results() == dim, "a noise that fits the drift");
+  expect(system.observe.arguments == arguments && system.obs_noises() >= 0, "outputs that fit the drift");
+  expect(system.obs_noise.results() == system.observe.results(), "an error for each output");
+  if (const auto& likelihood = system.log_likelihood) {
+    expect(likelihood->arguments == arguments + system.outputs() && likelihood->results() == 1,
+           "a likelihood of a row");
+  } else {
+    expect(system.observe.results() == system.outputs(), "a period for each output");
+  }
+  return system;
+}
+
+}  // namespace
 
 void bind_model(py::module_& module) {
   module.attr("most_steps") = kMostSteps;
 
-  local_class<Timeline>(module, "Timeline")
-      .def(py::init([](const Array& knots, const ArrayOf<std::int64_t>& rows, const Array& inputs) {
-        const auto release = [](const py::tuple* arrays) {
-          const GilHeld gil;
-          delete arrays;
-        };
-        return Timeline{{knots.data(), std::size_t(knots.size())},
-                        {rows.data(), std::size_t(rows.size())},
-                        {inputs.data(), inputs.shape(0), inputs.shape(1)},
-                        std::shared_ptr<const py::tuple>(new py::tuple(py::make_tuple(knots, rows, inputs)), release)};
-      }));
+  module.def("pivoted_root", [](const Array& cov, double negligible) {
+    expect(cov.ndim() == 2 && cov.shape(0) == cov.shape(1), "a square matrix");
+    return to_array(pivoted_root(to_matrix(cov), negligible));
+  });
 
-  local_class<Start>(module, "Start").def(py::init([](const Array& points, const Array& root) {
-    return Start{to_matrix(points), to_matrix(root)};
-  }));
+  local_class<Timeline>(module, "Timeline").def(py::init(&to_timeline));
+
+  local_class<Start>(module, "Start").def(py::init(&to_start));
+  module.def("chosen_samples", [](Index count, Index total, std::uint64_t seed) {
+    expect(count > 0 && total > 0, "some samples to choose");
+    std::vector<Index> chosen(total);
+    for (Index k = 0; k < total; ++k) chosen[k] = chosen_sample({seed, Purpose::start}, k, count, total);
+    return to_array(chosen);
+  });
 
   local_class<System>(module, "System")
       .def(py::init([](Function drift, Function noise, bool stratonovich, Function observe, Function obs_noise,
                        bool obs_white, std::optional<Function> log_likelihood, const Array& lower, const Array& upper,
                        const Array& periods) {
-             return System{std::move(drift),          std::move(noise),     stratonovich,
-                           std::move(observe),        std::move(obs_noise), obs_white,
-                           std::move(log_likelihood), to_vector(lower),     to_vector(upper),
-                           to_vector(periods)};
+             return checked({std::move(drift), std::move(noise), stratonovich, std::move(observe), std::move(obs_noise),
+                             obs_white, std::move(log_likelihood), to_vector(lower), to_vector(upper),
+                             to_vector(periods)});
            }),
            "drift"_a, "noise"_a, "stratonovich"_a, "observe"_a, "obs_noise"_a, "obs_white"_a, "log_likelihood"_a,
            "lower"_a, "upper"_a, "periods"_a);

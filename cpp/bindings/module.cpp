@@ -1,5 +1,5 @@
 #include "bindings/common.hpp"
-#include "core/errors.hpp"
+#include "core/linalg.hpp"
 
 namespace driftwell {
 
@@ -36,6 +36,7 @@ DRIFTWELL_DEFINE_MODULE(DRIFTWELL_MODULE) {
       py::set_error(py::module_::import("driftwell.errors").attr("NumericalError"), failure.what());
     }
   });
+  fix_block_sizes();
   unwatched_poll = check_signals;
   module.attr("version") = DRIFTWELL_VERSION;
   module.attr("lanes") = kLanes;

@@ -18,23 +18,26 @@ void bind_noise(py::module_& module) {
     return lattice_source(cell, levels);
   });
   module.def("cosine_source", [](double cell, const Array& frequencies, const Array& amplitudes) {
-    return cosine_source(cell, to_matrix(frequencies), to_matrix(amplitudes));
+    return cosine_source(cell, to_column(frequencies), to_column(amplitudes));
   });
   module.def("table_source", [](double origin, double cell, Index terms, const Array& table, bool random) {
     return table_source(origin, cell, terms, to_matrix(table), random);
   });
   module.def("markov_source",
-             [](const Array& F, const Array& output) { return markov_source(to_matrix(F), to_matrix(output)); });
+             [](const Array& F, const Array& output) { return markov_source(to_matrix(F), to_column(output)); });
 
-  local_class<Palette>(module, "Palette").def(py::init([](const py::list& given) {
-    Palette palette;
-    for (const py::handle term : given) {
-      const auto [source, first, count, stream] =
-          term.cast<std::tuple<std::shared_ptr<Source>, Index, Index, std::uint64_t>>();
-      palette.terms.push_back({source, first, count, stream});
-    }
-    return palette;
-  }));
+  local_class<Palette>(module, "Palette")
+      .def_property_readonly("memory", &Palette::memory)
+      .def(py::init([](const py::list& given) {
+        Palette palette;
+        for (const py::handle term : given) {
+          const auto [source, first, count, stream] =
+              term.cast<std::tuple<std::shared_ptr<Source>, Index, Index, std::uint64_t>>();
+          expect(source && first >= 0 && count > 0, "a source and its rows");
+          palette.terms.push_back({source, first, count, stream});
+        }
+        return palette;
+      }));
 }
 
 }  // namespace driftwell

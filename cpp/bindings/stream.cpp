@@ -21,10 +21,26 @@ struct Estimate {
   }
 };
 
+py::tuple estimate_state(const Estimate& row) {
+  return py::make_tuple(row.sizes.dim, row.sizes.shown, row.sizes.outputs, row.has_cov, row.time, row.log_density,
+                        to_array(row.values));
+}
+
+Estimate estimate_from_state(const py::tuple& state) {
+  const auto [dim, shown, outputs, has_cov, time, log_density, values] =
+      state.cast<std::tuple<Index, Index, Index, bool, double, double, Array>>();
+  expect(0 < dim && dim <= shown && 0 < outputs && std::max(shown, outputs) < values.size(), "an undamaged estimate");
+  Estimate row{{dim, shown, outputs}, has_cov, time, log_density};
+  std::copy_n(input(values, std::ssize(row.values)), row.values.size(), row.values.begin());
+  return row;
+}
+
 class Online {
  public:
   Online(const Filter& prior, double time, const Array& held, bool full_cov, Index threads)
-      : stream_(prior, time, to_vector(held)), full_cov_(full_cov), threads_(threads) {}
+      : stream_(prior, time, to_vector(held)), full_cov_(full_cov), threads_(threads) {
+    expect(held.size() == prior.sizes.inputs, "an input for each held value");
+  }
 
   /// Returns None, having done nothing, unless `t` is a number and `y` a plain row of floats.
   py::object update(py::handle t, py::handle y, py::handle inputs) {
@@ -32,7 +48,7 @@ class Online {
     if (!PyFloat_Check(t.ptr()) && !PyLong_Check(t.ptr())) return py::none();
     if (!read_row(y, filter.sizes.outputs)) return py::none();
     const double time = t.cast<double>();
-    const double* u = inputs.is_none() ? nullptr : output(inputs);
+    const double* u = inputs.is_none() ? nullptr : output(inputs, filter.sizes.inputs);
     const Turn turn(busy_);
     stream_.check(time, row_.data());
     Estimate estimate{filter.sizes, full_cov_, time};
@@ -59,10 +75,12 @@ class Online {
 
   void forecast(const Timeline& timeline, const py::dict& arrays) {
     const Turn turn(busy_);
-    const Report report = report_into(arrays);
-    double* const log_density = output(arrays["log_density"]);
+    const Sizes& sizes = stream_.filter().sizes;
+    expect(timeline.inputs.cols() == sizes.inputs, "an input for each held value");
+    const Report report = report_into(arrays, sizes, timeline.saved);
+    double* const log_density = output(arrays["log_density"], timeline.saved);
     run_released(py::none(), [&](Monitor& monitor) {
-      const std::vector<double> missing(timeline.saved() * stream_.filter().sizes.outputs, kNaN);
+      const std::vector<double> missing(timeline.saved * sizes.outputs, kNaN);
       Team team(threads_, monitor);
       Pacer pacer(monitor);
       Stream(stream_).run(timeline, missing.data(), report, log_density, {team, pacer}, 1);
@@ -114,13 +132,16 @@ class Online {
 
 void bind_stream(py::module_& module) {
   local_class<Estimate>(module, "Estimate")
+      .def("state", estimate_state)
+      .def_static("from_state", estimate_from_state)
       .def_readonly("t", &Estimate::time)
       .def_readonly("log_density", &Estimate::log_density)
       .def_property_readonly("mean", [](Estimate& row) { return Array(row.sizes.dim, row.report().mean); })
       .def_property_readonly("std", [](Estimate& row) { return Array(row.sizes.dim, row.report().std); })
       .def_property_readonly("cov",
                              [](Estimate& row) {
-                               py::module_::import("driftwell.results.base").attr("full_covariance")(row.has_cov);
+                               py::module_::import("driftwell.results.base")
+                                   .attr("full_covariance")(row.has_cov ? py::object(py::bool_(true)) : py::none());
                                return Array({row.sizes.dim, row.sizes.dim}, row.report().cov);
                              })
       .def_property_readonly(

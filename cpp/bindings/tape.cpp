@@ -1,5 +1,6 @@
 #include "bindings/callback.hpp"
 #include "bindings/expressions.hpp"
+#include "bindings/function_state.hpp"
 #include "tape/calculus.hpp"
 #include "tape/machine.hpp"
 #include "tape/product.hpp"
@@ -8,7 +9,7 @@ namespace driftwell {
 namespace {
 
 Ids apply_each(Graph& graph, int op, const std::vector<Ids>& operands) {
-  if (op < 0 || op >= kOperations || std::ssize(operands) != arity(Op(op))) throw std::logic_error("Bad operation.");
+  expect(op >= 0 && op < kOperations && std::ssize(operands) == arity(Op(op)), "an operation and its operands");
   std::array<Exprs, 3> in;
   for (std::size_t k = 0; k < 3; ++k) in[k] = k < operands.size() ? to_exprs(graph, operands[k]) : Exprs(in[0].size());
   for (std::size_t i = 0; i < in[0].size(); ++i) {
@@ -24,40 +25,6 @@ std::optional<Array> constant_values(Graph& graph, const Ids& ids) {
     values.push_back(*value.constant());
   }
   return to_array(values);
-}
-
-py::object pickled(const Routine& routine) {
-  if (const auto* product = dynamic_cast<const Product*>(&routine)) return to_array(product->matrix());
-  if (const auto* callback = dynamic_cast<const Callback*>(&routine)) return callback->function();
-  return py::none();
-}
-
-std::shared_ptr<const Routine> unpickled(const py::object& state, Index results) {
-  if (state.is_none()) return std::make_shared<PendingProduct>(results);
-  if (py::isinstance<py::array>(state)) return std::make_shared<Product>(to_matrix(state));
-  return std::make_shared<Callback>(state, results);
-}
-
-py::tuple function_state(const Function& function) {
-  py::list calls;
-  for (const auto& [routine, arguments] : function.calls) {
-    calls.append(py::make_tuple(pickled(*routine), routine->results(), to_array(arguments)));
-  }
-  const py::bytes nodes(reinterpret_cast<const char*>(function.nodes.data()), function.nodes.size() * sizeof(Node));
-  return py::make_tuple(nodes, calls, function.arguments, to_array(function.outputs));
-}
-
-Function function_from_state(const py::tuple& state) {
-  Function function;
-  const auto bytes = state[0].cast<std::string_view>();
-  function.nodes.resize(bytes.size() / sizeof(Node));
-  bytes.copy(reinterpret_cast<char*>(function.nodes.data()), bytes.size());
-  for (const auto& [routine, results, arguments] : state[1].cast<std::vector<std::tuple<py::object, Index, Ids>>>()) {
-    function.calls.push_back({unpickled(routine, results), to_vector(arguments)});
-  }
-  function.arguments = state[2].cast<Index>();
-  function.outputs = to_vector(state[3].cast<Ids>());
-  return function;
 }
 
 void bind_graph(py::module_& module) {
@@ -76,6 +43,7 @@ void bind_graph(py::module_& module) {
       .def("apply", apply_each)
       .def("product",
            [](Graph& graph, const Ids& matrix, const Ids& vector, bool pending) {
+             expect(vector.size() > 0 && matrix.ndim() == 2 && matrix.shape(1) == vector.size(), "a column an entry");
              const Exprs entries = to_exprs(graph, matrix), factors = to_exprs(graph, vector);
              if (!pending || !is_large_product(matrix.shape(0), vector.size()))
                return to_ids(product(entries, factors));
@@ -83,8 +51,8 @@ void bind_graph(py::module_& module) {
            })
       .def("callback",
            [](Graph& graph, py::object function, Index results, const Ids& arguments) {
-             return to_ids(
-                 graph.call(std::make_shared<Callback>(std::move(function), results), to_exprs(graph, arguments)));
+             const auto routine = std::make_shared<Callback>(std::move(function), arguments.size(), results);
+             return to_ids(graph.call(routine, to_exprs(graph, arguments)));
            })
       .def("call", [](Graph& graph, const Function& function,
                       const Ids& ids) { return to_ids(function(graph, to_exprs(graph, ids))); })
@@ -98,12 +66,24 @@ void bind_graph(py::module_& module) {
              std::erase_if(ids, [&](NodeId id) { return graph.nodes[id].op != Op::variable; });
              return to_array(ids);
            })
-      .def("jacobian",
+      .def("sparse_jacobian",
            [](Graph& graph, const Ids& values, const Ids& variables) {
-             return to_ids(jacobian(to_exprs(graph, values), to_exprs(graph, variables)));
+             std::vector<Index> rows, columns;
+             Exprs entries;
+             Index row = 0;
+             for (const Gradient& gradient : sparse_jacobian(to_exprs(graph, values), to_exprs(graph, variables))) {
+               for (const auto& [column, value] : gradient) {
+                 rows.push_back(row);
+                 columns.push_back(column);
+                 entries.push_back(value);
+               }
+               ++row;
+             }
+             return py::make_tuple(to_array(rows), to_array(columns), to_ids(entries));
            })
       .def("derivative",
            [](Graph& graph, const Ids& values, const Ids& variables, const Ids& direction) {
+             expect(direction.size() == variables.size(), "a speed for each variable");
              return to_ids(directional_derivative(to_exprs(graph, values), to_exprs(graph, variables),
                                                   to_exprs(graph, direction)));
            })
@@ -137,12 +117,13 @@ void bind_tape(py::module_& module) {
       .def("uses", &Function::uses, "first"_a, "count"_a = 1)
       .def("__call__",
            [](const Function& function, const Array& points) {
-             if (points.ndim() != 2 || points.shape(1) != function.arguments) throw std::logic_error("Bad points.");
+             expect(points.ndim() == 2 && points.shape(1) == function.arguments, "a column an argument");
              Array values({points.shape(0), function.results()});
              evaluate_rows(function, points.data(), points.shape(0), values.mutable_data());
              return values;
            })
-      .def(py::pickle(&function_state, &function_from_state));
+      .def("state", function_state)
+      .def_static("from_state", function_from_state);
   bind_graph(module);
 }
 

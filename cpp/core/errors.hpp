@@ -12,6 +12,11 @@ inline std::string to_text(double value) {
   return text;
 }
 
+/// Guards memory against arguments that the caller should have refused, so its failure is the library's own fault.
+inline void expect(bool holds, const char* what) {
+  if (!holds) throw std::logic_error(std::string("Internal error: expected ") + what + ". Please report this.");
+}
+
 /// A computation that broke down. Bad input is std::invalid_argument instead.
 class NumericalError : public std::runtime_error {
  public:

@@ -1,8 +1,8 @@
 #include "core/linalg.hpp"
 
 #include <Eigen/Eigenvalues>
-#include <Eigen/LU>
 
+#include "core/errors.hpp"
 #include "core/threads.hpp"
 
 namespace driftwell {
@@ -45,7 +45,10 @@ bool is_sparse(ConstMatrixRef a) {
 
 }  // namespace
 
-void solve_in_place(ConstMatrixRef a, MatrixRef right) { right = Eigen::PartialPivLU<Matrix>(a).solve(Matrix(right)); }
+void fix_block_sizes() {
+  constexpr std::ptrdiff_t kKilobyte = 1024;
+  Eigen::setCpuCacheSizes(32 * kKilobyte, 512 * kKilobyte, 8192 * kKilobyte);
+}
 
 void multiply(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out) {
   if (a.rows() < 16 || !is_sparse(b)) return multiply_in_parts(a, b, out);
@@ -85,6 +88,41 @@ double cholesky_in_place(MatrixRef a) {
   return log_sum + std::log(product);
 }
 
+Matrix pivoted_root(ConstMatrixRef cov, double negligible) {
+  // The pivot is the first share that is nearly the largest, so that rounding does not decide it.
+  constexpr double kNearlyLargest = 0.7;
+  const Index size = cov.rows();
+  Vector left = cov.diagonal(), shares(size), open = Vector::Ones(size);
+  Matrix columns(size, size);
+  Index rank = 0;
+  for (; rank < size; ++rank) {
+    double largest = 0;
+    for (Index k = 0; k < size; ++k) {
+      shares[k] = cov(k, k) > 0 && left[k] > 0 ? left[k] / cov(k, k) : 0;
+      largest = std::max(largest, shares[k]);
+    }
+    if (!(largest > negligible)) break;
+    Index pivot = 0;
+    while (!(shares[pivot] >= kNearlyLargest * largest)) ++pivot;
+    allow_interrupt(double(size * size * size));
+    auto column = columns.col(rank);
+    column = cov.col(pivot);
+    if (rank > 0) column.noalias() -= columns.leftCols(rank) * columns.row(pivot).head(rank).transpose();
+    column[pivot] = left[pivot];
+    const double scale = 1 / std::sqrt(left[pivot]);
+    for (Index k = 0; k < size; ++k) {
+      column[k] *= open[k] * scale;
+      // In a matrix that is slightly indefinite, a small pivot would magnify an entry past the variance that is left.
+      const double most = std::max(left[k] + negligible * cov(k, k), 0.0);
+      if (column[k] * column[k] > most) column[k] = std::copysign(std::sqrt(most), column[k]);
+      left[k] -= column[k] * column[k];
+    }
+    left[pivot] = 0;
+    open[pivot] = 0;
+  }
+  return columns.leftCols(rank).transpose();
+}
+
 // The series and the squarings work on exp(a) - I, which keeps the digits of slow modes beside fast ones.
 Matrix exponential(Matrix a) {
   const Index n = a.rows();
@@ -107,7 +145,13 @@ Matrix exponential(Matrix a) {
 
 void symmetric_eigen(ConstMatrixRef a, Vector& values, Matrix& vectors) {
   const Eigen::SelfAdjointEigenSolver<Matrix> solver(a);
-  values = solver.eigenvalues(), vectors = solver.eigenvectors();
+  if (solver.info() != Eigen::Success || !solver.eigenvalues().allFinite()) {
+    throw NumericalError(
+        "A covariance overflowed, so it has no eigenvectors. Check the model's units, and give it bounds or a tighter "
+        "prior.");
+  }
+  values = solver.eigenvalues();
+  vectors = solver.eigenvectors();
 }
 
 }  // namespace driftwell

@@ -6,8 +6,8 @@
 
 namespace driftwell {
 
-/// Overwrites `right` with a^-1 right, by LU with partial pivoting.
-void solve_in_place(ConstMatrixRef a, MatrixRef right);
+/// Call once, before any product. Eigen would size its blocks by the processor's caches, and they decide its rounding.
+void fix_block_sizes();
 
 /// out = a b, which skips the zeros of a sparse b. Eigen's general product is instantiated here, once.
 void multiply(ConstMatrixRef a, ConstMatrixRef b, MatrixRef out);
@@ -35,10 +35,16 @@ inline void add_transposed_product(const Matrix& a, const double* x, double* y) 
 /// Overwrites the upper triangle of a positive definite matrix with R, where a = R' R. Returns log det a, or NaN.
 double cholesky_in_place(MatrixRef a);
 
+/// R with R' R = cov, for a positive semi-definite matrix, with as many rows as its rank. It is Cholesky's method,
+/// pivoted on the share of each variance that is left, and it stops when no share is above `negligible`.
+Matrix pivoted_root(ConstMatrixRef cov, double negligible);
+/// With only rounding counted as negligible.
+inline Matrix pivoted_root(ConstMatrixRef cov) { return pivoted_root(cov, 4 * double(cov.rows()) * kEpsilon); }
+
 /// The matrix exponential, by scaling and squaring after balancing, so that the units of the rows do not matter.
 Matrix exponential(Matrix a);
 
-/// Of a symmetric matrix, whose lower triangle is read. The values rise.
+/// Of a symmetric matrix, whose lower triangle is read. The values rise. Throws NumericalError if it fails.
 void symmetric_eigen(ConstMatrixRef a, Vector& values, Matrix& vectors);
 
 }  // namespace driftwell

@@ -22,6 +22,9 @@ using Mask = Batch::batch_bool_type;
 using Bits = xsimd::batch<std::uint64_t>;
 
 inline constexpr Index kLanes = Batch::size;
+/// Of any instruction set. A layout that decides random draws is padded to this.
+inline constexpr Index kMostLanes = 8;
+static_assert(kMostLanes % kLanes == 0);
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kEpsilon = std::numeric_limits<double>::epsilon();

@@ -1,6 +1,7 @@
 #include "core/threads.hpp"
 
 #include <algorithm>
+#include <system_error>
 
 namespace driftwell {
 namespace {
@@ -42,11 +43,15 @@ void Monitor::poll(double newly_done) {
 Team::Team(Index size, Monitor& monitor)
     : size_(std::max<Index>(size, 1)), monitor_(monitor), taken_(size_ > 1 ? size_ : 0) {}
 
-Team::~Team() {
+Team::~Team() { stop_threads(); }
+
+void Team::stop_threads() {
   closing_ = true;
   ++generation_;
   generation_.notify_all();
   for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
+  closing_ = false;
 }
 
 void Team::attempt(const std::function<void()>& work) {
@@ -74,9 +79,20 @@ void Team::serve(Index worker) {
   }
 }
 
+// Workers that never come are late ones, whose work the others take.
+void Team::start_threads(Index count) {
+  try {
+    for (Index worker = 1; worker <= count; ++worker) threads_.emplace_back(&Team::serve, this, worker);
+  } catch (const std::system_error&) {
+    // If their stacks have filled the address space, the work needs some of it back.
+    const Index started = std::ssize(threads_);
+    stop_threads();
+    start_threads(started / 2);
+  }
+}
+
 void Team::run(const std::function<void(Index)>& job) {
-  for (Index worker = std::ssize(threads_) + 1; worker < size_; ++worker)
-    threads_.emplace_back(&Team::serve, this, worker);
+  if (generation_ == 0) start_threads(size_ - 1);
   job_ = &job;
   gate_ = 1;
   ++generation_;

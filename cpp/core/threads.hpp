@@ -98,6 +98,8 @@ class Team {
  private:
   /// The caller's own turn at `job` must leave nothing undone, since a worker that is late gets none.
   void run(const std::function<void(Index worker)>& job);
+  void start_threads(Index count);
+  void stop_threads();
   void attempt(const std::function<void()>& work);
   void serve(Index worker);
 

@@ -29,7 +29,11 @@ void Population::note_edges(const Grid& grid) {
 }
 
 Stepper::Stepper(Grid given, const System& system, const Function* fitness)
-    : grid(std::move(given)), mutation(grid, system), work_(grid.size + kLanes), solver_(mutation) {
+    : grid(std::move(given)),
+      held(system.held()),
+      mutation(grid, system),
+      work_(grid.size + kLanes),
+      solver_(mutation) {
   if (!fitness) return;
   selection.emplace(grid, system, *fitness);
   if (mutation.is_zero() && selection->is_local() && !selection->depends_on_time()) selection->allow_lethal();

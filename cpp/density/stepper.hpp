@@ -65,6 +65,8 @@ class Stepper {
   Stepper(const Stepper&) = delete;
 
   const Grid grid;
+  /// How many held values the system takes.
+  const Index held;
   Mutation mutation;
   std::optional<Selection> selection;
 

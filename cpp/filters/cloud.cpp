@@ -35,8 +35,8 @@ Cloud::Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index 
   const Tape tape(step, 1 + system_->held());
   draws_ = normals_per_step(terms, method), uses_time_ = step.uses(dim + draws_),
   cost_ = tape.cost + double(draws_ + dim);
-  // The width decides which draws a point gets, so it must not hang on details of the tape, such as the units.
-  machines_.emplace_back(tape, std::min<Index>(round_up(size, kLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32), dim);
+  // The width decides which draws a point gets, so it must not hang on the instruction set or on details of the tape.
+  machines_.emplace_back(tape, std::min<Index>(round_up(size, kMostLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32), dim);
   lanes_ = std::gcd(machines_[0].width(), kStreamLanes);
   if (!std::isfinite(dt_))
     scouts_.emplace(*system_, scouts_method(terms), std::min(size, kScouts), draws_ ? 3e-3 : 1e-4, kInfinity);

@@ -98,7 +98,7 @@ void Stream::run(const Timeline& timeline, const double* y, const Report& report
 
 std::string run_batches(const Filter& prior, const Timeline& timeline, const Batches& batches, bool smooth,
                         Index threads, Monitor& monitor) {
-  const Index rows = timeline.saved();
+  const Index rows = timeline.saved;
   threads = Index(std::clamp(prior.cost * double(rows * batches.series) / kThreadCost, 1.0, double(threads)));
   // Threads go to whole series if there are several, and otherwise to the filter.
   Team outer(std::min(threads, batches.series), monitor);

@@ -82,7 +82,7 @@ class ExactPredictor : public Predictor {
     Step& step = steps_[current_];
     step.interval = interval, step.change = transition_.change.transpose(),
     step.integral = transition_.integral.transpose();
-    step.noise = root_of(transition_.cov), step.reused = false;
+    step.noise = pivoted_root(transition_.cov), step.reused = false;
     return step;
   }
 

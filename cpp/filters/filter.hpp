@@ -33,6 +33,8 @@ struct Sizes {
   Index outputs;
   /// Numbers a row that only this method reports.
   Index extras = 0;
+  /// The held values that each call gives.
+  Index inputs = 0;
 };
 
 /// Where one row's results go. Any pointer may be null, and is then skipped.

@@ -89,7 +89,7 @@ void Genealogy::smooth(const Report& report, const Sizes& sizes, Pacer& pacer) c
       pairs.rowwise() -= mean.transpose();
       WeightedSums sums;
       sums.measure(pairs, weights, true);
-      const Matrix root = root_of(sums.cov());
+      const Matrix root = pivoted_root(sums.cov());
       triangulariser.stack(root.rows(), 2 * size) = root;
       const Matrix joint = triangulariser.reduce(1e-6 * root.leftCols(size).colwise().norm());
       if (row == last) smoothed[last] = {mean.head(size), joint.topLeftCorner(size, size)};

@@ -33,7 +33,7 @@ class Generalised : public Filter {
         units_(size_) {
     const Index dim = mean.size(), shown = dim + model_->causes();
     sizes = {dim, shown, outputs_ * (options.embedding ? 1 : model_->obs_order + 1),
-             3 + size_ * (2 + options.keep_cov * size_)};
+             3 + size_ * (2 + options.keep_cov * size_), model_->system.held() - model_->causes()};
     periods = model_->system.periods, periods.resize(sizes.outputs);
     Vector mu = Vector::Zero(size_);
     mu.head(dim) = mean, mu.tail(model_->cause_mean.size()) = model_->cause_mean;

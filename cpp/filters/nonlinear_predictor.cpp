@@ -140,7 +140,7 @@ class NonlinearPredictor : public Predictor {
     const Index misfit = image.rest.rows();
     const auto add_noise = [&](const Matrix& rate) {
       transition_.solve(slope, rate, length, affine_ ? 1e-12 : 1e-4, false);
-      const Matrix root = root_of(transition_.cov);
+      const Matrix root = pivoted_root(transition_.cov);
       image.rest.conservativeResize(misfit + root.rows(), size_);
       image.rest.bottomRows(root.rows()) = root;
     };

@@ -295,7 +295,7 @@ class Particle : public Filter {
     const double jitter = within_row ? std::max(bandwidth(), 0.5) : needed_jitter(cov);
     const bool inflate = !within_row && !affine_;
     choose_parents(team);
-    const Matrix root = jitter > 0 ? Matrix(jitter * root_of(cov)) : Matrix();
+    const Matrix root = jitter > 0 ? Matrix(jitter * pivoted_root(cov)) : Matrix();
     spare_.resize(count_, size_);
     for_groups(team, [&](Index group, Index first, Index count, Worker& worker) {
       for (Index k = 0; k < size_; ++k) {

@@ -192,29 +192,4 @@ void back_substitute(ConstMatrixRef root, MatrixRef right) {
   right = solved.transpose();
 }
 
-Matrix root_of(ConstMatrixRef cov) {
-  const Index size = cov.rows();
-  const Vector variances = cov.diagonal();
-  Vector left = variances, kept = Vector::Ones(size);
-  Matrix columns(size, size);
-  Index rank = 0;
-  for (; rank < size; ++rank) {
-    Index pivot = -1;
-    double best = 4 * double(size) * kEpsilon;
-    for (Index k = 0; k < size; ++k) {
-      if (variances[k] > 0 && left[k] > best * variances[k] * (1 + 1e-9)) best = left[k] / variances[k], pivot = k;
-    }
-    if (pivot < 0) break;
-    allow_interrupt(double(size * size * size));
-    auto column = columns.col(rank);
-    column = cov.col(pivot);
-    if (rank > 0) column.noalias() -= columns.leftCols(rank) * columns.row(pivot).head(rank).transpose();
-    column[pivot] = left[pivot];
-    column.array() *= kept.array() * (1 / std::sqrt(left[pivot]));
-    left -= column.cwiseAbs2();
-    left[pivot] = kept[pivot] = 0;
-  }
-  return columns.leftCols(rank).transpose();
-}
-
 }  // namespace driftwell

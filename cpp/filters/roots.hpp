@@ -37,7 +37,4 @@ void whiten_rows(ConstMatrixRef root, MatrixRef rows);
 /// root^-1 right in place, with zeros for the zero pivots.
 void back_substitute(ConstMatrixRef root, MatrixRef right);
 
-/// A root of a positive semi-definite matrix, with as many rows as its rank, by Cholesky with relative pivoting.
-Matrix root_of(ConstMatrixRef cov);
-
 }  // namespace driftwell

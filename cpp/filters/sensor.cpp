@@ -82,7 +82,7 @@ void Sensor::widen(const Report& report) {
 }
 
 void describe(Filter& filter, const System& system, Index dim, Index shown) {
-  filter.sizes = {dim, shown, system.outputs()};
+  filter.sizes = {dim, shown, system.outputs(), 0, system.held()};
   filter.periods = system.periods;
   filter.needs_interval = system.obs_white;
 }

@@ -2,10 +2,18 @@
 
 namespace driftwell {
 
+Index chosen_sample(StreamKey key, Index index, Index count, Index total) {
+  const Index left_over = total % count, stratum = index - (total - left_over);
+  if (stratum < 0 || stratum >= left_over) return index % count;
+  const double share = (double(stratum) + uniform(key, index)) / double(left_over);
+  return std::min(Index(share * double(count)), count - 1);
+}
+
 void Start::draw(StreamKey key, std::span<const std::uint64_t> indices, Normals& normals, double* rows) const {
   const Index width = std::ssize(indices);
   RowMatrixMap state(rows, dim(), width);
-  for (Index i = 0; i < width; ++i) state.col(i) = points.row(points.rows() > 1 ? indices[i] % points.rows() : 0);
+  for (Index i = 0; i < width; ++i)
+    state.col(i) = points.row(points.rows() > 1 ? chosen_sample(key, Index(indices[i]), points.rows(), total) : 0);
   if (root.size() == 0) return;
   Eigen::RowVectorXd draws(width);
   normals.restart(key, indices);

@@ -5,11 +5,17 @@
 
 namespace driftwell {
 
-/// Where paths or particles begin: point number (index mod count), plus `root` times a standard normal vector.
+/// Which of `count` samples path `index` of `total` starts from. Whole rounds take the samples in turn. The paths that
+/// are left over each draw from one of as many equal strata, so no sample is favoured whatever their order.
+Index chosen_sample(StreamKey key, Index index, Index count, Index total);
+
+/// Where paths or particles begin: one of the points, plus `root` times a standard normal vector.
 struct Start {
   RowMatrix points;
   /// Square, or one column for a diagonal, or empty.
   RowMatrix root;
+  /// How many are drawn in all, on every thread and worker.
+  Index total;
 
   Index dim() const { return points.cols(); }
 

@@ -17,11 +17,12 @@ struct Timeline {
   std::span<const std::int64_t> rows;
   /// One row a knot.
   ConstRowMatrixMap inputs;
+  /// How many knots have a row.
+  Index saved;
   /// Keeps those arrays alive. They can be as long as the results, so they are not copied.
   std::shared_ptr<const void> owner;
 
   Index size() const { return std::ssize(knots); }
-  Index saved() const { return rows.back() + 1; }
   double span() const { return knots.back() - knots.front(); }
   const double* inputs_at(Index knot) const { return inputs.data() + knot * inputs.cols(); }
 };

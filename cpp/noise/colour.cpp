@@ -19,10 +19,14 @@ double Palette::cost(double span, double steps) const {
   return total;
 }
 
+Index Palette::memory() const {
+  Index numbers = 0;
+  for (const Term& term : terms) numbers += term.count * term.source->memory();
+  return numbers;
+}
+
 Index Palette::narrowed(Index width) const {
-  Index memory = 1;
-  for (const Term& term : terms) memory += term.count * term.source->memory();
-  return std::clamp((Index(1) << 20) / memory / kLanes * kLanes, kLanes, width);
+  return std::clamp((Index(1) << 20) / (1 + memory()) / kLanes * kLanes, kLanes, width);
 }
 
 Colour::Colour(const Palette& palette, Index width) : palette_(palette), width_(width), size_(palette.rows() * width) {

@@ -17,6 +17,8 @@ struct Palette {
   Index rows() const;
   /// Roughly in nanoseconds a path, over that span in that many steps.
   double cost(double span, double steps) const;
+  /// How many numbers a path keeps.
+  Index memory() const;
   /// The widest block up to `width` whose signals still fit in the outer caches.
   Index narrowed(Index width) const;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/errors.hpp"
 #include "noise/piecewise.hpp"
 #include "tape/product.hpp"
 
@@ -126,6 +127,15 @@ class LatticeSource : public Source {
 }  // namespace
 
 std::shared_ptr<Source> lattice_source(double cell, const std::vector<Level>& levels) {
+  expect(cell > 0 && !levels.empty(), "a lattice with a level");
+  Index coarser = 0;
+  for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
+    const auto& [stride, taps, halves] = *level;
+    expect(stride > 0 && taps > 0 && taps % stride == 0, "taps in whole strides");
+    for (const RowMatrix& half : halves)
+      expect(half.rows() > 0 && half.rows() == halves[0].rows() && half.cols() == taps + coarser, "filters that fit");
+    coarser = halves[0].rows();
+  }
   return std::make_shared<LatticeSource>(cell, levels);
 }
 

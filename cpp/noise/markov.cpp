@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/errors.hpp"
 #include "core/linalg.hpp"
 #include "tape/product.hpp"
 
@@ -13,23 +14,6 @@ Matrix times(const Matrix& a, const Matrix& b) {
   Matrix product(a.rows(), b.cols());
   multiply(a, b, product);
   return product;
-}
-
-/// Cholesky's factor, pivoted on the share of each variance that is left, since a short step makes `cov` nearly
-/// singular.
-Matrix pivoted_root(Matrix cov) {
-  const Vector variances = cov.diagonal().cwiseMax(1e-300);
-  Matrix root = Matrix::Zero(cov.rows(), cov.rows());
-  for (Index j = 0; j < cov.rows(); ++j) {
-    const Vector left = cov.diagonal().cwiseQuotient(variances);
-    const double most = left.maxCoeff();
-    if (!(most > 1e-13)) break;
-    Index pivot = 0;
-    while (left[pivot] < 0.7 * most) ++pivot;  // The first of the nearly equal, so that rounding does not decide.
-    root.col(j) = cov.col(pivot) / std::sqrt(cov(pivot, pivot));
-    for (Index k = 0; k < cov.rows(); ++k) cov.col(k) -= root(k, j) * root.col(j);
-  }
-  return root;
 }
 
 /// From (state, normals) to (new state, mean over the step, new value).
@@ -52,9 +36,10 @@ RowMatrix transition(const Matrix& F, const Vector& output, double h) {
     const Matrix move = identity + change;
     cov += times(times(move, cov), move.transpose()), change += times(move, change);
   }
-  RowMatrix step(n + 2, 2 * n + 1);
+  RowMatrix step = RowMatrix::Zero(n + 2, 2 * n + 1);
   step.topLeftCorner(n + 1, n) = (identity + change).leftCols(n);
-  step.topRightCorner(n + 1, n + 1) = pivoted_root(cov);
+  const Matrix root = pivoted_root(cov, 1e-13);  // a short step makes cov nearly singular
+  step.block(0, n, n + 1, root.rows()) = root.transpose();
   step.row(n + 1) = times(output.transpose(), step.topRows(n));
   return step;
 }
@@ -130,6 +115,8 @@ class MarkovSource : public Source {
 }  // namespace
 
 std::shared_ptr<Source> markov_source(Matrix F, Vector output) {
+  expect(F.size() > 0 && F.rows() == F.cols() && output.size() == F.rows(), "a square system with an output");
+  expect(F.allFinite() && output.allFinite(), "a finite system");
   return std::make_shared<MarkovSource>(std::move(F), std::move(output));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "core/errors.hpp"
 #include "noise/piecewise.hpp"
 #include "tape/product.hpp"
 
@@ -52,6 +53,7 @@ class SeriesSource : public Source {
   explicit SeriesSource(Series series) : series_(std::move(series)) {}
 
   std::unique_ptr<Process> make(Index components, Index width) const override {
+    expect(series_.random || components == series_.functions, "a column of the table a component");
     return std::make_unique<SeriesProcess>(series_, components, width);
   }
   double cell() const override { return series_.cell; }
@@ -66,6 +68,7 @@ class SeriesSource : public Source {
 
 std::shared_ptr<Source> cosine_source(double cell, Vector frequencies, Vector amplitudes) {
   constexpr Index kTerms = 18;
+  expect(cell > 0 && frequencies.size() > 0 && amplitudes.size() == frequencies.size(), "an amplitude a frequency");
   const auto basis = [=](std::int64_t number) {
     RowMatrix terms(kTerms, frequencies.size());
     for (Index i = 0; i < frequencies.size(); ++i) {
@@ -79,6 +82,7 @@ std::shared_ptr<Source> cosine_source(double cell, Vector frequencies, Vector am
 }
 
 std::shared_ptr<Source> table_source(double origin, double cell, Index terms, RowMatrix table, bool random) {
+  expect(cell > 0 && terms > 0 && table.size() > 0 && table.rows() % terms == 0, "a table of whole cells");
   const Index functions = table.cols();
   auto basis = [terms, table = std::move(table)](std::int64_t number) -> RowMatrix {
     return table.middleRows(std::clamp<Index>(number, 0, table.rows() / terms - 1) * terms, terms);

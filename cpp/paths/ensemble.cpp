@@ -23,7 +23,7 @@ namespace {
 Index useful_threads(const Scheme& scheme, const Ensemble& ensemble, Index threads) {
   const double each = scheme.cost + 2.0 * double(ensemble.timeline.size() * scheme.dim);
   const Index paths = ensemble.paths * ensemble.swept.rows();
-  return Index(std::clamp(double(paths) * each / kThreadCost, 1.0, double(std::min(threads, paths))));
+  return Index(std::clamp(double(paths) * each / kThreadCost, 1.0, double(std::clamp<Index>(threads, 1, paths))));
 }
 
 /// Takes blocks of paths through the timeline. Paths are numbered row of swept by row.
@@ -141,7 +141,7 @@ Failures for_blocks(Index blocks, Index threads, Monitor& monitor, Make make, Ta
 
 Failures run_paths(const System& system, const Scheme& scheme, const Ensemble& ensemble, const PathArrays& arrays,
                    Index threads, Monitor& monitor) {
-  const Index total = ensemble.paths * ensemble.swept.rows(), times = ensemble.timeline.saved();
+  const Index total = ensemble.paths * ensemble.swept.rows(), times = ensemble.timeline.saved;
   threads = useful_threads(scheme, ensemble, threads);
   // Equal blocks, as many for each thread. One or two paths are quicker one at a time than in a mostly empty batch.
   const Index each = ceil_div(total, round_up(ceil_div(total, scheme.width), threads));
@@ -195,7 +195,7 @@ Failures run_moments(const System& system, const Scheme& scheme, const Ensemble&
   const auto task = [&](Worker& worker, Index number) {
     const Index row = number / leaves, first = number % leaves * leaf, live = std::min(leaf, ensemble.paths - first);
     const std::vector<bool>& failed = worker.runner.block.failed;
-    Moments measured(ensemble.timeline.saved(), scheme.dim, full);
+    Moments measured(ensemble.timeline.saved, scheme.dim, full);
     // A failed path is left out at every time, so a block that meets one runs again without it.
     for (const bool again : {false, true}) {
       if (again && std::ranges::count(failed, true) == 0) break;

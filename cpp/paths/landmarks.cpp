@@ -152,7 +152,7 @@ std::vector<double> Landmarks::along(const Timeline& timeline, const double* swe
 
 std::vector<double> Landmarks::between(double from, double to, const double* u) {
   const std::array knots{from, to};
-  return along({knots, {}, {nullptr, 2, 0}, {}}, u, switches_.results > 0 ? 1024 : kLookWidth);
+  return along({knots, {}, {nullptr, 2, 0}, 0, {}}, u, switches_.results > 0 ? 1024 : kLookWidth);
 }
 
 std::vector<double> landmarks(const System& system, const Timeline& timeline, const RowMatrix& swept, Index signals) {

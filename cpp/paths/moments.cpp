@@ -1,5 +1,7 @@
 #include "paths/moments.hpp"
 
+#include "core/errors.hpp"
+
 namespace driftwell {
 
 Moments::Moments(Index times, Index dim, bool full)
@@ -40,6 +42,8 @@ void Moments::measure(Index row, const double* states, const double* keep, Index
 void Moments::merge(const Moments& other) {
   if (other.count == 0) return;
   if (count == 0) return void(*this = other);
+  expect(other.mean.rows() == mean.rows() && other.mean.cols() == mean.cols() && other.scatter.cols() == scatter.cols(),
+         "moments of one shape");
   const Index dim = mean.cols();
   const double share = other.count / (count + other.count), weight = count * share;
   const RowMatrix gap = other.mean - mean;

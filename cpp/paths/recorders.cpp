@@ -31,7 +31,7 @@ Observer::Observer(const System& system, const Tape& tape, const Ensemble& ensem
       machine_(tape, width),
       normals_(width),
       errors_(ensemble.errors, width),
-      writer_(system.outputs(), ensemble.timeline.saved(), width) {
+      writer_(system.outputs(), ensemble.timeline.saved, width) {
   machine_.prepare();
 }
 

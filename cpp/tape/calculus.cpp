@@ -6,8 +6,13 @@
 namespace driftwell {
 namespace {
 
-/// slope * change, but zero where nothing changes, even if the slope is infinite, as for sqrt(max(x, 0)) below zero.
-Expr steep(Expr slope, Expr change) { return where(change, slope * change, change.graph->zero()); }
+/// (a b)'. Where one factor is zero, an infinite slope of the other does not count, as in x sqrt(x). If both are steep,
+/// only a limit could tell.
+Expr product_rule(Expr a, Expr b, Expr da, Expr db) {
+  const bool steep_a = !da.is_zero() && a.graph->may_be_steep(a), steep_b = !db.is_zero() && b.graph->may_be_steep(b);
+  if (steep_a == steep_b) return da * b + a * db;
+  return steep_a ? guarded_product(da, b) + a * db : da * b + guarded_product(a, db);
+}
 
 Expr slope_of_unary(Op op, Expr x, Expr y) {
   const auto bell = [&] { return 2 * std::numbers::inv_sqrtpi * apply(Op::exp, -(x * x)); };
@@ -105,8 +110,9 @@ Expr chain_rule(Expr y, Expr da, Expr db, Expr dc) {
     case Op::add: return da + db;
     case Op::subtract: return da - db;
     case Op::negative: return -da;
-    case Op::multiply: return a.id == b.id ? 2.0 * (a * da) : da * b + a * db;
-    case Op::divide: return (da - y * db) / b;
+    case Op::multiply: return a.id == b.id ? 2.0 * (a * da) : product_rule(a, b, da, db);
+    case Op::guarded_multiply: return guarded_product(da, b) + guarded_product(a, db);
+    case Op::divide: return (da - guarded_product(y, db)) / b;
     case Op::absolute: return apply(Op::sign, a) * da;
     case Op::sign: case Op::floor: case Op::ceil: case Op::rint:
     case Op::less: case Op::less_equal: case Op::equal: case Op::not_equal: return graph.zero();
@@ -114,16 +120,19 @@ Expr chain_rule(Expr y, Expr da, Expr db, Expr dc) {
     case Op::minimum: return where(a < b, da, db);
     case Op::maximum: return where(b < a, da, db);
     case Op::where: return where(a, db, dc);
-    case Op::sqrt: return steep(0.5 / y, da);
-    case Op::cbrt: return steep((1.0 / 3) / (y * y), da);
+    case Op::sqrt: return guarded_product(0.5 / y, da);
+    case Op::cbrt: return guarded_product((1.0 / 3) / (y * y), da);
     case Op::power:
-      return steep(b * apply(Op::power, a, b - 1.0), da) + (db.is_zero() ? db : steep(apply(Op::log, a), y * db));
-    case Op::hypot: return steep(1.0 / y, a * da + b * db);
+      return guarded_product(guarded_product(b, apply(Op::power, a, b - 1.0)), da) +
+             (db.is_zero() ? db : guarded_product(guarded_product(y, apply(Op::log, a)), db));
+    case Op::hypot: return guarded_product(1.0 / y, a * da + b * db);
     case Op::log: return da / a;
     case Op::log1p: return da / (a + 1.0);
-    case Op::arctan2: return (b * da - a * db) / (a * a + b * b);
+    case Op::arctan2: return guarded_product(1.0 / (a * a + b * b), b * da - a * db);
     case Op::polygamma: return apply(Op::polygamma, a + 1.0, b) * db;
-    default: return slope_of_unary(node.op, a, y) * da;
+    default:
+      const Expr slope = slope_of_unary(node.op, a, y);
+      return is_steep(node.op) || has_flat_tail(node.op) ? guarded_product(slope, da) : slope * da;
   }
   // clang-format on
 }
@@ -184,8 +193,9 @@ std::vector<Dependence> dependence_of_each(const Exprs& values, const Exprs& var
       values, variables, none, [](Index) { return affine; },
       [](Expr node, Dependence a, Dependence b, Dependence c) {
         const Op op = node.graph->nodes[node.id].op;
+        const bool is_product = op == Op::multiply || op == Op::guarded_multiply;
         const bool linear = op == Op::add || op == Op::subtract || op == Op::negative ||
-                            (op == Op::multiply && (a == none || b == none)) || (op == Op::divide && b == none) ||
+                            (is_product && (a == none || b == none)) || (op == Op::divide && b == none) ||
                             (op == Op::where && a == none);
         return std::max({a, b, c, linear ? none : is_piecewise_linear(op) ? general : smooth});
       },

@@ -48,7 +48,13 @@ Expr Graph::intern(Node node) {
     for (NodeId id = 0; id < std::ssize(nodes); ++id) place_of(nodes[id]) = id;
   }
   NodeId& id = place_of(node);
-  if (id < 0) id = NodeId(nodes.size()), nodes.push_back(node);
+  if (id < 0) {
+    id = NodeId(nodes.size());
+    nodes.push_back(node);
+    bool steep = is_steep(node.op);
+    for_operands(id, [&](NodeId operand) { steep |= steep_[operand]; });
+    steep_.push_back(steep);
+  }
   return at(id);
 }
 
@@ -105,6 +111,11 @@ std::optional<Expr> Graph::simplify(Op op, Expr a, Expr b, Expr c) {
         if (y.constant() == -1.0) return -x;
         if (negated(x) && y.constant()) return apply(op, inner(x).id, (-y).id);
         if (negated(x)) return -apply(op, inner(x).id, y.id);
+      }
+      break;
+    case Op::guarded_multiply:
+      for (const auto factor : {a.constant(), b.constant()}) {
+        if (factor && std::abs(*factor) >= kFlat && std::isfinite(*factor)) return a * b;
       }
       break;
     case Op::divide:

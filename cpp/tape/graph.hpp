@@ -91,6 +91,9 @@ class Graph : public NodeList {
   Exprs call(std::shared_ptr<const Routine> routine, const Exprs& arguments);
   Exprs arguments_of(NodeId call);
 
+  /// Whether a value can have an infinite slope where it is finite, as a root has at zero.
+  bool may_be_steep(Expr value) const { return steep_[value.id]; }
+
  private:
   /// Where that node's id is in `known_`, or the empty place where it belongs.
   NodeId& place_of(const Node& node);
@@ -101,6 +104,7 @@ class Graph : public NodeList {
   /// An open hash table of ids, with -1 for none. A map's allocations would be most of the cost of building a graph.
   std::vector<NodeId> known_ = std::vector<NodeId>(64, -1);
   std::map<std::pair<const Routine*, std::vector<NodeId>>, NodeId> known_calls_;
+  std::vector<bool> steep_;
   NodeId variables_ = 0;
   std::size_t lookups_ = 0;
 };
@@ -118,6 +122,9 @@ inline Expr operator-(Expr a) { return a.is_zero() ? a : apply(Op::negative, a);
 inline Expr operator+(Expr a, Expr b) { return apply(Op::add, a, b); }
 inline Expr operator-(Expr a, Expr b) { return apply(Op::subtract, a, b); }
 inline Expr operator*(Expr a, Expr b) { return a.is_zero() ? a : b.is_zero() ? b : apply(Op::multiply, a, b); }
+inline Expr guarded_product(Expr a, Expr b) {
+  return a.is_zero() ? a : b.is_zero() ? b : apply(Op::guarded_multiply, a, b);
+}
 inline Expr operator/(Expr a, Expr b) { return a.is_zero() ? a : apply(Op::divide, a, b); }
 inline Expr operator<(Expr a, Expr b) { return apply(Op::less, a, b); }
 inline Expr operator+(Expr a, double b) { return a + a.graph->constant(b); }

@@ -6,7 +6,7 @@
 // clang-format off
 #define DRIFTWELL_OPERATIONS(X)                                                                          \
   X(add, 2) X(subtract, 2) X(multiply, 2) X(mul_add, 3) X(mul_sub, 3) X(neg_mul_add, 3)                  \
-  X(divide, 2) X(negative, 1) X(positive, 1)                                                             \
+  X(divide, 2) X(guarded_multiply, 2) X(negative, 1) X(positive, 1)                                      \
   X(absolute, 1) X(sign, 1) X(floor, 1) X(ceil, 1) X(rint, 1) X(remainder, 2)                            \
   X(minimum, 2) X(maximum, 2) X(less, 2) X(less_equal, 2) X(equal, 2) X(not_equal, 2) X(where, 3)        \
   X(sqrt, 1) X(cbrt, 1) X(power, 2) X(hypot, 2) X(exp, 1) X(expm1, 1) X(log, 1) X(log1p, 1)              \
@@ -39,6 +39,23 @@ constexpr int arity(Op op) {
   return table[int(op)];
 }
 
+/// Whether its slope can be infinite where its value is finite, as that of a root is at zero.
+constexpr bool is_steep(Op op) {
+  using enum Op;
+  return op == sqrt || op == cbrt || op == power || op == hypot || op == arcsin || op == arccos || op == arccosh ||
+         op == arctan2;
+}
+
+/// Whether it can be finite at an infinite argument, as an exponential is on the left.
+constexpr bool has_flat_tail(Op op) {
+  using enum Op;
+  return op == exp || op == expm1 || op == tanh || op == arctan || op == erf || op == erfc || op == power;
+}
+
+/// `guarded_multiply` is zero where the product is not finite and a factor is below this. Derivatives use it where a
+/// function is flat and its argument has overflowed, or it is infinitely steep and its argument does not move.
+inline constexpr double kFlat = 1e-150;
+
 namespace detail {
 
 // xsimd's result on a range where it is accurate, and the C library's elsewhere.
@@ -54,7 +71,9 @@ DRIFTWELL_INLINE Batch on_batch(Batch a, Batch b, Batch c) {
   const auto moderate = [](Batch x) { return (abs(x) > 1e-140) & (abs(x) < 1e140); };
   const Mask nowhere(false);
   // clang-format off
-  if constexpr (op == absolute) return size;
+  if constexpr (op == guarded_multiply)
+    return select(~(abs(a * b) < kInfinity) & ((size < kFlat) | (abs(b) < kFlat)), Batch(0.0), a * b);
+  else if constexpr (op == absolute) return size;
   else if constexpr (op == sign) return select(a != a, a, truth(a > 0.0) - truth(a < 0.0));
   else if constexpr (op == floor) return xsimd::floor(a);
   else if constexpr (op == ceil) return xsimd::ceil(a);
@@ -104,7 +123,7 @@ DRIFTWELL_INLINE Batch on_batch(Batch a, Batch b, Batch c) {
   else if constexpr (op == arcsinh) return DRIFTWELL_GUARDED(asinh(a), size < 1e140, std::asinh(x));
   else if constexpr (op == arccosh) return DRIFTWELL_GUARDED(acosh(a), (a >= 1.0) & (a < 1e140), std::acosh(x));
   else if constexpr (op == arctanh) return DRIFTWELL_GUARDED(atanh(a), size < 1.0, std::atanh(x));
-  else if constexpr (op == erf) return DRIFTWELL_GUARDED(xsimd::erf(a), size < 1e140, std::erf(x));
+  else if constexpr (op == erf) return select(size > 6.0, copysign(Batch(1.0), a), xsimd::erf(a));
   else if constexpr (op == erfc) return DRIFTWELL_GUARDED(a, nowhere, std::erfc(x));
   else if constexpr (op == gammaln) return DRIFTWELL_GUARDED(a, nowhere, log_gamma(x));
   else if constexpr (op == polygamma) return DRIFTWELL_GUARDED(a, nowhere, driftwell::polygamma(x, y));

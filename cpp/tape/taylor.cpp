@@ -18,7 +18,11 @@ Expr slope(Expr y, int operand) {
   return chain_rule(y, operand == 0 ? one : zero, operand == 0 ? zero : one, zero);
 }
 
-bool may_be_steep(Op op) { return op == Op::sqrt || op == Op::cbrt || op == Op::power || op == Op::hypot; }
+/// Zero in place of a coefficient that is not finite because the argument of a flat function has overflowed.
+Expr flattened(Expr coefficient, Expr slope) {
+  const Expr is_finite = abs(coefficient) < slope.graph->constant(kInfinity);
+  return where(is_finite, coefficient, guarded_product(slope, coefficient));
+}
 
 }  // namespace
 
@@ -54,10 +58,15 @@ Expr Taylor::compute(Expr y, Index k) {
   const Expr a = graph.at(in[0]), b = graph.at(in[1]), c = graph.at(in[2]);
   if (k == 1 || is_piecewise_linear(op)) return chain_rule(y, coefficient(a, k), coefficient(b, k), coefficient(c, k));
   if (op == Op::multiply) return product(a, b, k);
+  if (op == Op::guarded_multiply) {
+    Expr sum = graph.zero();
+    for (Index j = 0; j <= k; ++j) sum += guarded_product(coefficient(a, j), coefficient(b, k - j));
+    return sum;
+  }
   if (op != Op::divide) return through_slopes(y, k);
   Expr rest = coefficient(a, k);
   for (Index j = 1; j <= k; ++j) rest -= coefficient(b, j) * coefficient(y, k - j);
-  return rest / b;
+  return all_zero(series_[b.id]) ? rest / b : flattened(rest / b, y);
 }
 
 Expr Taylor::product(Expr a, Expr b, Index k) {
@@ -77,12 +86,13 @@ Expr Taylor::through_slopes(Expr y, Index k) {
       const Expr change = coefficient(graph.at(in[operand]), j);
       if (change.is_zero()) continue;
       sum += (double(j) * change) * coefficient(slope(y, operand), k - j);
-      if (may_be_steep(op)) moving += abs(change);
+      if (is_steep(op)) moving += abs(change);
     }
   }
   sum = 1.0 / double(k) * sum;
+  if (has_flat_tail(op) && !sum.is_zero()) sum = flattened(sum, op == Op::power ? y : slope(y, 0));
   // Where nothing moves the result is constant, even if the slope is infinite, as for sqrt(max(x, 0)) below zero.
-  return may_be_steep(op) ? where(moving, sum, graph.zero()) : sum;
+  return is_steep(op) ? where(moving, sum, graph.zero()) : sum;
 }
 
 void Taylor::extend_call(NodeId call) {

@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _columnar
+
 Array: TypeAlias = NDArray[np.float64]
 Shape: TypeAlias = tuple[int, ...]
 _MOST_TURNS = 1e12
@@ -30,6 +32,8 @@ def _holds_masks(value: Any) -> bool:
 
 def _unwrapped(value: Any) -> Any:
     """A plain or masked array, keeping what NumPy's own conversion would lose."""
+    if _columnar.is_columnar(value):
+        return _columnar.to_numpy(value)
     if hasattr(value, "isna") and hasattr(value, "to_numpy"):
         kinds = {dtype.kind for dtype in (value.dtypes if value.ndim == 2 else [value.dtype])}
         return value.to_numpy(dtype=float, na_value=np.nan) if kinds <= set("biuf") else value.to_numpy(dtype=object)
@@ -42,15 +46,20 @@ def _is_missing(entry: Any) -> bool:
     return entry is None or type(entry).__name__ == "NAType"
 
 
+def _is_number(entry: Any) -> bool:
+    return isinstance(entry, numbers.Number | np.bool_) and not isinstance(entry, np.timedelta64)
+
+
 def _not_numbers(value: Any, name: str, raw: Any) -> TypeError:
     """Names the first entry that is no number, preferring one that does not even look like one."""
     entries = np.ndenumerate(raw) if raw is not None and raw.ndim and raw.dtype.kind in "OUS" else ()
-    odd = [(place, v) for place, v in entries if not (_is_missing(v) or isinstance(v, numbers.Number | np.bool_))]
+    odd = [(place, v) for place, v in entries if not (_is_missing(v) or _is_number(v))]
     if not odd:
         found = f"dtype {value.dtype}" if hasattr(value, "dtype") else f"{value!r:.60}"
         return TypeError(f"{name} must hold real numbers, in rows of equal length, but got {found}.")
     place, entry = next((pair for pair in odd if not re.fullmatch(r"[-+]?\d*\.?\d+", str(pair[1]))), odd[0])
-    column = f", in the column {value.columns[place[1]]!r}," if hasattr(value, "columns") else ""
+    names = _columnar.column_names(value) or getattr(value, "columns", None)
+    column = "" if names is None else f", in the column {names[place[1]]!r},"
     remedy = "Convert text with pd.to_numeric or pd.to_datetime." if isinstance(entry, str) else "Pass only numbers."
     shown = str(entry) if isinstance(entry, str) else entry
     return TypeError(f"{name} must hold real numbers, but {name}{list(place)}{column} is {shown!r:.60}. {remedy}")
@@ -71,7 +80,7 @@ def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool =
         if raw.dtype.kind not in "biufO" or value is None:
             raise TypeError
         if raw.dtype.kind == "O":
-            if any(isinstance(entry, str | bytes | complex) for entry in raw.flat):
+            if any(isinstance(entry, str | bytes | complex | np.datetime64 | np.timedelta64) for entry in raw.flat):
                 raise TypeError
             entries = np.reshape([np.nan if _is_missing(v) else float(v) for v in np.asarray(raw).flat], raw.shape)
         array = np.asarray(entries, dtype=float, order="C")

@@ -6,6 +6,7 @@ import numpy as np
 
 from . import _checks
 from ._checks import Array, Shape
+from ._native import core
 from ._tracing import Symbolic
 
 _ROUNDING = 1e-6  # admits matrices that were computed in single precision
@@ -53,16 +54,20 @@ def as_matrix(cov: Array, size: int) -> Array:
 
 
 def factor(matrix: Array) -> Array:
-    """A square L with L L' = matrix. It is Cholesky's unless the matrix is singular, when some columns are zero."""
-    correlation, scale = _correlation((matrix + matrix.T) / 2)
-    active = np.ix_(scale > 0, scale > 0)
+    """A square L with L L' = matrix. It is Cholesky's unless the matrix is singular, when the last columns are zero.
+
+    Eigenvectors would do too, but LAPACK chooses their signs by the processor, and they decide random draws.
+    """
+    symmetric = (matrix + matrix.T) / 2
+    columns = core.pivoted_root(symmetric, _NEGLIGIBLE * len(matrix)).T
+    active = np.diagonal(symmetric) > 0
     root = np.zeros_like(matrix)
-    values, vectors = np.linalg.eigh(correlation[active])
-    if (values > _NEGLIGIBLE * len(values)).all():
-        root[active] = np.linalg.cholesky(correlation[active])
+    if columns.shape[1] == active.sum():
+        correlation, scale = _correlation(symmetric[np.ix_(active, active)])
+        root[np.ix_(active, active)] = scale[:, None] * np.linalg.cholesky(correlation)
     else:
-        root[active] = (vectors * np.sqrt(np.where(values > _NEGLIGIBLE * len(values), values, 0)))[:, ::-1]
-    return scale[:, None] * root
+        root[:, : columns.shape[1]] = columns
+    return root
 
 
 def _traced_factor(matrix: Symbolic) -> Any:

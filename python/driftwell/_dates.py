@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _columnar
 from ._optional import require
 
 _MOST_YEARS = 250
@@ -20,12 +21,18 @@ def _is_date(value: Any) -> bool:
 
 def are_dates(times: Any) -> bool:
     """Durations count too."""
+    if _columnar.is_columnar(times):
+        times = _columnar.to_numpy(times)
     kind = getattr(getattr(times, "dtype", None), "kind", "O")
     return kind in "mM" if kind != "O" else any(map(_is_date, np.asarray(times, dtype=object).ravel()[:1]))
 
 
 def as_index(times: Any) -> Any:
     """As the user gave them, with their name."""
+    if _columnar.is_columnar(times):
+        index = _pandas().Index(np.atleast_1d(_columnar.to_numpy(times)), name=getattr(times, "name", None) or None)
+        zone = None if hasattr(times, "as_py") else _columnar.time_zone(times)
+        return index if zone is None else index.tz_localize("UTC").tz_convert(zone)
     if hasattr(times, "dims"):
         return times.to_index().rename(times.name) if times.ndim else _pandas().Index(times.values[None])
     return _pandas().Index(times if np.ndim(times) else [times])
@@ -64,16 +71,24 @@ def elapsed(index: Any, origin: Any, unit: Any) -> Any:
     return (index - origin) / unit
 
 
-def duration(time_unit: Any) -> Any:
-    pd = _pandas()
+def is_duration(value: Any) -> bool:
+    return isinstance(value, str | np.timedelta64) or hasattr(value, "days") or hasattr(value, "freqstr")
+
+
+def duration(given: Any, name: str) -> Any:
+    """From a timedelta, a pandas offset, or text such as "1h" or "D"."""
+    pd, value = _pandas(), getattr(given, "freqstr", given)
+    if isinstance(value, str) and value.strip().isalpha():
+        value = f"1{value.strip()}"
+    # pandas would read a bare number as nanoseconds, and a month start as a millisecond.
+    is_misread = str(value).strip().replace(".", "").isdigit() or str(value).endswith("MS")
     try:
-        # pandas reads a bare number as nanoseconds.
-        unit = None if str(time_unit).strip().replace(".", "").isdigit() else pd.Timedelta(time_unit)
+        length = None if is_misread else pd.Timedelta(value)
     except (TypeError, ValueError):
-        unit = None
-    if unit is None or not unit > pd.Timedelta(0):
-        raise ValueError(f'time_unit must be a fixed, positive duration such as "1h" or "365.25D", not {time_unit!r}.')
-    return unit
+        length = None
+    if length is None or not length > pd.Timedelta(0):
+        raise ValueError(f'{name} must be a fixed, positive duration such as "1h" or "365.25D", not {given!r}.')
+    return length
 
 
 def spell_dates(times: Any, numbers: Any) -> bool:

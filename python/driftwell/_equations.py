@@ -11,6 +11,7 @@ import numpy as np
 from . import _checks, _covariance
 from ._checks import Array, Shape
 from ._native import core
+from ._resources import require_memory
 from ._tracing import AFFINE, STATE, Scope, Symbolic, Traced
 from .kernels import Kernel
 from .noise import Coloured, White
@@ -29,6 +30,13 @@ def _vector(value: Symbolic, role: str, size: int | None) -> Symbolic:
     return value.reshape(-1)
 
 
+def structural_params(parts: dict[Any, Traced]) -> set[str]:
+    """The parameters that shape the graph or a kernel, so that lanes of one block cannot differ in them."""
+    widths = [part for role, part in parts.items() if isinstance(role, tuple)]
+    names = {name for part in parts.values() for name in part.structural}
+    return names | {name for part in widths for name in part.signature.names}
+
+
 class Equations:
     """Every function here takes `(x, t, u)`, flattened, and some take more after that.
 
@@ -40,11 +48,20 @@ class Equations:
             `y`), `"fitness"` (also takes `z`) and the call's other functions of the state, such as `"stop"`.
         known: The shapes of the inputs, supplied causes and swept parameters.
         causes: The shapes of the unknown causes.
+        structural: The parameters that the functions looked at, when they were traced with these shapes.
         kernels: By role, as in `Model.noises`, with their widths as numbers.
     """
 
-    def __init__(self, model: Model, parts: dict[Any, Traced], known: dict[str, Shape], outputs: int | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        params: dict[str, Any],
+        parts: dict[Any, Traced],
+        known: dict[str, Shape],
+        outputs: int | None,
+    ) -> None:
         self.dim, self.bounds, self.known = model.dim, model.bounds, known
+        self.structural = structural_params(parts)
         self.noise, self.obs_noise = model.noise, model.obs_noise
         self.obs_white = isinstance(model.obs_noise, White)
         self.causes = {name: model.cause_shape(name) for name in model.causes if name not in known}
@@ -56,7 +73,7 @@ class Equations:
         scope = Scope()
         x, t = scope.variable(self.dim), scope.variable()
         held = {name: scope.variable(shape) for name, shape in (known | self.causes).items()}
-        values = {**model.params, STATE: x, "t": t, **held}
+        values = {**params, STATE: x, "t": t, **held}
         noises, arguments, nothing = model.noises(), scope.join(x, t, *held.values()), x.like(())
 
         def define(role: str, results: Symbolic, more: Symbolic = nothing) -> None:
@@ -153,10 +170,19 @@ class Equations:
             _covariance.check_stack(function(rows).reshape(-1, *shape), name)
 
     @functools.cached_property
-    def drift_jacobian(self) -> Any:
+    def _drift_slopes(self) -> tuple[Any, Any, Any]:
         scope = Scope()
         x, rest = scope.variable(self.dim), scope.variable(1 + self.held)
-        return scope.function([x, rest], scope.jacobian(scope.call(self.functions["drift"], x, rest), x))
+        rows, columns, entries = scope.sparse_jacobian(scope.call(self.functions["drift"], x, rest), x)
+        return rows, columns, scope.function([x, rest], entries)
+
+    def drift_jacobian(self, points: Array) -> Array:
+        """At rows of `(x, t, u)`, shape `(points, dim, dim)`."""
+        require_memory(8.0 * len(points) * self.dim**2, "The Jacobian", "Use fewer states, or fewer points at once.")
+        rows, columns, entries = self._drift_slopes
+        matrices = np.zeros((len(points), self.dim, self.dim))
+        matrices[:, rows, columns] = entries(points)
+        return matrices
 
     @functools.cached_property
     def system(self) -> Any:

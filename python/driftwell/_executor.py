@@ -1,63 +1,127 @@
-"""Runs independent pieces of one call on an executor or a Dask client."""
+"""Runs independent pieces of one call on an executor or a Dask client.
 
+A call is a `work(piece, progress)`, which holds all that its pieces share, and a list of small pieces.
+"""
+
+import functools
+import operator
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 MOST_PIECES = 64
+_DASK_CHUNK = 1 << 23
+"""Dask warns of a task that carries over 10 MB."""
+
 Outcome = TypeVar("Outcome")
 Progress = Callable[[float], None] | None
+Work = Callable[[Any, Progress], Outcome]
 
 
-@dataclass(frozen=True)
-class _Portable:
-    """A piece that a plain process pool can send, whatever lambdas it holds."""
+def _given_up() -> Exception:
+    from concurrent.futures import CancelledError
 
-    piece: Callable[[Progress], Any]
-    check: Progress = None
-    """Raises once the call has been given up, since Ctrl-C does not reach other threads. It stays in this process."""
+    return CancelledError()
 
-    def __call__(self) -> Any:
-        return self.piece(self.check)
+
+class _Pool:
+    """A `concurrent.futures` executor. Threads call `work` itself, and processes get a copy, lambdas and all."""
+
+    def __init__(self, executor: Any, work: Work) -> None:
+        self._executor, self._work, self._stopped = executor, work, False
+        self._payload = b""
+
+    def submit(self, piece: Any) -> Any:
+        return self._executor.submit(functools.partial(self, piece))
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def __call__(self, piece: Any) -> Any:
+        return self._work(piece, self._check)
+
+    def _check(self, _: float) -> None:
+        """Ctrl-C reaches other processes of the terminal, but not other threads."""
+        if self._stopped:
+            raise _given_up()
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
-        return _received, (cloudpickle.dumps(self.piece),)
+        self._payload = self._payload or cloudpickle.dumps(self._work)
+        return _received, (self._payload,)
 
 
-def _received(payload: bytes) -> _Portable:
-    import pickle
-
-    return _Portable(pickle.loads(payload))
+def _received(payload: bytes) -> _Pool:
+    return _Pool(None, pickle.loads(payload))
 
 
-def _run_here(pieces: Sequence[Callable[[Progress], Outcome]], first: int, progress: Progress) -> Iterator[Outcome]:
+class _Cluster:
+    """A Dask client.
+
+    `work` is sent once, as tasks, which unlike scattered data survive a lost worker. The scheduler sees only bytes and
+    the standard library, so it needs neither driftwell nor the user's modules.
+    """
+
+    def __init__(self, client: Any, work: Work) -> None:
+        import cloudpickle
+        from distributed import Event
+
+        self._client, self._stopped = client, Event(client=client)
+        payload = cloudpickle.dumps(_OnWorker(work, self._stopped.name))
+        chunks = [self._task(bytes, payload[k : k + _DASK_CHUNK]) for k in range(0, len(payload), _DASK_CHUNK)]
+        self._work = self._task(pickle.loads, self._task(bytes.join, b"", chunks))
+
+    def _task(self, function: Any, *arguments: Any) -> Any:
+        return self._client.submit(function, *arguments, pure=False)
+
+    def submit(self, piece: Any) -> Any:
+        import cloudpickle
+
+        return self._task(operator.call, self._work, cloudpickle.dumps(piece))
+
+    def stop(self) -> None:
+        if self._client.status == "running":
+            self._stopped.set()
+
+
+class _OnWorker:
+    """Dask never stops a running task, so a piece looks at an event whenever it would report progress."""
+
+    def __init__(self, work: Work, event: str) -> None:
+        self._work, self._event = work, event
+
+    def __call__(self, piece: bytes) -> Any:
+        return self._work(pickle.loads(piece), self._check)
+
+    def _check(self, _: float) -> None:
+        from distributed import Event
+
+        if Event(self._event).is_set():
+            raise _given_up()
+
+
+def _run_here(work: Work[Outcome], pieces: Sequence[Any], first: int, progress: Progress) -> Iterator[Outcome]:
     for done in range(first, len(pieces)):
-        yield pieces[done](progress and (lambda part, done=done: progress((done + part) / len(pieces))))  # type: ignore[misc]
+        yield work(pieces[done], progress and (lambda part, done=done: progress((done + part) / len(pieces))))  # type: ignore[misc]
 
 
-def run_pieces(pieces: Sequence[Callable[[Progress], Outcome]], executor: Any, progress: Progress) -> Iterator[Outcome]:
-    """Yields each piece's outcome in order. A piece takes a function that it tells of its own progress."""
+def run_pieces(work: Work[Outcome], pieces: Sequence[Any], executor: Any, progress: Progress) -> Iterator[Outcome]:
+    """Yields each piece's outcome in order. `work` takes a piece, and a function that it tells of its progress."""
     if executor is None:
-        yield from _run_here(pieces, 0, progress)
+        yield from _run_here(work, pieces, 0, progress)
         return
     import logging
-    from concurrent.futures import BrokenExecutor, CancelledError
+    from concurrent.futures import BrokenExecutor
 
     if isinstance(executor, type) or not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures executor or a Dask client, but got {executor!r:.60}.")
-    executor = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
+    workers = _Cluster(executor, work) if hasattr(executor, "get_executor") else _Pool(executor, work)
     futures: deque[Any] = deque()
-    done, abandoned = 0, False
-
-    def check(_: float) -> None:
-        if abandoned:
-            raise CancelledError
-
+    done = 0
     try:
-        futures.extend(executor.submit(_Portable(piece, check)) for piece in pieces)
+        futures.extend(map(workers.submit, pieces))
         while futures:
             yield futures[0].result()
             futures.popleft()
@@ -67,8 +131,9 @@ def run_pieces(pieces: Sequence[Callable[[Progress], Outcome]], executor: Any, p
     except BrokenExecutor:  # Dask replaces a lost worker itself, but a process pool gives up
         message = f"The executor lost a worker and stopped, so the last {len(pieces) - done} pieces run here."
         logging.getLogger("driftwell").warning(message)
-        yield from _run_here(pieces, done, progress)
+        yield from _run_here(work, pieces, done, progress)
     finally:
-        abandoned = True
+        if futures:
+            workers.stop()
         for future in futures:
             future.cancel()

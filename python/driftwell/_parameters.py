@@ -1,37 +1,51 @@
 """The values of a model's parameters: how they are stored, and which changes to them are allowed."""
 
+import copy
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import _checks
-from ._tracing import is_numeric, same_value
+from ._labelled import axis_labels, check_order
+from ._tracing import Copier, is_numeric, same_value
 
 
-def _stored(name: str, value: Any) -> Any:
-    """Numbers become a Python number or a read-only array. Anything else stays as it is."""
+def snapshot(value: Any) -> Any:
+    """A copy that later changes to an object, such as a dict or a dataclass, do not reach."""
+    is_frozen = type(value) is np.ndarray and not value.flags.writeable
+    if is_frozen or type(value) in (float, int, object):  # a bare object is a sentinel
+        return value
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # it holds something such as a module or a lock, which is shared
+        return Copier()(value)
+
+
+def stored(name: str, value: Any, states: Sequence[str], *, is_used: bool = True) -> Any:
+    """Numbers become a Python number or a read-only array, and other objects a snapshot."""
     if type(value) is float and not math.isnan(value):
         return value
     if hasattr(value, "to_numpy"):
+        for labels in axis_labels(value) if is_used else ():
+            check_order(labels, states, f"The parameter {name}")
         value = value.to_numpy()
     if not is_numeric(value):
-        return value
-    _checks.real_array(value, f"The parameter {name}", infinite=True)
+        return _checks.frozen(value) if type(value) is np.ndarray else snapshot(value)
+    _checks.real_array(value, f"The parameter {name}", infinite=True, missing=not is_used)
     return _checks.frozen(np.asarray(value)) if np.ndim(value) else np.asarray(value).item()
 
 
-def checked(params: Any) -> dict[str, Any]:
+def checked(params: Any, states: Sequence[str]) -> dict[str, Any]:
     _checks.instance_of(params, "params", Mapping, type(None))
-    return {name: _stored(name, value) for name, value in (params or {}).items()}
+    return {name: stored(name, value, states) for name, value in (params or {}).items()}
 
 
-def add_default(defaults: dict[str, Any], name: str, default: Any) -> None:
-    value = _stored(name, default)
-    if not same_value(defaults.setdefault(name, value), value):
+def check_agreement(name: str, first: Any, second: Any) -> None:
+    if not same_value(first, second):
         raise ValueError(
-            f"The parameter {name!r} has two defaults, {defaults[name]!r} and {value!r}. "
+            f"The parameter {name!r} has two defaults, {first!r:.60} and {second!r:.60}. "
             "Make them agree, or rename one."
         )
 

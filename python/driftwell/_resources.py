@@ -1,6 +1,8 @@
 """Threads, memory and the progress bar of one call."""
 
 import contextlib
+import functools
+import math
 import os
 import sys
 import time
@@ -8,30 +10,35 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from . import _checks
+from . import _cgroups, _checks
 from ._executor import Progress
 
 _ALWAYS_FITS = 1 << 26
 _QUIET_SECONDS = 1.0
 
 
+_processor_quota = functools.cache(_cgroups.processors)
+
+
 def thread_count(threads: Any) -> int:
     """None means every core that this process may use."""
     if threads is not None:
         return _checks.whole_number(threads, "threads", 1, 1024)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return math.ceil(min(cores, _processor_quota()))
 
 
-def _available_memory() -> int:
+def _available_memory() -> float:
     import psutil
 
-    available = psutil.virtual_memory().available
+    available = min(psutil.virtual_memory().available, _cgroups.free_memory())
     if sys.platform == "linux":
         process = psutil.Process()
-        cap = process.rlimit(psutil.RLIMIT_AS)[0]
-        if cap != psutil.RLIM_INFINITY:
-            available = min(available, cap - process.memory_info().vms)
-    return available
+        used = process.memory_info()
+        for limit, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (cap := process.rlimit(limit)[0]) != psutil.RLIM_INFINITY:
+                available = min(available, cap - taken)
+    return max(available, 0)
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
@@ -43,7 +50,10 @@ def require_memory(size: float, what: str, remedy: str) -> None:
 
 
 def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    try:
+        return "ipykernel" in sys.modules or sys.stderr.isatty()
+    except (AttributeError, ValueError):  # sys.stderr is None, a logger's stand-in, or closed
+        return False
 
 
 def progress_bar(progress: bool | None, label: str) -> contextlib.AbstractContextManager[Progress]:

@@ -8,8 +8,9 @@ import numpy as np
 
 from . import _checks, _covariance
 from ._checks import Array
-from ._labelled import check_order, entry_labels
+from ._labelled import check_order, entry_labels, row_labels, shared_labels
 from ._native import core
+from ._resources import require_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Gaussian:
     _labels: tuple[Any, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_labels", entry_labels(self.mean) or entry_labels(self.cov))
+        object.__setattr__(self, "_labels", shared_labels("Gaussian", mean=self.mean, cov=self.cov))
         object.__setattr__(self, "mean", _checks.frozen(_checks.real_array(self.mean, "The mean of Gaussian")))
         object.__setattr__(self, "cov", _covariance.checked(self.cov, "The cov of Gaussian"))
 
@@ -51,7 +52,7 @@ class Samples:
     _labels: tuple[Any, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_labels", entry_labels(self.array) if getattr(self.array, "ndim", 0) == 2 else ())
+        object.__setattr__(self, "_labels", row_labels(self.array, "Samples"))
         array = _checks.real_array(self.array, "Samples")
         if array.ndim not in (1, 2) or array.size == 0:
             raise ValueError(f"Samples has shape {array.shape}. Give an array of shape (count, dim).")
@@ -108,12 +109,12 @@ def distribution(value: Any, name: str, dim: int, states: Sequence[str] = ()) ->
     return _centred(_POINT, np.full(dim, point))
 
 
-def drawable(start: Gaussian | Samples | Density, name: str) -> Any:
-    """The `core.Start` that paths or particles are drawn from."""
+def drawable(start: Gaussian | Samples | Density, name: str, total: int) -> Any:
+    """The `core.Start` that `total` paths are drawn from."""
     if isinstance(start, Samples):
-        return core.Start(start.array, np.empty(0))
+        return core.Start(start.array, np.empty(0), total)
     normal = moments_of(start, name)
-    return core.Start(normal.mean[None], normal.root() if normal.cov.any() else np.empty(0))
+    return core.Start(normal.mean[None], normal.root() if normal.cov.any() else np.empty(0), total)
 
 
 def moments_of(start: Gaussian | Samples | Density, name: str) -> Gaussian:
@@ -123,4 +124,5 @@ def moments_of(start: Gaussian | Samples | Density, name: str) -> Gaussian:
     if isinstance(start, Gaussian):
         return start
     points = start.array
+    require_memory(40.0 * points.shape[1] ** 2, f"The covariance of {name}", "Give a Gaussian with a diagonal cov.")
     return Gaussian(points.mean(axis=0), np.atleast_2d(np.cov(points.T)) if len(points) > 1 else 0.0)

@@ -19,10 +19,14 @@ def _call(model: Model, role: str, scope: Scope, values: Mapping[str, Any], defa
     """One of a level's functions, inside the trace of the whole."""
     if (part := model.part(role)) is None:
         return default
-    own = {name: values[name] for name in part.signature.names}
-    shapes = {name: np.shape(value) for name, value in own.items() if name not in model.params}
-    params = {name: v.concrete("") if isinstance(v := own[name], Symbolic) else v for name in part.structural}
-    return part.fitted(shapes, {**model.params, **params})(scope, own)
+    own, params = {name: values[name] for name in part.signature.names}, dict(model.params)
+    shapes = {name: np.shape(value) for name, value in own.items() if name not in params}
+    while True:  # a trace with new shapes or values may look at more parameters than the last
+        looked_at = set(part.structural)
+        params |= {name: scope.plain(own[name]) for name in looked_at}
+        part = part.fitted(shapes, params)
+        if part.structural.keys() <= looked_at:
+            return part(scope, own)
 
 
 def _function(names: Collection[str], body: Callable[[Scope, dict[str, Any]], Any]) -> Callable[..., Any]:
@@ -64,10 +68,12 @@ def _joint_noise(levels: list[Model]) -> White | Coloured | None:
         )
 
     def block_diagonal(scope: Scope, values: dict[str, Any]) -> Any:
+        covs = [scope.lift(_call(m, "noise", scope, values, m.noise.cov if m.noise else 0.0)) for m in levels]
+        if all(cov.ndim < 2 for cov in covs):
+            return scope.join(*(np.broadcast_to(cov, level.dim) for cov, level in zip(covs, levels)))
         whole, end = scope.lift(np.zeros((sum(level.dim for level in levels),) * 2)), 0
-        for level in levels:
+        for cov, level in zip(covs, levels):
             own = slice(end, end := end + level.dim)
-            cov = scope.lift(_call(level, "noise", scope, values, level.noise.cov if level.noise else 0.0))
             whole[own, own] = cov if cov.ndim == 2 else np.diag(np.broadcast_to(cov, level.dim))
         return whole
 

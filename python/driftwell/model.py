@@ -9,9 +9,11 @@ import numpy as np
 
 from . import _checks, _parameters
 from ._checks import Array, Shape
-from ._equations import Equations
+from ._equations import Equations, structural_params
+from ._labelled import check_order, entry_labels
 from ._native import core
-from ._tracing import STATE, Signature, Traced
+from ._pickling import check_version
+from ._tracing import STATE, Signature, Traced, same_value
 from .noise import Coloured, Independent, Noise, White
 
 MOST_STATES = 100_000
@@ -67,13 +69,14 @@ class Model:
         self.inputs = _distinct_names(inputs, "inputs")
         _checks.instance_of(causes, "causes", Mapping, type(None))
         self._causes = dict(causes or {})
-        self.bounds = self._checked_bounds(bounds)
         self.names = tuple(f"x{k}" for k in range(self.dim)) if names is None else _distinct_names(names, "names")
         if len(self.names) != self.dim:
             raise ValueError(f"names has {len(self.names)} entries, but dim is {self.dim}. Give one for each state.")
+        self.bounds = self._checked_bounds(bounds)
         self._check_noises(observe, log_likelihood)
 
         self._params: dict[str, Any] = {}
+        self._defaults: dict[str, Any] = {}
         self._parts: dict[Any, Traced] = {}
         self._equations: dict[Any, Equations] = {}
         functions = {"drift": drift, "observe": observe, "log_likelihood": log_likelihood}
@@ -86,8 +89,8 @@ class Model:
 
     @property
     def params(self) -> Mapping[str, Any]:
-        """Every parameter's value."""
-        return MappingProxyType(self._params)
+        """Every parameter's value. Objects such as dicts are copies, so changing one leaves the model as it is."""
+        return MappingProxyType({name: _parameters.snapshot(value) for name, value in self._params.items()})
 
     @property
     def causes(self) -> Mapping[str, Coloured]:
@@ -128,6 +131,7 @@ class Model:
             return self
         changed = object.__new__(Model)
         vars(changed).update(vars(self), _params=dict(self._params), _parts=dict(self._parts), _equations={})
+        vars(changed).update(_defaults=dict(self._defaults))
         changed._add_functions(functions, params, functions)
         changed._check_equations()
         return changed
@@ -157,19 +161,21 @@ class Model:
             parts = {
                 role: part.fitted(shapes | self.partner_shape(role, outputs), self._params)
                 for role, part in self._parts.items()
+                if outputs or role != "log_likelihood"  # without data, the length of a row is unknown
             }
             self._parts.update(parts)  # Another thread may replace these with other shapes at any moment.
-            equations = self._equations[key] = Equations(self, parts, dict(known), outputs)
+            equations = self._equations[key] = Equations(self, self._params, parts, dict(known), outputs)
         return equations
 
     @property
     def has_likelihood(self) -> bool:
         return "log_likelihood" in self._parts
 
-    @property
-    def observed_states(self) -> tuple[str, ...]:
-        """The names of the outputs, if they are the states themselves."""
-        return self.names if self.obs_noise and "observe" not in self._parts else ()
+    def check_outputs(self, labels: Sequence[Any] | None) -> None:
+        """Refuses data whose columns are in another order than the states that they observe, or than their errors."""
+        if labels is not None and self.obs_noise is not None:
+            check_order(labels, () if "observe" in self._parts else self.names, "y")
+            check_order(labels, self.obs_noise._labels, "y", "the cov of obs_noise has")
 
     def part(self, role: str) -> Traced | None:
         """One of the user's functions, or a covariance that is a function."""
@@ -189,17 +195,12 @@ class Model:
         """Of the argument that a likelihood or a fitness takes beside the state."""
         return {_PARTNERS[role]: (self.dim if role == "fitness" else outputs or 1,)} if role in _PARTNERS else {}
 
-    def structural_params(self) -> set[str]:
-        """The parameters that shape the graph or a kernel, so that lanes of one block cannot differ in them."""
-        widths = [part for role, part in self._parts.items() if isinstance(role, tuple)]
-        names = {name for part in self._parts.values() for name in part.structural}
-        return names | {name for part in widths for name in part.signature.names}
-
     def _checked_bounds(self, bounds: Any) -> tuple[Array, Array]:
         if bounds is not None and (not hasattr(bounds, "__len__") or len(bounds) != 2):
             raise ValueError(f"bounds must be a pair (lower, upper), such as (0, None), but got {bounds!r:.60}.")
         sides, given = [], list[Any]((None, None) if bounds is None else bounds)
         for side, free, name in zip(given, (-np.inf, np.inf), ("lower", "upper")):
+            check_order(entry_labels(side), self.names, f"The {name} bound")
             filled = _checks.without_none(side, free)
             sides.append(_checks.frozen(_checks.per_component(filled, f"The {name} bound", self.dim, infinite=True)))
         if (sides[0] >= sides[1]).any():
@@ -211,6 +212,10 @@ class Model:
         _checks.instance_of(self.obs_noise, "obs_noise", Independent, White, Coloured, type(None))
         for name in _distinct_names(self._causes, "causes"):
             _checks.instance_of(self._causes[name], f"causes[{name!r}]", Coloured)
+        if self.noise is not None:
+            check_order(self.noise._labels, self.names, "The cov of noise")
+        if self.obs_noise is not None and observe is None:
+            check_order(self.obs_noise._labels, self.names, "The cov of obs_noise")
         _distinct_names(["t", *self.inputs, *self._causes], "Time (t), the inputs and the causes")
         if log_likelihood is not None and (observe is not None or self.obs_noise is not None):
             raise ValueError("log_likelihood replaces observe and obs_noise. Give one description or the other.")
@@ -239,7 +244,8 @@ class Model:
 
     def _add_functions(self, functions: Mapping[Any, Any], params: Any, of_state: Collection[str]) -> None:
         """Sets the parameters, then traces the functions by role. Those not `of_state` are the `_settings`."""
-        given, pending, defaults = _parameters.checked(params), [], dict[str, Any]()
+        given, pending, defaults = _parameters.checked(params, self.names), [], dict[str, Any]()
+        inherited = {(name,) for name in self._params.keys() - given.keys()}
         for role, function in functions.items():
             if function is None:
                 continue
@@ -251,19 +257,30 @@ class Model:
             if not callable(function):
                 raise TypeError(f"{label} must be a function, but got {function!r:.60}.")
             valued = {*shapes, *given, *self._params}
-            signature = Signature.of(function, valued, has_state=role in of_state)
-            for name in (name for name in signature.names if name not in valued):
-                if name not in signature.defaults:
+            signature = Signature.of(function, label, valued, has_state=role in of_state)
+            if role in of_state and STATE not in signature.names and signature.names[:1] in inherited:
+                raise ValueError(
+                    f"The first argument of {label}, {signature.names[0]!r}, could be the state or the model's "
+                    "parameter of that name. If it is the state, rename it; if not, put the state before it."
+                )
+            for name in (name for name in signature.names if name not in shapes):
+                if name in signature.defaults:
+                    value = _parameters.stored(name, signature.defaults[name], self.names, is_used=name not in valued)
+                    if name not in given and not (name in self._params and same_value(value, self._params[name])):
+                        _parameters.check_agreement(name, self._defaults.get(name, value), value)
+                    self._defaults.setdefault(name, value)
+                    if name not in valued:
+                        defaults[name] = value
+                elif name not in valued:
                     remedy = "For noise that depends on the state, use White(diffusion=...). " * (role == "noise")
                     raise ValueError(
                         f"{label} has an argument {name!r} with no value. {remedy}Give it a default, a value in "
                         f"params, or a place in inputs.{_checks.suggestion(name, [*given, *self.inputs])}"
                     )
-                _parameters.add_default(defaults, name, signature.defaults[name])
             pending.append((role, function, label, signature, shapes))
 
         used = {*self._params, *(n for *_, signature, shapes in pending for n in signature.names if n not in shapes)}
-        _parameters.check_changes(given, self._params, used, self.structural_params)
+        _parameters.check_changes(given, self._params, used, lambda: structural_params(self._parts))
         self._params.update(defaults | given)
         for role, function, label, signature, shapes in pending:
             guessed = (*self.inputs, *("y" * (role == "log_likelihood")))
@@ -271,10 +288,11 @@ class Model:
 
     def _check_equations(self) -> None:
         """Finds wrong shapes and covariances now, unless they may hang on the shapes of data not yet seen."""
-        if not self.inputs and not self.has_likelihood:
+        if not self.inputs:
             self.equations({})
 
     def _evaluate(self, x: Any, t: float, inputs: Mapping[str, Any], derivative: bool) -> Array:
+        check_order(entry_labels(x), self.names, "x")
         states = _checks.real_array(x, "x", missing=True, infinite=True)
         if states.shape[-1:] != (self.dim,):
             raise ValueError(f"x has shape {states.shape}, but its last axis must have length dim, {self.dim}.")
@@ -291,11 +309,7 @@ class Model:
 def _unpickle(version: str, payload: bytes) -> Model:
     import pickle
 
-    if version != core.version:
-        raise ValueError(
-            f"This model was pickled by driftwell {version}, and this is {core.version}. "
-            "Pickles are for one version only: build the model again from its code."
-        )
+    check_version(version)
     model = object.__new__(Model)
     vars(model).update(pickle.loads(payload))
     return model

@@ -1,10 +1,11 @@
 """The kinds of noise that drive a model or corrupt its observations."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from . import _checks, _covariance
+from ._labelled import shared_labels
 from .kernels import Kernel
 
 Covariance: TypeAlias = Any
@@ -12,7 +13,8 @@ Covariance: TypeAlias = Any
 that returns one of those. It is always a variance, and may be singular."""
 
 
-def _settle_cov(noise: Any) -> None:
+def _settle_cov(noise: Any, **others: Any) -> None:
+    object.__setattr__(noise, "_labels", shared_labels(type(noise).__name__, **others, cov=noise.cov))
     if not callable(noise.cov):
         object.__setattr__(noise, "cov", _covariance.checked(noise.cov, f"The cov of {type(noise).__name__}"))
 
@@ -34,6 +36,7 @@ class White:
     cov: Covariance = None
     diffusion: Callable[..., Any] | None = None
     calculus: str = "ito"
+    _labels: tuple[Any, ...] = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
         if (self.cov is None) == (self.diffusion is None):
@@ -58,9 +61,10 @@ class Coloured:
     cov: Covariance
     kernel: Kernel
     mean: Any = 0.0
+    _labels: tuple[Any, ...] = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
-        _settle_cov(self)
+        _settle_cov(self, mean=self.mean)
         if not isinstance(self.kernel, Kernel):
             raise TypeError(f"kernel must come from dw.kernels, such as dw.kernels.Gaussian(0.1); got {self.kernel!r}.")
         object.__setattr__(self, "mean", _checks.frozen(_checks.real_array(self.mean, "The mean of Coloured")))
@@ -75,6 +79,7 @@ class Independent:
     """
 
     cov: Covariance
+    _labels: tuple[Any, ...] = field(default=(), init=False, repr=False)
 
     def __post_init__(self) -> None:
         _settle_cov(self)

@@ -45,7 +45,7 @@ class Clock:
             return cls()
         if time_unit is None:
             raise ValueError(f'{name} holds datetimes, so state the model\'s unit of time, such as time_unit="1h".')
-        unit, index = _dates.duration(time_unit), _dates.instants(times, name)
+        unit, index = _dates.duration(time_unit, "time_unit"), _dates.instants(times, name)
         if index.empty:
             raise ValueError(f"{name} is empty. Give at least one time.")
         return cls(unit, 0 * unit if index.dtype.kind == "m" else index[0])
@@ -93,6 +93,14 @@ class Clock:
             )
         return numbers
 
+    def step(self, dt: Any) -> float:
+        """From a number of units, or a duration."""
+        if not _dates.is_duration(dt):
+            return _checks.positive(dt, "dt")
+        if self.unit is None:
+            raise TypeError(f"dt must be a number, as the times are, but got {dt!r:.60}. A duration needs datetimes.")
+        return _dates.duration(dt, "dt") / self.unit
+
     def labels(self, times: Any) -> Any:
         """The index that results carry over to pandas and xarray, if the user's was more than numbers."""
         if self.unit is None:
@@ -127,6 +135,7 @@ class Timeline:
     inputs: Array
     """Shape (knots, entries): what holds from each knot on, in the order of `shapes`."""
     shapes: dict[str, Shape]
+    clock: Clock = Clock()
 
     @classmethod
     def of(cls, times: Any, inputs: Mapping[str, Any], time_unit: Any = None, t0: Any = None) -> "Timeline":
@@ -160,7 +169,7 @@ class Timeline:
             current = np.maximum.accumulate(rows) if own is numbers else np.searchsorted(own, knots, "right") - 1
             columns.append(values[np.maximum(current, 0)].reshape(len(knots), -1))
         shapes = {name: values.shape[1:] for name, (_, values) in signals.items()}
-        return cls(numbers, clock.labels(times), knots, rows, np.concatenate(columns, axis=1), shapes)
+        return cls(numbers, clock.labels(times), knots, rows, np.concatenate(columns, axis=1), shapes, clock)
 
     @property
     def span(self) -> float:
@@ -194,7 +203,7 @@ class Timeline:
         return core.Timeline(self.knots, self.rows, self.inputs)
 
     def check_step(self, dt: Any) -> float:
-        step = _checks.positive(dt, "dt")
+        step = self.clock.step(dt)
         if (count := self.span / step) > core.most_steps:
             raise ValueError(f"dt={step:g} needs {count:.3g} steps, and the limit is {core.most_steps:.0e}. Raise dt.")
         return step

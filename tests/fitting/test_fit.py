@@ -148,8 +148,10 @@ def test_a_noisy_likelihood_still_gives_the_maximum_and_its_error(method):
     assert noisy.std["r"] == pytest.approx(exact.std["r"], rel=0.25)
 
 
-def test_a_likelihood_too_noisy_to_show_its_maximum_is_reported():
-    method, start = dw.Particle(10, seed=0), {"q": 1469, "r": 3000}
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("kind", [dw.Particle, dw.EnsembleKalman])
+def test_a_likelihood_too_noisy_to_show_its_maximum_is_reported(kind, seed):
+    method, start = kind(10 if kind is dw.Particle else 4, seed=seed), {"q": 1469, "r": 3000}
     with pytest.warns(dw.AccuracyWarning, match="jumps by about"):
         dw.fit(LEVEL, YEARS, FLOW, prior=dw.Gaussian(1100, 1e4), free=["r"], params=start, method=method)
 

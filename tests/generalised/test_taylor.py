@@ -61,7 +61,8 @@ def coefficients(function, curves):
 
 
 def test_every_operation_has_a_case():
-    assert set(core.operations) - set(CASES) == {"mul_add", "mul_sub", "neg_mul_add"}  # made only by the compiler
+    made_by_the_library = {"mul_add", "mul_sub", "neg_mul_add", "guarded_multiply"}
+    assert set(core.operations) - set(CASES) == made_by_the_library
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -140,8 +140,8 @@ def test_a_path_depends_on_its_seed_and_index_alone():
 
 def test_time_inputs_parameters_and_samples_enter():
     model = dw.Model(lambda x, t, u, gain=1.0: gain * u * np.cos(t), dim=1, inputs=["u"])
-    found = zigzag(model, dw.Samples([0.0, 5.0]), 14, paths=3, t0=1.0, params={"gain": 2.0}, inputs={"u": 3.0})
-    assert_allclose(found(1.5)[:, 0], np.array([0, 5, 0]) + 6 * (np.sin(1.5) - np.sin(1)))
+    found = zigzag(model, dw.Samples([0.0, 5.0]), 14, paths=4, t0=1.0, params={"gain": 2.0}, inputs={"u": 3.0})
+    assert_allclose(found(1.5)[:, 0], np.array([0, 5, 0, 5]) + 6 * (np.sin(1.5) - np.sin(1)))
 
 
 def test_a_singular_start_is_announced():

@@ -4,11 +4,14 @@ import multiprocessing
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
 from unittest.mock import Mock
 
+import distributed
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -173,3 +176,64 @@ def test_a_broken_process_pool_costs_only_time(tmp_path, caplog):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         run_and_kill_a_worker(pool, tmp_path)
     assert "lost a worker" in caplog.text
+
+
+def test_an_interrupt_stops_the_pieces_that_dask_has_begun(client, monkeypatch):
+    def running():
+        return sum(client.run(lambda dask_worker: len(dask_worker.active_keys)).values())
+
+    def wait_until(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+    def interrupt(future):
+        time.sleep(0.5)
+        wait_until(running)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(distributed.Future, "result", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        dw.simulate(WELL, 0, [0, 1e6], dt=1e-4, paths=256, executor=client)  # each piece would take hours
+    wait_until(lambda: not running())
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_large_start_is_sent_to_dask_once(client, monkeypatch):
+    start, sizes, submit = dw.Samples(np.linspace(-1, 1, 1_500_000)), [], client.submit
+
+    def measured(function, *arguments, **options):
+        sizes.extend(len(argument) for argument in arguments if isinstance(argument, bytes))
+        return submit(function, *arguments, **options)
+
+    monkeypatch.setattr(client, "submit", measured)
+    call = simulation(WELL, start, dt=0.1, keep="moments", paths=8000)
+    assert_identical(call(executor=client), call())
+    assert start.array.nbytes < sum(sizes) < 1.1 * start.array.nbytes
+
+
+def test_the_scheduler_needs_no_driftwell(tmp_path):
+    address = tmp_path / "scheduler.json"
+    script = f"""
+import asyncio, sys, distributed
+sys.modules["driftwell"] = None
+
+async def serve():
+    local = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    async with distributed.Scheduler(**local, scheduler_file={str(address)!r}):
+        await asyncio.sleep(120)
+
+asyncio.run(serve())
+"""
+    work = [sys.executable, "-m", "distributed.cli.dask_worker", "--scheduler-file", address, "--host", "127.0.0.1"]
+    commands = [sys.executable, "-c", script], [*work, "--no-nanny", "--no-dashboard", "--nthreads", "1"]
+    servers = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for command in commands]
+    try:
+        with Client(scheduler_file=address, timeout=60, set_as_default=False) as remote:
+            for call in ("paths", "grid"):
+                assert_identical(CALLS[call](executor=remote), CALLS[call]())
+    finally:
+        for server in servers:
+            server.kill()
+            server.wait()

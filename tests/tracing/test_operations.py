@@ -72,3 +72,49 @@ def test_derivative_of_each_operation_matches_a_finite_difference(function):
 def test_derivative_is_finite_where_a_root_is_switched_off():
     model = dw.Model(lambda x: np.sqrt(np.maximum(x, 0)) + np.where(x > 0, np.log(x), 2 * x), dim=1)
     assert model.jacobian([-1.0]) == 2
+
+
+@pytest.mark.parametrize("function", UNARY, ids=lambda f: f.__name__)
+def test_unary_operation_matches_numpy_at_every_magnitude(function):
+    x = np.outer([1, -1], 10 ** np.arange(-320, 308, 0.37)).ravel()
+    with np.errstate(all="ignore"):
+        assert_matches(dw.Model(function, dim=1), x[:, None], function(x), 2e-13)
+
+
+FLAT_TAILS = {
+    "logistic": (lambda x: 1 / (1 + np.exp(-x)), [-709.5, -800, -1e5, -1e300]),
+    "steep logistic": (lambda x: 3 / (1 + np.exp(-1000 * x)), [-0.5, -0.705, -0.7097, -1]),
+    "product of gates": (lambda x: x / (1 + np.exp(x)) / (1 + 2.0**x), [800, 2000]),
+    "Gompertz": (lambda x: np.exp(-np.exp(x)), [709.5, 800]),
+    "its complement": (lambda x: -np.expm1(-np.exp(2 * x)), [354.8, 800]),
+    "sech squared": (lambda x: 1 / np.cosh(x) ** 2, [-800, 400, 800]),
+    "Richards": (lambda x: (1 + np.exp(x)) ** -0.3, [800]),
+    "saturations": (lambda x: np.tanh(np.exp(x)) + np.arctan(np.sinh(x)) + special.erf(np.exp(x)), [800]),
+    "Arrhenius": (lambda x: np.exp(-1 / x), [0, 1e-200]),
+    "Hill": (lambda x: 1 / (1 + (2 / x) ** 4), [0, 1e-100]),
+    "repression": (lambda x: 1 / (1 + x**4), [1e100, 1e200]),
+    "three halves": (lambda x: x**1.5 + x * np.sqrt(x) + np.sqrt(x) * np.sin(x), [0]),
+    "clipped arccos": (lambda x: np.arccos(np.clip(x, -1, 1)), [-2, 2]),
+}
+
+
+@pytest.mark.parametrize("name", FLAT_TAILS)
+def test_a_flat_tail_has_no_slope(name):
+    function, points = FLAT_TAILS[name]
+    model, x = dw.Model(lambda x: function(x) - x, dim=1), np.array(points, float)[:, None]
+    assert model.jacobian(x).ravel() == pytest.approx(-1, abs=1e-12)
+    if name != "three halves":  # whose higher derivatives are infinite
+        coords = np.stack([x, *[np.ones_like(x)] * 3], axis=1)
+        assert dw.generalised.flow(model, coords)[:, 1:].ravel() == pytest.approx(-1, abs=1e-12)
+
+
+def test_a_tiny_slope_keeps_its_digits():
+    assert dw.Model(lambda x: np.log(1 / (1 + np.exp(-x))), dim=1).jacobian([-600.0]) == pytest.approx(1)
+
+
+def test_a_second_derivative_survives_where_the_first_is_zero():
+    # In Ito's form this has the drift g g' / 2 = x / 2, whose slope at the origin needs the curvature of g.
+    noise = dw.White(diffusion=lambda x: np.sqrt(1 + x**2), calculus="stratonovich")
+    model = dw.Model(dim=1, noise=noise, obs_noise=dw.Independent(1.0))
+    post = dw.filter(model, [0, 1], [np.nan] * 2, prior=0, method=dw.Kalman(moments="linearised"))
+    assert post.cov[1, 0, 0] == pytest.approx(np.e - 1, rel=1e-3)

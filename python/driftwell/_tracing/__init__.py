@@ -2,18 +2,23 @@
 
 from . import algebra, elementwise, functions  # noqa: F401  (they fill the table of NumPy functions)
 from .callback import callback
-from .symbolic import AFFINE, SMOOTH, Scope, Symbolic
-from .traced import STATE, Signature, Traced, is_numeric, same_value
+from .copier import Copier
+from .signature import STATE, Signature
+from .symbolic import AFFINE, SMOOTH, Scope, Symbolic, require_room
+from .traced import Traced
+from .values import is_numeric, same_value
 
 __all__ = [
     "AFFINE",
     "SMOOTH",
     "STATE",
+    "Copier",
     "Scope",
     "Signature",
     "Symbolic",
     "Traced",
     "callback",
     "is_numeric",
+    "require_room",
     "same_value",
 ]

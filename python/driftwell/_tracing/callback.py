@@ -16,7 +16,6 @@ class _Invocation:
 
     def __init__(self, function: Callable[..., Any], vectorised: bool, fixed: dict[Any, Any], shapes: dict[Any, Shape]):
         self.function, self.vectorised, self.fixed, self.shapes = function, vectorised, fixed, shapes
-        self.arguments = sum(map(math.prod, shapes.values()))
         self.shape: Shape = ()
 
     def call(self, values: dict[Any, Any]) -> Array:
@@ -67,12 +66,13 @@ class callback:
         scope = next(symbols_in((args, kwargs))).scope
         fixed: dict[Any, Any] = dict(enumerate(args)) | kwargs
         varying: dict[Any, Symbolic] = {}
-        for key in [key for key, value in fixed.items() if is_traced(value)]:
-            value = scope.lift(fixed.pop(key))
-            if scope.parameters_behind(value) is None:
+        for key, given in list(fixed.items()):
+            value = scope.lift(given) if is_traced(given) and not isinstance(given, dict) else given
+            if isinstance(value, Symbolic) and scope.parameters_behind(value) is None:
                 varying[key] = value
+                del fixed[key]
             else:
-                fixed[key] = value.concrete("")
+                fixed[key] = scope.plain(value, "it passes a changing value to a callback inside a dict. Pass it alone")
         site = _Invocation(self._function, self._vectorised, fixed, {key: v.shape for key, v in varying.items()})
         if not varying:
             return site.call({})

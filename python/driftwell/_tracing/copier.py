@@ -5,21 +5,38 @@ Nothing of the user's is changed, so other threads can run the original meanwhil
 
 import abc
 import functools
+import os
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "xarray", "matplotlib", "numba", "jax", "torch"}
+_PACKAGES = {"numpy", "scipy", "pandas", "xarray", "matplotlib", "numba", "jax", "torch", "driftwell"}
+_STANDARD_FOLDER = os.path.dirname(os.__file__)
 _DEEPEST = 60
 _LONGEST = 10_000
 
 
-def is_library(module: str | None) -> bool:
-    name = module or ""
-    return name.partition(".")[0] in _LIBRARIES or (name.startswith("driftwell") and name != "driftwell.models")
+def is_library(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a library. The name alone cannot tell: a user's file may be `wave.py`."""
+    name = namespace.get("__name__") or ""
+    top = name.partition(".")[0]
+    if top in _PACKAGES:
+        return hasattr(sys.modules.get(top), "__path__") and name != "driftwell.models"
+    spec = namespace.get("__spec__") if top in sys.stdlib_module_names else None
+    if spec is None or not spec.has_location:
+        return spec is not None
+    return spec.origin.startswith(_STANDARD_FOLDER + os.sep) and "-packages" not in spec.origin[len(_STANDARD_FOLDER) :]
+
+
+def _is_library_class(kind: type) -> bool:
+    code = next((member for member in vars(kind).values() if type(member) is types.FunctionType), None)
+    if code is not None and code.__globals__.get("__name__") == kind.__module__:
+        return is_library(code.__globals__)
+    module = sys.modules.get(kind.__module__)
+    return is_library({"__name__": kind.__module__} if module is None else vars(module))
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -59,9 +76,9 @@ class Copier:
 
     def _copy(self, value: Any) -> Any:
         kind = type(value)
-        if kind is types.FunctionType and not is_library(value.__globals__.get("__name__")):
+        if kind is types.FunctionType and not is_library(value.__globals__):
             return self._function(value)
-        if kind is types.MethodType and not is_library(type(value.__self__).__module__):
+        if kind is types.MethodType and not _is_library_class(type(value.__self__)):
             return types.MethodType(self(value.__func__), self(value.__self__))
         if kind is functools.partial:
             return functools.partial(self(value.func), *self(value.args), **self(value.keywords))
@@ -106,7 +123,7 @@ class Copier:
             type(kind) in (type, abc.ABCMeta)
             and bool(bases)
             and not any(
-                is_library(base.__module__) or {"__slots__", "__init_subclass__", "__del__"} & vars(base).keys()
+                _is_library_class(base) or {"__slots__", "__init_subclass__", "__del__"} & vars(base).keys()
                 for base in bases
             )
         )

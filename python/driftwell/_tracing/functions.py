@@ -1,6 +1,7 @@
 """Rules for functions of whole arrays: creation, rearrangement, reduction and look-up."""
 
 import functools
+import importlib
 import math
 from typing import Any
 
@@ -12,8 +13,11 @@ from .symbolic import Rule, Scope, Symbolic, Untraceable, as_indices, map_nested
 _ASSOCIATIVE = (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or, np.logaddexp)
 
 
-def _on_ids(name: str, data: tuple[int, ...] = (0,), *, sequence: bool = False) -> None:
-    """NumPy's own function, on node ids. Where it fills with zeros, that is the id of the constant zero."""
+def _on_ids(name: str, data: tuple[int, ...] | None = (0,), *, sequence: bool = False, home: str = "numpy") -> None:
+    """The library's own function, on node ids. Where it fills with zeros, that is the id of the constant zero.
+
+    `data` says which arguments hold values, and None that all do.
+    """
 
     @rule(name, rearranging=True)
     def on_ids(scope: Scope, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
@@ -23,14 +27,15 @@ def _on_ids(name: str, data: tuple[int, ...] = (0,), *, sequence: bool = False) 
             parts.append(scope.lift(value))
             return parts[-1].ids
 
-        arguments = [ids(arg) if k in data and not sequence else arg for k, arg in enumerate(args)]
+        places = () if sequence else range(len(args)) if data is None else data
+        arguments = [ids(arg) if k in places and arg is not None else arg for k, arg in enumerate(args)]
         if sequence:
             arguments[0] = map_nested(ids, args[0]) if name == "block" else [ids(item) for item in args[0]]
-        kwargs.update({key: ids(kwargs[key]) for key in ("values", "constant_values") if key in kwargs})
+        kwargs.update({key: ids(kwargs[key]) for key in ("values", "constant_values", "c", "r") if key in kwargs})
         mode = (args[2:] or [kwargs.get("mode")])[0]
         if name == "pad" and (mode not in _COPYING_PADS or kwargs.get("reflect_type") == "odd"):
             raise Untraceable("this mode of np.pad computes new values. Use np.concatenate")
-        result = getattr(np, name)(*as_indices(arguments), **as_indices(kwargs))
+        result = getattr(importlib.import_module(home), name)(*as_indices(arguments), **as_indices(kwargs))
         made = map_nested(lambda ids: Symbolic(scope, ids, all(part.boolean for part in parts)), result)
         return made if dtype is None else made.astype(dtype)
 
@@ -42,6 +47,8 @@ for _name in (
     *("diag", "diagflat", "diagonal", "tril", "triu", "atleast_1d", "atleast_2d", "matrix_transpose"),
 ):
     _on_ids(_name)
+for _name in ("toeplitz", "hankel", "circulant", "block_diag"):
+    _on_ids(_name, None, home="scipy.linalg")
 for _name in ("concatenate", "stack", "hstack", "vstack", "dstack", "column_stack", "block"):
     _on_ids(_name, sequence=True)
 _on_ids("append", (0, 1))

@@ -115,6 +115,10 @@ class StandIns(Copier):
             "min": _extreme(min, np.minimum),
         }
 
+    def _remember(self, original: Any, copy: Any) -> Any:
+        self._scope.originals[id(copy)] = copy, original
+        return super()._remember(original, copy)
+
     def namespace(self, original: dict[str, Any]) -> dict[str, Any]:
         return original | {"__builtins__": self._builtins}
 
@@ -122,7 +126,7 @@ class StandIns(Copier):
         self.may_draw |= _is_random(value)
         if isinstance(value, types.ModuleType):
             numerical = value.__name__.partition(".")[0] in _NUMERICAL and value.__name__ != "numpy.random"
-            return _Module(value, self) if numerical or not is_library(value.__name__) else value
+            return _Module(value, self) if numerical or not is_library(vars(value)) else value
         if type(value) is np.ndarray:
             return self._scope.adopt(value) if value.size <= _LARGEST_FILLABLE else value
         if value is np.float64 or value is np.float32:

@@ -14,6 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .._checks import Array, Shape
 from .._native import core
+from .._resources import require_memory
 
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
@@ -25,7 +26,6 @@ AFFINE, SMOOTH = 1, 2
 """Levels of `Graph.dependence`. Below them is none, and above them are kinks, jumps and hidden code."""
 
 _UNFIT_CALL = re.compile("unexpected keyword argument|positional argument|multiple values for")
-_SCIPY_ON_OBJECTS = ("block_diag", "toeplitz", "circulant", "hankel")
 
 _BRANCH = (
     "it branches on a value that changes while the model runs. Write np.where(condition, a, b) for `if`, "
@@ -78,6 +78,11 @@ def is_traced(value: Any) -> bool:
     return next(symbols_in(value), None) is not None
 
 
+def require_room(entries: float) -> None:
+    """Refuses a dense array of expressions that would not fit, with the tape that is made of it."""
+    require_memory(100.0 * entries, "A dense Jacobian", "Use fewer states, or a lower order.")
+
+
 class Scope:
     """One graph, with the values that its variables have while it is being traced."""
 
@@ -88,6 +93,8 @@ class Scope:
         """The parameters whose values the code looked at, so that the trace holds for those values only."""
         self.branch: Untraceable | None = None
         """The refusal of a branch, kept in case the user's code catches it and carries on."""
+        self.originals: dict[int, tuple[Any, Any]] = {}
+        """By its id, each stand-in and the user's object that it stands for."""
         self._samples: list[tuple[Symbolic, Any]] = []
         self._parameters: dict[str, Symbolic] = {}
 
@@ -125,6 +132,14 @@ class Scope:
         """Makes arrays of floats symbolic, so that traced values can be written into them."""
         return self.lift(value) if type(value) is np.ndarray and value.dtype.kind == "f" and value.ndim else value
 
+    def plain(self, value: Any, reason: str = _NUMBER) -> Any:
+        """A parameter as the user's own code would see it, with numbers for symbols and originals for stand-ins."""
+
+        def restored(part: Any) -> Any:
+            return part.concrete(reason) if isinstance(part, Symbolic) else self.originals.get(id(part), [part])[-1]
+
+        return map_nested(restored, value)
+
     def apply(self, operation: str, *operands: Any, boolean: bool = False) -> Symbolic:
         ids = [self.lift(operand).ids for operand in operands]
         if any(entry.shape != ids[0].shape for entry in ids):
@@ -153,8 +168,17 @@ class Scope:
             return self.lift(np.zeros(len(matrix)))
         return Symbolic(self, self.graph.product(matrix.ids, vector.ids, bool(self._samples)))
 
+    def sparse_jacobian(self, values: Symbolic, variables: Symbolic) -> tuple[Any, Any, Symbolic]:
+        """The rows, columns and values of the entries that are not always zero."""
+        rows, columns, ids = self.graph.sparse_jacobian(values.ids, variables.ids)
+        return rows, columns, Symbolic(self, ids)
+
     def jacobian(self, values: Symbolic, variables: Symbolic) -> Symbolic:
-        return Symbolic(self, self.graph.jacobian(values.ids, variables.ids).reshape(values.shape + variables.shape))
+        require_room(values.size * variables.size)
+        rows, columns, entries = self.sparse_jacobian(values, variables)
+        ids = np.zeros((values.size, variables.size), np.int32)  # node 0 is zero
+        ids[rows, columns] = entries.ids
+        return Symbolic(self, ids.reshape(values.shape + variables.shape))
 
     def sample(self, value: Symbolic) -> Array:
         """The value at the test point."""
@@ -183,7 +207,7 @@ class Scope:
             if name in RULES:
                 return self._follow(name, args, kwargs)
             # Much of NumPy works on arrays of objects that know arithmetic. SciPy deprecates them.
-            if not (getattr(function, "__module__", None) or "").startswith("scipy") or name in _SCIPY_ON_OBJECTS:
+            if not (getattr(function, "__module__", None) or "").startswith("scipy"):
                 with contextlib.suppress(TypeError, ValueError, AttributeError):
                     result = function(*map_nested(_as_objects, args), **map_nested(_as_objects, kwargs))
                     return map_nested(lambda part: self.lift(part) if is_traced(part) else part, result)
@@ -348,6 +372,9 @@ class Symbolic(NDArrayOperatorsMixin):
         if name.startswith("_") or not (name in RULES or hasattr(np.ndarray, name)) or not hasattr(np, name):
             raise AttributeError(f"a traced array has no attribute {name!r}")
         return functools.partial(getattr(np, name), self)
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        return np.clip(self, min, max, out=out)
 
     def copy(self, order: str = "C") -> Symbolic:
         return self.like(self.ids.copy())

@@ -1,12 +1,9 @@
 """One function of the user's: what its arguments mean, its trace, and the check of that trace."""
 
 import copy
-import inspect
 import linecache
-import pickle
 import traceback
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,74 +12,16 @@ from .._checks import Array, Shape
 from ..errors import TraceError
 from .callback import callback
 from .copier import Copier, is_library
+from .signature import STATE, Signature
 from .stand_ins import StandIns
 from .symbolic import Scope, Symbolic, Untraceable, evaluate_traced
+from .values import is_numeric, same_value
 
-STATE = "<state>"
 _CALLBACK = "Or wrap the function in dw.callback, which runs it as it is, slowly."
 _CHANGEABLE = (
     "gave two different results for the same arguments. It must not draw random numbers or keep state between calls: "
     "declare randomness with noise=dw.White(...) instead."
 )
-
-
-def is_numeric(value: Any) -> bool:
-    """Whether a parameter's value goes into the graph. Flags, text and other objects steer the trace instead."""
-    if type(value) in (list, tuple):  # a named tuple would lose its names
-        return bool(value) and all(map(is_numeric, value)) and len({np.shape(item) for item in value}) == 1
-    return isinstance(value, int | float | np.number | np.ndarray) and np.asarray(value).dtype.kind in "iuf"
-
-
-def same_value(a: Any, b: Any) -> bool:
-    return a is b or (
-        np.array_equal(a, b) if is_numeric(a) and is_numeric(b) else type(a) is type(b) and (a == b) is True
-    )
-
-
-@dataclass(frozen=True)
-class Signature:
-    """The meaning of each argument: STATE, or its own name."""
-
-    positional: tuple[str, ...]
-    keywords: tuple[tuple[str, str], ...]
-    defaults: dict[str, Any]
-
-    @classmethod
-    def of(cls, function: Callable[..., Any], reserved: Collection[str], has_state: bool) -> "Signature":
-        """The state is the first argument whose name is not `reserved`."""
-        original = inspect.unwrap(function) if isinstance(function, callback) else function
-        home = (getattr(original, "__module__", None) or "").partition(".")[0]
-        ready_made = (
-            isinstance(original, np.ufunc)
-            or home in ("numpy", "scipy", "math", "builtins")
-            or inspect.isbuiltin(original)
-        )
-        # The other arguments of a function such as np.sum are options, not parameters.
-        found = (
-            []
-            if ready_made and not hasattr(original, "pyfunc")
-            else list(inspect.signature(function).parameters.values())
-        )
-        named = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        if not named:
-            takes_one = has_state and (found or not inspect.isfunction(function))
-            return cls((STATE,) if takes_one else (), (), {})
-        state = next((p.name for p in named if p.name not in reserved), None) if has_state else None
-        meaning = {p.name: STATE if p.name == state else p.name for p in named}
-        return cls(
-            tuple(meaning[p.name] for p in named if p.kind != p.KEYWORD_ONLY),
-            tuple((p.name, meaning[p.name]) for p in named if p.kind == p.KEYWORD_ONLY),
-            {p.name: p.default for p in named if p.default is not p.empty and p.name != state},
-        )
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (*self.positional, *(meaning for _, meaning in self.keywords))
-
-    def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
-        return function(
-            *(values[name] for name in self.positional), **{key: values[name] for key, name in self.keywords}
-        )
 
 
 class Traced:
@@ -160,9 +99,9 @@ class Traced:
                 raise
             may_draw = self._record(function, shapes, given, symbolic := [])
         if may_draw and not self._graph.is_opaque:  # A draw may count only away from the test points.
-            first = pickle.dumps(self._graph)
+            first = self._graph.state()
             self._record(function, shapes, given, symbolic)
-            if first != pickle.dumps(self._graph):
+            if not same_value(first, self._graph.state()):
                 raise TraceError(f"{self.role} {_CHANGEABLE}")
         if not self._graph.is_opaque or not isinstance(function, callback):
             self._verify(function, shapes, given)
@@ -191,7 +130,7 @@ class Traced:
 
     def _explain(self, error: Exception, shapes: Mapping[str, Shape]) -> str:
         frames = list(traceback.walk_tb(error.__traceback__))
-        lines = [(f.f_code.co_filename, n) for f, n in frames if not is_library(f.f_globals.get("__name__"))]
+        lines = [(f.f_code.co_filename, n) for f, n in frames if not is_library(f.f_globals)]
         place = ""
         if lines:
             file, number = lines[-1]

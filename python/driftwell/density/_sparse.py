@@ -1,12 +1,16 @@
 """Three-point operators on a grid as sparse matrices, and the solves that use them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._checks import Array
+from .._resources import require_memory
 from .grid import Grid
+
+_REMEDY = "Use fewer cells, or dw.evolve, which needs far less."
 
 
 def generator(grid: Grid, rates: list[Any]) -> Any:
@@ -35,13 +39,28 @@ def factors_cheaply(grid: Grid) -> bool:
     return grid.size / max(grid.shape) <= 600
 
 
+def require_room_to_solve(grid: Grid) -> None:
+    """The sizes are measured ones: matrices, SuperLU's work and Krylov vectors, and then the fill of LU."""
+    cut = grid.size / max(grid.shape)
+    fill = 0 if not factors_cheaply(grid) else 80 * math.log2(cut) if grid.dim == 2 else 10 * cut
+    each = 1400 if grid.dim == 1 else 1000 + fill
+    require_memory(float(grid.size) * each, f"Solving on a grid of shape {grid.shape}", _REMEDY)
+
+
 def approximate_inverse(grid: Grid, matrix: Any) -> Callable[[Array], Array]:
     """Exact where LU is cheap, and otherwise a symmetric Gauss-Seidel sweep."""
     from scipy import sparse
     from scipy.sparse.linalg import splu
 
     def factored(part: Any, order: str) -> Any:
-        return splu(sparse.csc_array(part), order, diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+        try:
+            return splu(sparse.csc_array(part), order, diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
+        except (MemoryError, RuntimeError, SystemError) as error:  # SuperLU reserves far more addresses than it uses
+            if "singular" in str(error):
+                raise
+            raise ValueError(
+                f"Solving on a grid of shape {grid.shape} needs more memory than is free. {_REMEDY}"
+            ) from error
 
     if factors_cheaply(grid):
         return factored(matrix, "MMD_AT_PLUS_A")

@@ -9,7 +9,7 @@ import numpy as np
 from .._checks import Array
 from ..errors import NumericalError
 from ..timeline import Timeline
-from ._sparse import approximate_inverse, factors_cheaply, generator, krylov_solve
+from ._sparse import approximate_inverse, factors_cheaply, generator, krylov_solve, require_room_to_solve
 from .setting import Setting, history
 
 _BAND = 4
@@ -23,6 +23,7 @@ class Balance:
     """
 
     def __init__(self, setting: Setting) -> None:
+        require_room_to_solve(setting.grid)
         self.setting, self.grid, self.stepper = setting, setting.grid, setting.stepper()
         self.held, self.flat = setting.timeline.inputs[0], np.full(setting.grid.size, 1 / setting.grid.size)
         self.mutate(self.flat)  # tabulates the coefficients

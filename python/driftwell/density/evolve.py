@@ -32,7 +32,7 @@ def evolve(
     *,
     fitness: Callable[..., Any] | None = None,
     normalise: bool = True,
-    dt: float | None = None,
+    dt: Any = None,
     tol: float = 1e-6,
     params: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,

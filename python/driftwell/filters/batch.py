@@ -32,7 +32,7 @@ def filter(
     prior: Any,
     method: Method | None = None,
     t0: Any = None,
-    dt: float | None = None,
+    dt: Any = None,
     time_unit: Any = None,
     inputs: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
@@ -50,7 +50,7 @@ def filter(
         prior: The state at `t0`: a point, a `Gaussian`, `Samples`, or for a grid a `Density`.
         method: By default `Kalman()`.
         t0: By default the first time.
-        dt: The largest inner step. With none, the library chooses accurate ones.
+        dt: The largest inner step, as a number or a duration. With none, the library chooses accurate ones.
         time_unit: The model's unit of time, such as `"1h"`, if `times` are datetimes.
         inputs: Each known input, as an array with one row a time or as a `Signal`.
         params: Values of parameters, for this call.
@@ -71,7 +71,7 @@ def smooth(
     prior: Any,
     method: Method | None = None,
     t0: Any = None,
-    dt: float | None = None,
+    dt: Any = None,
     time_unit: Any = None,
     inputs: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
@@ -94,9 +94,8 @@ def chosen_method(method: Any) -> Method:
     return (method or _DEFAULT).settled()
 
 
-def _checked_rows(y: Any, times: int, outputs: int | None) -> Array:
+def _checked_rows(rows: Array, times: int, outputs: int | None) -> Array:
     """Shape (series, times, outputs). A model with a log_likelihood takes rows of any length."""
-    rows = _checks.real_array(y, "y", missing=True)
     shaped = rows.reshape(1, -1, 1) if rows.ndim == 1 else rows[None] if rows.ndim == 2 else rows
     if shaped.ndim == 3 and shaped.shape[1:] == (times, outputs or shaped.shape[2]) and shaped.size:
         return shaped
@@ -158,7 +157,8 @@ class Batch:
         _checks.instance_of(model, "model", Model)
         model = model.for_call(params)
         timeline = Timeline.of(times, model.given_inputs(inputs), time_unit, t0)
-        y, labels = observed(y, times, model.observed_states)
+        y, labels = observed(y, times)
+        model.check_outputs(labels.get("output"))
         method = chosen_method(method)
         outputs = None if model.has_likelihood else method.row_length(model.equations(timeline.shapes).outputs) or None
         rows = _checked_rows(y, len(timeline.times), outputs)
@@ -167,7 +167,7 @@ class Batch:
         problem = Problem.of(model, prior, **shapes, t0=timeline.knots[0], dt=step, timeline=timeline)
         problem.equations.check_covariances(timeline.knots, timeline.inputs)
         threads = 1 if threads is None and executor is not None else thread_count(threads)
-        return cls(problem, timeline, method, rows, np.ndim(y) == 3, labels, threads, {})
+        return cls(problem, timeline, method, rows, y.ndim == 3, labels, threads, {})
 
     def with_model(self, model: Model) -> "Batch":
         """The same data, for the model with other values of its parameters."""
@@ -175,25 +175,31 @@ class Batch:
         problem.equations.check_covariances(self.timeline.knots, self.timeline.inputs)
         return replace(self, problem=problem)
 
-    def __call__(self, progress: Progress = None) -> tuple[dict[str, Array], str]:
+    def run(self, executor: Any, progress: Progress) -> tuple[dict[str, Array], str]:
         """The arrays, and any doubt about them."""
         prior = self.method.started(self.problem)
+        arrays = self._allocated(prior)
+        if executor is None:
+            timeline, smoothing = self.timeline.native(), self.problem.smoothing
+            return arrays, core.run_filter(prior, timeline, self.y, arrays, smoothing, self.threads, progress)
+        pieces, doubt, end = np.array_split(self.y, min(len(self.y), MOST_PIECES)), "", 0
+        for part, more in run_pieces(replace(self, y=self.y[:0])._run_piece, pieces, executor, progress):
+            rows = slice(end, end := end + len(part["log_density"]))
+            for name, values in part.items():
+                arrays[name][rows] = values
+            doubt = doubt or more
+        return arrays, doubt
+
+    def _run_piece(self, y: Array, progress: Progress) -> tuple[dict[str, Array], str]:
+        return replace(self, y=y).run(None, progress)
+
+    def _allocated(self, prior: Any) -> dict[str, Array]:
         leading, shapes = self.y.shape[:2], {**self.kept, "log_density": ()}
         if self.kept and prior.extras:
             shapes["extras"] = (prior.extras,)
         size = 8.0 * math.prod(leading) * sum(map(math.prod, shapes.values()))
         require_memory(size, "The results", "Filter fewer series or rows at a time, or use OnlineFilter.")
-        arrays = {name: np.empty(leading + shape) for name, shape in shapes.items()}
-        smoothing = self.problem.smoothing
-        return arrays, core.run_filter(prior, self.timeline.native(), self.y, arrays, smoothing, self.threads, progress)
-
-    def run(self, executor: Any, progress: Progress) -> tuple[dict[str, Array], str]:
-        if executor is None:
-            return self(progress)
-        pieces = [replace(self, y=part) for part in np.array_split(self.y, min(len(self.y), MOST_PIECES))]
-        parts, doubts = zip(*run_pieces(pieces, executor, progress))
-        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return arrays, next((doubt for doubt in doubts if doubt), "")
+        return {name: np.empty(leading + shape) for name, shape in shapes.items()}
 
     def posterior(self, full_cov: bool, executor: Any, progress: bool | None) -> Posterior:
         problem, timeline = self.problem, self.timeline

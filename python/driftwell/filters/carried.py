@@ -11,6 +11,7 @@ from .. import _covariance
 from .._checks import Array
 from .._equations import Equations
 from .._native import core
+from .._resources import require_memory
 from .._tracing import Scope, Symbolic
 from ..distributions import Samples, moments_of
 from ..kernels import Custom, Kernel
@@ -55,7 +56,8 @@ def _output_first(kernel: Kernel, order: int) -> tuple[Array, Array]:
 class _Channel:
     """The Markov form of `mean + factor @ w`, where `w` holds independent unit noises with one kernel.
 
-    `states`, `drift` and `noise` have a row for each state of the form. The first row is the noise itself.
+    `factor` may be the vector of its diagonal. `states`, `drift` and `noise` have a row for each state of the
+    form. The first row is the noise itself.
     """
 
     def __init__(self, scope: Scope, order: int, kernel: Kernel, mean: Array, factor: Array) -> None:
@@ -63,10 +65,10 @@ class _Channel:
         self.mean, self.factor = mean, factor
         self.states, self.normals = (
             scope.variable((len(drift), len(mean))),
-            scope.variable((kick.shape[1], factor.shape[1])),
+            scope.variable((kick.shape[1], len(factor))),
         )
         self.drift = drift @ np.vstack([self.states[0] - mean, self.states[1:]])
-        self.noise = kick @ self.normals @ factor.T
+        self.noise = kick @ self.normals @ factor.T if factor.ndim == 2 else kick @ self.normals * factor
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Carried:
 
     Attributes:
         mean: The prior mean of the added states.
-        factors: The blocks along the diagonal of a factor of their covariance.
+        factors: The blocks along the diagonal of a factor of their covariance. A diagonal block is a vector.
     """
 
     system: Any
@@ -101,7 +103,7 @@ class Carried:
 
         def coloured(role: str) -> Symbolic:
             values, used = units(role), equations.active_noises(role)
-            channels.append(_Channel(scope, order, kernels[role], np.zeros(used.sum()), np.eye(used.sum())))
+            channels.append(_Channel(scope, order, kernels[role], np.zeros(used.sum()), np.ones(used.sum())))
             values[used] = channels[-1].states[0]
             return call(role, values)
 
@@ -144,33 +146,38 @@ class Carried:
         """Adds the carried states to points, and to a factor of a covariance or a vector of deviations."""
         if not self.factors:
             return points, factor
-        blocks = [np.diag(factor) if factor.ndim == 1 else factor, *self.factors]
-        whole, end = np.zeros((len(factor) + len(self.mean),) * 2), 0
+        blocks, size = [factor, *self.factors], len(factor) + len(self.mean)
+        points = np.hstack([points, np.tile(self.mean, (len(points), 1))])
+        if all(block.ndim == 1 for block in blocks):
+            return points, np.concatenate(blocks)
+        require_memory(24.0 * size**2, "The prior's covariance", "Give the prior and the causes diagonal ones.")
+        whole, end = np.zeros((size, size)), 0
         for block in blocks:
             own = slice(end, end := end + len(block))
-            whole[own, own] = block
-        return np.hstack([points, np.tile(self.mean, (len(points), 1))]), whole
+            whole[own, own] = block if block.ndim == 2 else np.diag(block)
+        return points, whole
 
     def start(self, prior: Any, count: int) -> Any:
-        """The `core.Start` of `count` members. From more samples than that, it takes evenly spaced ones."""
+        """The `core.Start` of `count` members."""
         if isinstance(prior, Samples):
-            points = (
-                prior.array[np.arange(count) * len(prior.array) // count] if len(prior.array) > count else prior.array
-            )
-            return core.Start(*self.extend(points, np.zeros(points.shape[1])))
+            return core.Start(*self.extend(prior.array, np.zeros(prior.array.shape[1])), count)
         normal = moments_of(prior, "prior")
-        return core.Start(*self.extend(normal.mean[None], normal.root()))
+        return core.Start(*self.extend(normal.mean[None], normal.root()), count)
 
 
 def cause_priors(equations: Equations) -> Iterator[tuple[Kernel, Array, Array]]:
-    """Each unknown cause's kernel, its mean and a factor of its covariance."""
+    """Each unknown cause's kernel, its mean and a factor of its covariance, or the diagonal of a diagonal one."""
     function, others = equations.functions["causes"], equations.functions["drift"].arguments
     if function.uses(0, others):
         raise ValueError("To be estimated, a cause needs a cov that depends on parameters alone, not on t or inputs.")
     scope, end = Scope(), 0
     units = scope.variable(function.results)
     mean = scope.call(function, np.zeros(function.arguments)).constants()
-    factor = scope.jacobian(scope.call(function, np.zeros(others), units), units).constants()
+    rows, columns, entries = scope.sparse_jacobian(scope.call(function, np.zeros(others), units), units)
     for name, shape in equations.causes.items():
-        own = slice(end, end := end + math.prod(shape))
-        yield equations.kernels[f"causes[{name!r}]"], mean[own], factor[own, own]
+        first, end = end, end + math.prod(shape)
+        own = (first <= rows) & (rows < end)
+        places = (rows[own] - first, columns[own] - first)[: 1 + (rows[own] != columns[own]).any()]
+        factor = np.zeros((end - first,) * len(places))
+        factor[places] = entries.constants()[own]
+        yield equations.kernels[f"causes[{name!r}]"], mean[first:end], factor

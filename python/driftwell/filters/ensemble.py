@@ -1,6 +1,6 @@
 """The ensemble Kalman filter, and its localisation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,12 @@ import numpy as np
 from .. import _checks, _covariance
 from .._checks import Array
 from .._equations import Equations
+from .._labelled import check_order, shared_labels
 from .._native import core
 from .._resources import require_memory
 from .._tracing import Scope
 from .carried import Carried, markov_doubts
-from .method import Method, Problem, check_family
+from .method import Problem, RandomMethod, check_family
 
 _UPDATES = ("sqrt", "stochastic", "deterministic")
 _HALF_WIDTH = 1.82  # in radii: the taper then falls like a Gaussian whose deviation is the radius
@@ -92,7 +93,7 @@ class Localisation:
 
 
 @dataclass(frozen=True, eq=False)
-class EnsembleKalman(Method):
+class EnsembleKalman(RandomMethod):
     """The ensemble Kalman filter, for large states.
 
     Attributes:
@@ -117,6 +118,7 @@ class EnsembleKalman(Method):
     localisation: Localisation | float | None = None
     seed: int | None = None
     reference: Any = None
+    _labels: tuple[Any, ...] = field(default=(), repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", _checks.whole_number(self.size, "size", 2, 10**8))
@@ -127,10 +129,10 @@ class EnsembleKalman(Method):
         if self.localisation is not None and not isinstance(self.localisation, Localisation):
             object.__setattr__(self, "localisation", Localisation(self.localisation))
         if self.reference is not None:
+            object.__setattr__(
+                self, "_labels", self._labels or shared_labels("EnsembleKalman", reference=self.reference)
+            )
             object.__setattr__(self, "reference", _covariance.checked(self.reference, "reference"))
-
-    def settled(self) -> "EnsembleKalman":
-        return replace(self, seed=_checks.seed_value(self.seed))
 
     def doubts(self, problem: Problem) -> list[str]:
         return markov_doubts(problem.equations)
@@ -144,7 +146,9 @@ class EnsembleKalman(Method):
         require_memory(8.0 * self.size * each, f"{self.size:,} members", "Use fewer, or do not rotate or smooth them.")
         reference = np.empty((0, states))
         if self.reference is not None:
+            check_order(self._labels, problem.model.names, "reference")
             _covariance.check_shape(self.reference.shape, "reference", dim)
+            require_memory(64.0 * dim * states, "reference", "It adds a member a state: drop it, and use inflation.")
             root = _covariance.factor(_covariance.as_matrix(self.reference, dim)).T
             reference = np.pad(root[root.any(axis=1)], ((0, 0), (0, states - dim)))
         weights: tuple[Any, Any, Any] = ([], [], [])

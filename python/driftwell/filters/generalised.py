@@ -105,7 +105,8 @@ class Generalised(Method):
             own = slice(means.shape[1], None)
             means, cov = np.pad(means, ((0, 0), (0, len(mean)))), np.pad(cov, ((0, 0), (0, len(mean))) * 2)
             means[0, own] = mean
-            cov[:, own, :, own] = np.einsum("ij,ab->iajb", kernel.covariance(cause_order + 1), factor @ factor.T)
+            spread = factor @ factor.T if factor.ndim == 2 else np.diag(factor**2)
+            cov[:, own, :, own] = np.einsum("ij,ab->iajb", kernel.covariance(cause_order + 1), spread)
         prior, companion = moments_of(problem.prior, "prior"), None
         if self.rate == "auto" or self.errors == "calibrated":
             companion = Kalman().build(replace(problem, outputs=equations.outputs))

@@ -41,17 +41,16 @@ class Kalman(Method):
 
     def build(self, problem: Problem) -> Any:
         problem.require_outputs("Kalman")
-        carried, prior = Carried.of(problem.equations, exact=True), moments_of(problem.prior, "prior")
+        carried = Carried.of(problem.equations, exact=True)
         size = problem.model.dim + len(carried.mean)
         if size + problem.outputs > 2 * _MOST_STATES or size > _MOST_STATES:
             raise ValueError(
                 f"Kalman would carry {size:,} states and {problem.outputs:,} outputs, and its limits are "
                 f"{_MOST_STATES:,} states and {2 * _MOST_STATES:,} together. Use EnsembleKalman."
             )
-        if problem.smoothing:
-            require_memory(
-                16.0 * problem.rows * size * (size + 1), "Smoothing", "Split the series, or use EnsembleKalman."
-            )
+        matrices = 20 * (size + problem.outputs) ** 2 + 2 * problem.smoothing * problem.rows * size * (size + 1)
+        require_memory(8.0 * matrices, "The covariances", "Use EnsembleKalman, or smooth fewer rows at a time.")
+        prior = moments_of(problem.prior, "prior")
         means, factor = carried.extend(prior.mean[None], prior.root())
         root = np.diag(factor) if factor.ndim == 1 else factor.T
         return core.kalman_filter(carried.setup(problem), means[0], root, self.r, self.s, self.moments == "linearised")

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,10 @@ class Method:
         """With whatever is left to chance decided, so that every piece of a call agrees."""
         return self
 
+    def reseeded(self, count: int) -> list["Method"]:
+        """The same method on `count` other random streams, or none if it draws nothing."""
+        return []
+
     def row_length(self, outputs: int) -> int:
         """How many entries a row of data has, for a model with that many outputs."""
         return outputs
@@ -120,6 +124,19 @@ class Method:
     def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
         """Names the core's extra results, which lie along the last axis."""
         return {}
+
+
+class RandomMethod(Method):
+    """A dataclass with a `seed`, which may be None."""
+
+    seed: int | None
+
+    def settled(self) -> "RandomMethod":
+        return replace(self, seed=_checks.seed_value(self.seed))  # type: ignore[type-var]
+
+    def reseeded(self, count: int) -> list[Method]:
+        assert self.seed is not None
+        return [replace(self, seed=(self.seed + k + 1) % 2**64) for k in range(count)]  # type: ignore[type-var]
 
 
 def check_family(method: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _checks
 from .._checks import Array
-from .._labelled import check_order, entry_labels
+from .._labelled import entry_labels
 from .._native import core
 from .._resources import require_memory, thread_count
 from ..distributions import distribution
@@ -43,7 +43,7 @@ class OnlineFilter:
         prior: Any,
         t0: Any,
         method: Method | None = None,
-        dt: float | None = None,
+        dt: Any = None,
         time_unit: Any = None,
         full_cov: bool = False,
         threads: int | None = None,
@@ -56,7 +56,7 @@ class OnlineFilter:
         )
         self._clock = Clock.of(t0, time_unit, "t0")
         self._t0 = _checks.real_number(self._clock.numbers(t0, "t0"), "t0")
-        self._dt = None if dt is None else _checks.positive(dt, "dt")
+        self._dt = None if dt is None else self._clock.step(dt)
         self._with_cov, self._threads = keeps_cov(full_cov, model.dim), thread_count(threads)
         self._inputs: dict[str, Array] = {}
         self._core: Any = None
@@ -91,7 +91,7 @@ class OnlineFilter:
             return estimate
         time = _checks.real_number(self._clock.numbers(t, "t"), "t")
         values = {name: _checks.real_array(v, f"inputs[{name!r}]") for name, v in self._merged(inputs).items()}
-        check_order(entry_labels(y), self._model.observed_states, "y")
+        self._model.check_outputs(entry_labels(y))
         row = None if y is None else np.atleast_1d(_checks.real_array(y, "y", missing=True))
         problem, online = self._current(values, 1 if row is None else row.size)
         row = np.full(problem.outputs, np.nan) if row is None else row

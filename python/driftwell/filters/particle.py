@@ -1,6 +1,6 @@
 """The particle filter."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from .. import _checks
@@ -8,11 +8,11 @@ from .._checks import Array
 from .._native import core
 from .._resources import require_memory
 from .carried import Carried, markov_doubts
-from .method import Method, Problem
+from .method import Problem, RandomMethod
 
 
 @dataclass(frozen=True)
-class Particle(Method):
+class Particle(RandomMethod):
     """The bootstrap particle filter, for any likelihood. It reports `effective_size`, `(times,)`.
 
     It resamples when half the particles' worth is left, jitters them by as much as the model's noise fails to, and
@@ -30,9 +30,6 @@ class Particle(Method):
         object.__setattr__(self, "size", _checks.whole_number(self.size, "size", 2, 10**9))
         _checks.seed_value(self.seed)
 
-    def settled(self) -> "Particle":
-        return replace(self, seed=_checks.seed_value(self.seed))
-
     def doubts(self, problem: Problem) -> list[str]:
         return markov_doubts(problem.equations)
 
@@ -46,6 +43,9 @@ class Particle(Method):
         states = problem.model.dim + len(carried.mean)
         copies = 4 + problem.smoothing * problem.rows
         require_memory(8.0 * self.size * copies * (states + 2), f"{self.size:,} particles", "Use fewer, or fewer rows.")
+        matrices = 5 + self.size / core.cloud_group + problem.smoothing * (20 + problem.rows)
+        size = 8.0 * (matrices * states**2 + 2 * problem.has_outputs * problem.outputs**2)
+        require_memory(size, "The covariances of the particles", "For so many states or outputs, use EnsembleKalman.")
         assert self.seed is not None
         return core.particle_filter(
             carried.setup(problem), carried.start(problem.prior, self.size), self.size, self.seed

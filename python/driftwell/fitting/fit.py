@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from .search import Minimum, Search
 
 _MOST_NOISE = 0.5
 """In the log-likelihood. It is what a standard error's distance from the maximum costs."""
+_MOST_SEED_NOISE, _SEEDS = 1.0, 12
+"""Across seeds, part of the noise is common to all values. Twelve seeds give a deviation to about a fifth."""
 
 
 class _Likelihood:
@@ -43,6 +46,17 @@ class _Likelihood:
             self._found[key] = float(arrays["log_density"].sum()), doubt
         return self._found[key]
 
+    def noise(self, values: Array) -> float:
+        """The deviation of the log-likelihood across seeds. One seed can give a smooth peak far from the true one."""
+        batch, totals = self._batch.with_model(self.model(values)), []
+        for method in batch.method.reseeded(_SEEDS):
+            self.evaluations += 1
+            try:
+                totals.append(replace(batch, method=method).run(self._executor, None)[0]["log_density"].sum())
+            except NumericalError:
+                return math.inf
+        return float(np.std(totals, ddof=1)) if totals else 0.0
+
     @np.errstate(all="ignore")
     def tried(self, values: Array) -> float:
         """Minus infinity where the model is invalid or the filter breaks down."""
@@ -62,7 +76,7 @@ def fit(
     free: Any,
     method: Method | None = None,
     t0: Any = None,
-    dt: float | None = None,
+    dt: Any = None,
     time_unit: Any = None,
     inputs: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
@@ -97,13 +111,15 @@ def fit(
         minimum = Search(cost, start, parameters.is_bounded).run()
         values = parameters.values(minimum.point)
         log_likelihood, doubt = likelihood(values)
+        seed_noise = likelihood.noise(values)
 
     cov, error, notes = _uncertainty(parameters, minimum)
-    if minimum.noise > _MOST_NOISE:
+    if seed_noise > _MOST_SEED_NOISE or minimum.noise > _MOST_NOISE:
+        noise, between = max((seed_noise, "seeds"), (minimum.noise, "nearby values"))
         notes.insert(
             0,
-            f"The log-likelihood jumps by about {minimum.noise:.1g} between nearby values, which may hide its maximum. "
-            "Use more particles, or another method.",
+            f"The log-likelihood jumps by about {noise:.2g} between {between}, which may hide its maximum. "
+            "Use more particles or members, or another method.",
         )
     if not minimum.converged:
         notes.insert(0, "The search did not converge. Start nearer, or give bounds or priors.")

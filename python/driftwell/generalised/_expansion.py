@@ -11,7 +11,7 @@ import numpy as np
 from .. import _checks, _resources
 from .._checks import Array, Shape
 from .._native import core
-from .._tracing import Scope, Symbolic
+from .._tracing import Scope, Symbolic, require_room
 from ..kernels import Kernel
 from ..model import Model
 from ..noise import Coloured
@@ -109,6 +109,7 @@ class Expansion:
         return Symbolic(self.scope, ids).reshape(count, values.size)
 
     def generalised_jacobian(self, values: Symbolic, coords: Symbolic, count: int, exact: bool) -> Symbolic:
+        require_room(count * values.size * coords.size)
         ids = core.generalised_jacobian(self.scope.graph, values.ids, coords.ids, int(self.t.ids), count, exact)
         return Symbolic(self.scope, ids).reshape(count, values.size, *coords.shape)
 
@@ -133,6 +134,7 @@ class Expansion:
         """A factor of the noise's covariance at the held values."""
         noise = self.equations.functions["noise"]
         count = noise.arguments - self.dim - self.held.size
+        _resources.require_memory(40.0 * count * self.dim, "A factor of the noise's covariance", "Use fewer states.")
         return noise(np.hstack([np.tile(np.append(np.zeros(self.dim), self.held), (count, 1)), np.eye(count)])).T
 
     def evaluate(

@@ -159,6 +159,7 @@ class _Linear:
         if functions["drift"].uses(dim) or functions["noise"].uses(0, dim + 1):
             culprit = "drift depends on t" if functions["drift"].uses(dim) else "noise depends on t or on the state"
             raise ValueError(f"The model's coefficients must be constant, but its {culprit}. Use dw.simulate.")
+        _resources.require_memory(48.0 * dim**2, "The coefficients", "Use fewer states, or dw.simulate.")
         origin = np.append(np.zeros(dim), expansion.held)[None]
         self.A = expansion.equations.drift_jacobian(origin).reshape(dim, dim)
         self.b = functions["drift"](origin)[0]

@@ -190,7 +190,7 @@ def least_action(
 
 
 def _derivatives_of(path: Callable[..., Any], expansion: Expansion, order: int) -> Array:
-    signature = Signature.of(path, (), has_state=True)
+    signature = Signature.of(path, "path", (), has_state=True)
     name = signature.names[0] if signature.names else "t"
     traced = Traced(path, "path", signature, {name: ()}, signature.defaults)
     state = traced(expansion.scope, {**signature.defaults, name: expansion.t}).reshape(-1)

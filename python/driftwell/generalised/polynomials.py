@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _checks
 from .._checks import Array
+from .._native import core
 from ..distributions import Gaussian, Samples, distribution, moments_of
 from ..errors import NumericalError, warn_of
 from ..model import Model
@@ -35,7 +36,7 @@ def zigzag(
 
     Args:
         model: With smooth coloured noise, or none.
-        x0: The state at `t0`: a point, a `Gaussian`, or `Samples`, which the paths take in turn.
+        x0: The state at `t0`: a point, a `Gaussian`, or `Samples`, which are taken as in `simulate`.
         order: The degree of the polynomials.
         paths: How many. With `noise`, its first axis says so instead.
         flow: `"exact"`, or `"local"` for the linearised zigzag, which is exact to second order only.
@@ -94,7 +95,7 @@ def _starts(x0: Any, model: Model, paths: int, seed: int) -> tuple[Any, Gaussian
         return _checks.real_array(x0, "x0")[None], None
     start = distribution(x0, "x0", dim, model.names)
     if isinstance(start, Samples):
-        return np.resize(start.array, (paths, dim)), None
+        return start.array[core.chosen_samples(len(start.array), paths, seed)], None
     normal = moments_of(start, "x0")
     return ((dim, seed, "start"), normal) if normal.cov.any() else (normal.mean[None], None)
 

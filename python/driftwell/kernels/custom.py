@@ -29,7 +29,7 @@ class Shape:
             raise TypeError(
                 f"Custom needs a function of the lag, such as lambda h: 1 / np.cosh(h); got {function!r:.60}."
             )
-        signature = Signature.of(function, (), has_state=True)
+        signature = Signature.of(function, "the kernel", (), has_state=True)
         if unknown := [name for name in signature.names if name != STATE and name not in signature.defaults]:
             raise ValueError(
                 f"The kernel's function has an argument {unknown[0]!r} with no default. It must take the lag alone; "

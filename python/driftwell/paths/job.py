@@ -1,17 +1,19 @@
 """A piece of an ensemble that can run anywhere, and the putting together of such pieces."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._checks import Array, Shape
 from .._equations import Equations
-from .._executor import MOST_PIECES, Progress
+from .._executor import MOST_PIECES, Progress, run_pieces
 from .._native import core
+from .._resources import require_memory
 from ..distributions import Gaussian, Samples, drawable
 from ..kernels.recorded import Smoothed
 from ..model import Model
@@ -40,6 +42,8 @@ class Job:
     start: Gaussian | Samples
     seed: int
     paths: range
+    total: int
+    """The number of paths in the whole call, which decides the samples that they start from."""
     values: range
     swept: Array
     swept_shapes: dict[str, Shape]
@@ -74,7 +78,12 @@ class Job:
         return vars(self) | {"_forcings": {}}
 
     def ensemble(self) -> Any:
-        start, palettes = drawable(self.start, "x0"), self.forcing.palettes(self.tol)
+        start, palettes = drawable(self.start, "x0", self.total), self.forcing.palettes(self.tol)
+        lanes = min(len(self.paths) * len(self.swept), core.lanes * self.threads)
+        size = 8.0 * sum(palette.memory for palette in palettes) * (lanes if lanes < 3 else max(lanes, core.lanes))
+        require_memory(
+            size, "The coloured noise", "Use fewer noisy states or threads, or a kernel with a shorter tail."
+        )
         return core.Ensemble(
             self.timeline.native(), start, self.seed, self.paths.start, len(self.paths), self.swept, *palettes
         )
@@ -110,34 +119,56 @@ class Job:
         )
         return Outcome(failures, when, {name: array for name, array in arrays.items() if array is not None}, [])
 
-    def pieces(self, most: int = MOST_PIECES) -> Iterator["Job"]:
-        """Cuts by value, then by runs of paths that are whole branches of the tree along which moments are merged."""
-        values = math.ceil(len(self.values) / most)
-        cuts = max(most // len(self.values), 1)
-        paths = core.leaf_paths << (math.ceil(len(self.paths) / cuts / core.leaf_paths) - 1).bit_length()
-        for v, p in itertools.product(range(0, len(self.values), values), range(0, len(self.paths), paths)):
-            yield replace(
-                self,
-                values=self.values[v : v + values],
-                swept=self.swept[v : v + values],
-                paths=self.paths[p : p + paths],
-                increments=None if self.increments is None else self.increments[p : p + paths],
-            )
+    def part(self, piece: "Piece") -> "Job":
+        rows = slice(piece.values.start - self.values.start, piece.values.stop - self.values.start)
+        return replace(
+            self, values=piece.values, swept=self.swept[rows], paths=piece.paths, increments=piece.increments
+        )
 
 
-def assemble(jobs: list[Job], outcomes: Iterable[Outcome]) -> Outcome:
-    """The outcome of the whole, from those of jobs that cover it in order."""
-    if len(jobs) == 1:
-        return list(outcomes)[0]  # noqa: RUF015  (lets the generator finish)
-    shape = (jobs[-1].values.stop, jobs[-1].paths.stop)
+class Piece(NamedTuple):
+    """Some values and paths of one of a call's jobs."""
+
+    job: int
+    values: range
+    paths: range
+    increments: Array | None
+
+
+def _pieces(number: int, job: Job, most: int) -> Iterator[Piece]:
+    """Cuts by value, then by runs of paths that are whole branches of the tree along which moments are merged."""
+    values = math.ceil(len(job.values) / most)
+    cuts = max(most // len(job.values), 1)
+    paths = core.leaf_paths << (math.ceil(len(job.paths) / cuts / core.leaf_paths) - 1).bit_length()
+    for v, p in itertools.product(range(0, len(job.values), values), range(0, len(job.paths), paths)):
+        increments = None if job.increments is None else job.increments[p : p + paths]
+        yield Piece(number, job.values[v : v + values], job.paths[p : p + paths], increments)
+
+
+def _run_piece(jobs: list[Job], piece: Piece, progress: Progress) -> Outcome:
+    return jobs[piece.job].part(piece)(progress)
+
+
+def run_jobs(jobs: list[Job], executor: Any, progress: Progress) -> Outcome:
+    """The outcome of the whole call, whose values the jobs cover in order."""
+    if executor is None and len(jobs) == 1:
+        return jobs[0](progress)
+    most = 1 if executor is None else max(MOST_PIECES // len(jobs), 1)
+    pieces = [piece for number, job in enumerate(jobs) for piece in _pieces(number, job, most)]
+    shared = [replace(job, increments=None) for job in jobs]
+    return _assemble(pieces, run_pieces(functools.partial(_run_piece, shared), pieces, executor, progress))
+
+
+def _assemble(pieces: list[Piece], outcomes: Iterable[Outcome]) -> Outcome:
+    shape = (pieces[-1].values.stop, pieces[-1].paths.stop)
     failures, first_failure, arrays = 0, math.inf, dict[str, Any]()
     moments: dict[int, list[Any]] = {}
-    for outcome, job in zip(outcomes, jobs):
+    for outcome, piece in zip(outcomes, pieces):
         failures, first_failure = failures + outcome.failures, min(first_failure, outcome.first_failure)
         for name, part in outcome.arrays.items():
             if name not in arrays:
                 arrays[name] = np.empty(shape + part.shape[2:], part.dtype)
-            arrays[name][job.values.start : job.values.stop, job.paths.start : job.paths.stop] = part
-        for value, part in zip(job.values, outcome.moments):
+            arrays[name][piece.values.start : piece.values.stop, piece.paths.start : piece.paths.stop] = part
+        for value, part in zip(piece.values, outcome.moments):
             moments.setdefault(value, []).append(part)
     return Outcome(failures, first_failure, arrays, [core.merge_moments(parts) for parts in moments.values()])

@@ -38,8 +38,9 @@ def pilot_job(job: Job) -> Job:
     timeline = _saving(job.timeline.with_knots(extra), np.r_[saved[checked], extra])
     ranked = np.argsort(job.swept[:, :8], axis=0)[spaced_rows(len(job.swept), 9)]
     swept = job.swept[np.unique(ranked)] if ranked.size else job.swept
-    start = _mixed(job.start.array[: len(job.paths)]) if isinstance(job.start, Samples) else job.start
-    return replace(job, timeline=timeline, start=start, swept=swept, seed=0)
+    start = _mixed(job.start.array) if isinstance(job.start, Samples) else job.start
+    rounds = len(start.array) * MOST_PATHS if isinstance(start, Samples) else job.total  # so they go in turn
+    return replace(job, timeline=timeline, start=start, swept=swept, seed=0, total=rounds)
 
 
 def _mixed(points: Array) -> Samples:

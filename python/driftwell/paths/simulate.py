@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._executor import MOST_PIECES, run_pieces
 from .._native import core
 from .._resources import progress_bar, require_memory, thread_count
+from .._tracing import is_numeric
 from ..distributions import Density, Gaussian, Samples, distribution
 from ..errors import NumericalError, warn_of
 from ..kernels.recorded import Smoothed
@@ -18,7 +18,7 @@ from ..model import Model
 from ..results.base import keeps_cov
 from ..results.paths import Paths
 from ..timeline import Signal, Timeline
-from .job import Job, assemble
+from .job import Job, run_jobs
 from .stepping import with_stepping
 from .wrapping import breakdowns, wrapped
 
@@ -31,7 +31,7 @@ def simulate(
     times: Any,
     *,
     paths: int = 1,
-    dt: float | None = None,
+    dt: Any = None,
     tol: float | None = None,
     method: str | None = None,
     keep: str = "paths",
@@ -51,10 +51,11 @@ def simulate(
 
     Args:
         model: What to simulate.
-        x0: The state at `times[0]`: a point, a `Gaussian`, or `Samples`, which the paths take in turn.
+        x0: The state at `times[0]`: a point, a `Gaussian`, or `Samples`. Whole rounds of paths take the
+            samples in turn, and those left over take a stratified draw.
         times: When to save. Steps land exactly on each.
         paths: How many, at each value of a sweep.
-        dt: The largest step. With none, the library chooses the step to meet `tol`.
+        dt: The largest step, as a number or a duration. With none, the library chooses the step to meet `tol`.
         tol: For white noise, the bias in means and variances relative to the ensemble's spread (default 1e-2),
             and the same for rough coloured noise. For smooth noise or none, the local error relative to the size of
             each state (default 1e-8).
@@ -84,12 +85,14 @@ def simulate(
     places = {name: Signal(record.times[:1], record.values[:1]) for name, record in records.items()}
     swept = _swept_values(model, sweep)
     values = len(next(iter(swept.values()), [0]))
+    paths = _checks.whole_number(paths, "paths", 1, _MOST_PATHS)
     whole = Job(
         model=model,
         timeline=Timeline.of(times, given | places, time_unit),
         start=_checked_start(x0, model),
         seed=_checks.seed_value(seed),
-        paths=range(_checks.whole_number(paths, "paths", 1, _MOST_PATHS)),
+        paths=range(paths),
+        total=paths,
         values=range(values),
         swept=np.empty((values, 0)),
         swept_shapes={},
@@ -105,14 +108,12 @@ def simulate(
     jobs, doubts = with_stepping(jobs, method, dt, tol, increments)
     doubts += jobs[0].forcing.doubts()
 
-    if executor is not None:
-        jobs = [piece for job in jobs for piece in job.pieces(max(MOST_PIECES // len(jobs), 1))]
     with progress_bar(progress, "simulate") as report:
         try:
-            outcome = assemble(jobs, run_pieces(jobs, executor, report))
+            outcome = run_jobs(jobs, executor, report)
         except NumericalError:  # Adaptive steps crawled. Sliding along jumps costs at every step, so it comes second.
             jobs = [replace(job, slides=True) for job in jobs]
-            outcome = assemble(jobs, run_pieces(jobs, executor, report))
+            outcome = run_jobs(jobs, executor, report)
     warn_of([*doubts, *breakdowns(outcome, whole)])
     return wrapped(outcome, jobs[0], swept)
 
@@ -133,11 +134,15 @@ def _swept_values(model: Model, sweep: Mapping[str, Any] | None) -> dict[str, An
     _checks.instance_of(sweep, "sweep", Mapping, type(None))
     swept = {}
     for name, given in (sweep or {}).items():
-        values = _checks.real_array(given, f"sweep[{name!r}]")
+        if isinstance(given, list | tuple) and not is_numeric(model.params.get(name, 0)) and not is_numeric(given):
+            values = np.fromiter(given, object)
+        else:
+            _checks.real_array(given, f"sweep[{name!r}]")
+            values = np.array(given)
         if values.ndim == 0 or len(values) == 0:
             raise ValueError(f"sweep[{name!r}] has shape {values.shape}. Give a list of values, or use params for one.")
-        model.with_params(**{name: np.asarray(given)[0]})
-        swept[name] = np.array(given)
+        model.with_params(**{name: values[0]})
+        swept[name] = values
     if len({len(values) for values in swept.values()}) > 1:
         lengths = {name: len(values) for name, values in swept.items()}
         raise ValueError(
@@ -150,7 +155,7 @@ def _sweep_jobs(whole: Job, swept: dict[str, Any]) -> Iterator[Job]:
     """Swept values run side by side in one job's lanes, unless each needs a graph or a dense matrix of its own."""
     if not swept:
         yield whole
-    elif swept.keys() & whole.model.structural_params() or any(values[0].size > 32 for values in swept.values()):
+    elif swept.keys() & whole.equations.structural or any(values[0].size > 32 for values in swept.values()):
         for k in whole.values:
             model = whole.model.with_params(**{name: values[k] for name, values in swept.items()})
             yield replace(whole, model=model, values=range(k, k + 1), swept=whole.swept[:1])

@@ -46,6 +46,7 @@ def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
         streamed = mean[pick], scatter.reshape(mean.shape + mean.shape[-1:] * job.full_cov)[pick]
     axis = next(iter(swept)) if len(swept) == 1 and next(iter(swept.values())).ndim == 1 else "sweep"
     axis = "sweep" if any(axis in taken for taken in Paths.axes.values()) else axis
+    swept = {name: np.array(list(map(str, v))) if v.dtype == object else v for name, v in swept.items()}
     coords = {"time": job.timeline.labels, "state": job.model.names} | ({axis: swept.get(axis, swept)} if swept else {})
     arrays, causes = {name: array[pick] for name, array in outcome.arrays.items()}, {}
     if "y" in arrays and job.equations.causes:

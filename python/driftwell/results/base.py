@@ -9,6 +9,7 @@ import numpy as np
 from .. import _checks
 from .._checks import Array
 from .._optional import require
+from .._pickling import Versioned
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +19,7 @@ Axes: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Result:
+class Result(Versioned):
     """Arrays with named axes, which can be plotted or handed to pandas and xarray."""
 
     axes: ClassVar[dict[str, Axes]] = {}
