@@ -23,8 +23,10 @@ py::tuple run_evolve(Stepper& stepper, const Array& start, const Timeline& timel
   run_released(progress, [&](Monitor& monitor) {
     const bool dense = stepper.selection && stepper.selection->cost() > 1e5;
     Team team(dense ? threads : std::min(threads, stepper.grid.useful_threads()), monitor);
-    const Population end = evolve(stepper, masses, timeline, {tol, 0, dt}, normalise, history, team);
-    steps = end.explicit_steps + end.implicit_steps, implicit = end.implicit_steps, advantage = end.log_advantage;
+    const DensityState end = evolve(stepper, masses, timeline, {tol, 0, dt}, normalise, history, team);
+    steps = end.explicit_steps + end.implicit_steps;
+    implicit = end.implicit_steps;
+    advantage = end.log_advantage;
   });
   return py::make_tuple(steps, implicit, advantage);
 }
@@ -47,8 +49,8 @@ Array on_masses(Stepper& stepper, const Array& masses, const std::function<const
 Array rate(Stepper& stepper, const Array& masses, double t, const Array& held, bool adjoint) {
   Buffer out(stepper.grid.size + kLanes);
   return on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    stepper.mutation.update(team, t, input(held, stepper.held));
-    stepper.mutation.apply(team, state.data(), adjoint ? Flux::adjoint : Flux::central, {out.data()});
+    stepper.generator.update(team, t, input(held, stepper.held));
+    stepper.generator.apply(team, state.data(), adjoint ? Flux::adjoint : Flux::central, {out.data()});
     return out.data();
   });
 }
@@ -63,8 +65,8 @@ Array flow(Stepper& stepper, int axis, const Array& masses, double t, const Arra
   expect(axis >= 0 && axis < stepper.grid.dim, "an axis of the grid");
   Buffer out(stepper.grid.span);
   return on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    stepper.mutation.update(team, t, input(held, stepper.held));
-    current(stepper.mutation, axis, state.data(), out.data());
+    stepper.generator.update(team, t, input(held, stepper.held));
+    current(stepper.generator, axis, state.data(), out.data());
     return out.data();
   });
 }
@@ -75,7 +77,7 @@ py::tuple describe(Stepper& stepper, const Array& masses) {
   std::vector<double> mean(grid.dim), cov(grid.dim * grid.dim), edges(2 * grid.dim), found;
   const Array repaired = on_masses(stepper, masses, [&](Team& team, Buffer& state) {
     for (int k = 0; k < grid.dim; ++k) {
-      const Resolution r = resolution(team, stepper.mutation, state.data(), k);
+      const Resolution r = resolution(team, stepper.generator, state.data(), k);
       found.insert(found.end(), {r.unresolved, r.error_rate, r.healing_rate});
     }
     repair(team, grid, state.data());
@@ -92,7 +94,7 @@ void bind(py::module_& module) {
         expect(!fitness || fitness->results() == 1, "a fitness that is one number");
         return std::make_unique<Stepper>(to_grid(axes, system), system, fitness);
       }))
-      .def_property_readonly("moves", [](const Stepper& stepper) { return !stepper.mutation.is_zero(); })
+      .def_property_readonly("moves", [](const Stepper& stepper) { return !stepper.generator.is_zero(); })
       .def("evolve", run_evolve)
       .def("rate", rate, "masses"_a, "t"_a, "held"_a, "adjoint"_a = false)
       .def("growth", growth)
@@ -101,7 +103,7 @@ void bind(py::module_& module) {
       .def("fitted_rates", [](const Stepper& stepper, int axis) {
         expect(axis >= 0 && axis < stepper.grid.dim, "an axis of the grid");
         Array rates({Index(2), stepper.grid.cells()});
-        fitted_rates(stepper.mutation, axis, rates.mutable_data(0), rates.mutable_data(1));
+        fitted_rates(stepper.generator, axis, rates.mutable_data(0), rates.mutable_data(1));
         return rates;
       });
 

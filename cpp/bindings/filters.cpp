@@ -2,9 +2,9 @@
 
 #include "filters/cloud.hpp"
 #include "filters/driver.hpp"
-#include "filters/ensemble.hpp"
-#include "filters/generalised.hpp"
-#include "filters/particle.hpp"
+#include "filters/ensemble/ensemble.hpp"
+#include "filters/generalised/generalised.hpp"
+#include "filters/particle/particle.hpp"
 
 namespace driftwell {
 
@@ -73,7 +73,7 @@ void bind_filters(py::module_& module) {
            [](Filter& filter, const System& system, Index causes) {
              expect(causes >= 0 && system.held() - causes == filter.sizes.inputs, "the filter's own system");
              if (system.drift.uses(system.dim()) || system.noise.uses(system.dim()))
-               filter.landmarks.emplace(schedule_of(system, causes));
+               filter.breakpoints.emplace(schedule_of(system, causes));
            })
       .def_property_readonly("extras", [](const Filter& filter) { return filter.sizes.extras; });
 
@@ -140,10 +140,10 @@ void bind_filters(py::module_& module) {
     expect(timeline.inputs.cols() == prior.sizes.inputs && threads > 0, "an input for each held value");
     const Batches batches{series, y.data(), report_into(arrays, prior.sizes, rows),
                           output(arrays["log_density"], rows)};
-    std::string doubt;
+    std::string warning;
     run_released(progress,
-                 [&](Monitor& monitor) { doubt = run_batches(prior, timeline, batches, smooth, threads, monitor); });
-    return doubt;
+                 [&](Monitor& monitor) { warning = run_batches(prior, timeline, batches, smooth, threads, monitor); });
+    return warning;
   });
 
   bind_stream(module);

@@ -1,6 +1,6 @@
 #include "bindings/density.hpp"
 #include "bindings/filters.hpp"
-#include "filters/grid.hpp"
+#include "filters/grid/grid.hpp"
 
 namespace driftwell {
 

@@ -1,8 +1,8 @@
 #include "bindings/common.hpp"
-#include "noise/colour.hpp"
 #include "noise/lattice.hpp"
 #include "noise/markov.hpp"
 #include "noise/series.hpp"
+#include "noise/signals.hpp"
 
 namespace driftwell {
 
@@ -26,17 +26,17 @@ void bind_noise(py::module_& module) {
   module.def("markov_source",
              [](const Array& F, const Array& output) { return markov_source(to_matrix(F), to_column(output)); });
 
-  local_class<Palette>(module, "Palette")
-      .def_property_readonly("memory", &Palette::memory)
+  local_class<NoiseSources>(module, "NoiseSources")
+      .def_property_readonly("memory", &NoiseSources::memory)
       .def(py::init([](const py::list& given) {
-        Palette palette;
+        NoiseSources sources;
         for (const py::handle term : given) {
           const auto [source, first, count, stream] =
               term.cast<std::tuple<std::shared_ptr<Source>, Index, Index, std::uint64_t>>();
           expect(source && first >= 0 && count > 0, "a source and its rows");
-          palette.terms.push_back({source, first, count, stream});
+          sources.terms.push_back({source, first, count, stream});
         }
-        return palette;
+        return sources;
       }));
 }
 

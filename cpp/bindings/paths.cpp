@@ -1,6 +1,6 @@
 #include "bindings/common.hpp"
 #include "paths/adaptive.hpp"
-#include "paths/landmarks.hpp"
+#include "paths/breakpoints.hpp"
 #include "paths/white.hpp"
 
 namespace driftwell {
@@ -13,7 +13,9 @@ py::tuple moments_state(const Moments& moments) {
 Moments moments_from_state(const py::handle& state) {
   const auto [count, mean, scatter] = state.cast<std::tuple<double, Array, Array>>();
   Moments moments;
-  moments.count = count, moments.mean = to_matrix(mean), moments.scatter = to_matrix(scatter);
+  moments.count = count;
+  moments.mean = to_matrix(mean);
+  moments.scatter = to_matrix(scatter);
   expect(moments.scatter.rows() == moments.mean.rows(), "moments at the same times");
   const Index dim = moments.mean.cols();
   expect(moments.scatter.cols() == dim || moments.scatter.cols() == dim * dim, "moments of the same states");
@@ -29,7 +31,7 @@ Method method_named(const std::string& name) {
 
 void check_fit(const System& system, const Ensemble& ensemble) {
   expect(ensemble.start.dim() == system.dim(), "a start of the system's size");
-  expect(ensemble.timeline.inputs.cols() + ensemble.swept.cols() + ensemble.colour.rows() == system.held(),
+  expect(ensemble.timeline.inputs.cols() + ensemble.swept.cols() + ensemble.signals.rows() == system.held(),
          "a source for each held value");
   expect(ensemble.errors.terms.empty() || ensemble.errors.rows() <= system.obs_noises(), "a place for each error");
 }
@@ -48,19 +50,19 @@ void bind_paths(py::module_& module) {
 
   local_class<Ensemble>(module, "Ensemble")
       .def(py::init([](Timeline timeline, Start start, std::uint64_t seed, Index first, Index paths, const Array& swept,
-                       Palette colour, Palette errors) {
+                       NoiseSources signals, NoiseSources errors) {
         expect(first >= 0 && paths > 0 && swept.ndim() == 2 && swept.shape(0) > 0 && timeline.saved > 0,
                "a path, a swept row and a saved time");
         return Ensemble{std::move(timeline), std::move(start), seed, first, paths, to_matrix(swept),
-                        std::move(colour),   std::move(errors)};
+                        std::move(signals),  std::move(errors)};
       }));
   local_class<Scheme>(module, "Scheme").def_readonly("dim", &Scheme::dim);
 
-  module.def("landmarks", [](const System& system, const Timeline& timeline, const Array& swept, Index signals) {
+  module.def("breakpoints", [](const System& system, const Timeline& timeline, const Array& swept, Index signals) {
     expect(swept.ndim() == 2 && swept.shape(0) > 0 && signals >= 0 &&
                timeline.inputs.cols() + swept.shape(1) + signals == system.held(),
            "a source for each held value");
-    return to_array(landmarks(system, timeline, to_matrix(swept), signals));
+    return to_array(breakpoints(system, timeline, to_matrix(swept), signals));
   });
 
   module.def("noise_structure", [](const System& system, const Array& state, double time, const Array& held) {
@@ -102,7 +104,7 @@ void bind_paths(py::module_& module) {
       [](const System& system, const Ensemble& ensemble, double tolerance, double dt,
          const std::optional<Function>& stop, bool slides) {
         check_scheme(system, ensemble, dt, stop);
-        for (const Palette::Term& term : ensemble.colour.terms)
+        for (const NoiseSources::Term& term : ensemble.signals.terms)
           expect(std::isfinite(term.source->cell()), "smooth noise");
         return adaptive_scheme(system, ensemble, tolerance, dt, stop, slides);
       },

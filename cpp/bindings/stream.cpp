@@ -49,7 +49,7 @@ class Online {
     if (!read_row(y, filter.sizes.outputs)) return py::none();
     const double time = t.cast<double>();
     const double* u = inputs.is_none() ? nullptr : output(inputs, filter.sizes.inputs);
-    const Turn turn(busy_);
+    const BusyGuard turn(busy_);
     stream_.check(time, row_.data());
     Estimate estimate{filter.sizes, full_cov_, time};
     const auto work = [&](Monitor& monitor, Index threads) {
@@ -66,15 +66,15 @@ class Online {
     double* predicted = estimate.report().predicted;
     for (Index k = 0; k < filter.sizes.outputs; ++k) predicted[k] = wrapped(row_[k] - predicted[k], filter.periods[k]);
     py::object result = py::cast(std::move(estimate));
-    if (!filter.doubt.empty()) {
+    if (!filter.warning.empty()) {
       py::module_::import("driftwell.errors")
-          .attr("warn_of")(py::make_tuple(std::exchange(stream_.filter().doubt, "")));
+          .attr("warn_of")(py::make_tuple(std::exchange(stream_.filter().warning, "")));
     }
     return result;
   }
 
   void forecast(const Timeline& timeline, const py::dict& arrays) {
-    const Turn turn(busy_);
+    const BusyGuard turn(busy_);
     const Sizes& sizes = stream_.filter().sizes;
     expect(timeline.inputs.cols() == sizes.inputs, "an input for each held value");
     const Report report = report_into(arrays, sizes, timeline.saved);
@@ -90,12 +90,12 @@ class Online {
   const Stream& stream() const { return stream_; }
 
  private:
-  struct Turn {
-    explicit Turn(bool& busy) : busy(busy) {
+  struct BusyGuard {
+    explicit BusyGuard(bool& busy) : busy(busy) {
       if (std::exchange(busy, true))
         throw std::runtime_error("This OnlineFilter is busy. Use it from one thread at a time.");
     }
-    ~Turn() { busy = false; }
+    ~BusyGuard() { busy = false; }
     bool& busy;
   };
 

@@ -6,7 +6,9 @@ namespace driftwell {
 
 Batch repair(Batch fast, Mask valid, double (*exact)(double, double), Batch a, Batch b) {
   double result[kLanes], first[kLanes], second[kLanes];
-  store(result, fast), store(first, a), store(second, b);
+  store(result, fast);
+  store(first, a);
+  store(second, b);
   const auto kept = valid.mask();
   for (Index i = 0, last = -1; i < kLanes; ++i) {
     if (kept >> i & 1) continue;

@@ -89,7 +89,8 @@ struct Exponential {
     constexpr double rounder = 0x1.8p52 + 1023;
     const Batch shifted = mul_add(x, std::numbers::log2e, rounder), doublings = shifted - rounder;
     for (const double piece : {0x1.62e42feep-1, 0x1.a39ef35793c76p-33}) x = mul_add(doublings, -piece, x);
-    scale = from_bits(to_bits(shifted) << 52), excess = mul_add(x * x, polynomial(x, series), x);
+    scale = from_bits(to_bits(shifted) << 52);
+    excess = mul_add(x * x, polynomial(x, series), x);
   }
 };
 

@@ -17,7 +17,9 @@ Vector balance(Matrix& a) {
       const double own = std::exchange(a(i, i), 0), floor = std::max(std::abs(own), 0.25);
       const double column = std::max(a.col(i).lpNorm<1>(), floor), row = std::max(a.row(i).lpNorm<1>(), floor);
       if (const double factor = std::ldexp(1.0, std::ilogb(row / column) / 2); factor > 2 || factor < 0.5) {
-        a.col(i) *= factor, a.row(i) /= factor, scale[i] *= factor;
+        a.col(i) *= factor;
+        a.row(i) /= factor;
+        scale[i] *= factor;
         changed = 1;
       }
       a(i, i) = own;
@@ -131,14 +133,21 @@ Matrix exponential(Matrix a) {
   const int squarings = std::max(0, std::ilogb(a.cwiseAbs().colwise().sum().maxCoeff() + 1e-300) + 3);
   a *= std::ldexp(1.0, -squarings);
   Matrix square(n, n), cube(n, n), sum = Matrix::Zero(n, n), work(n, n);
-  multiply(a, a, square), multiply(a, square, cube);
+  multiply(a, a, square);
+  multiply(a, square, cube);
   double coefficient = 1 / 479001600.0;  // Twelve terms reach rounding for a norm below 1/4.
   for (int k = 12; k > 0; k -= 3) {
-    if (k < 12) multiply(cube, sum, work), sum.swap(work);
+    if (k < 12) {
+      multiply(cube, sum, work);
+      sum.swap(work);
+    }
     sum += coefficient * (cube + k * square + k * (k - 1) * a);
     coefficient *= k * (k - 1) * (k - 2);
   }
-  for (int k = 0; k < squarings; ++k) multiply(sum, sum, work), sum = 2 * sum + work;
+  for (int k = 0; k < squarings; ++k) {
+    multiply(sum, sum, work);
+    sum = 2 * sum + work;
+  }
   sum.diagonal().array() += 1;
   return scale.asDiagonal() * sum * scale.cwiseInverse().asDiagonal();
 }

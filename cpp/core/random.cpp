@@ -25,7 +25,11 @@ struct Xoshiro {
 
   DRIFTWELL_INLINE Bits next() {
     const Bits result = rotate<23>(a + d) + a, shifted = b << 17;
-    c ^= a, d ^= b, b ^= c, a ^= d, c ^= shifted;
+    c ^= a;
+    d ^= b;
+    b ^= c;
+    a ^= d;
+    c ^= shifted;
     d = rotate<45>(d);
     return result;
   }
@@ -40,8 +44,10 @@ std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter, std::u
   auto low = std::uint32_t(key), high = std::uint32_t(key >> 32);
   for (int round = 0; round < 10; ++round, low += 0x9e3779b9, high += 0xbb67ae85) {
     const std::uint64_t first = std::uint64_t(0xd2511f53) * a, second = std::uint64_t(0xcd9e8d57) * c;
-    a = std::uint32_t(second >> 32) ^ b ^ low, b = std::uint32_t(second);
-    c = std::uint32_t(first >> 32) ^ d ^ high, d = std::uint32_t(first);
+    a = std::uint32_t(second >> 32) ^ b ^ low;
+    b = std::uint32_t(second);
+    c = std::uint32_t(first >> 32) ^ d ^ high;
+    d = std::uint32_t(first);
   }
   return {a, b, c, d};
 }
@@ -93,8 +99,10 @@ void Normals::draw_pairs(double* rows, Index pairs, double scale) {
       store(row, 2.0 - between_one_and_two(generator.next()));
       store(row + n, from_bits(generator.next()));
     }
-    generator.a.store_aligned(s), generator.b.store_aligned(s + n);
-    generator.c.store_aligned(s + 2 * n), generator.d.store_aligned(s + 3 * n);
+    generator.a.store_aligned(s);
+    generator.b.store_aligned(s + n);
+    generator.c.store_aligned(s + 2 * n);
+    generator.d.store_aligned(s + 3 * n);
   }
   double* const end = rows + 2 * pairs * n;
   for (double* row = rows; row < end; row += 2 * n) {
@@ -115,11 +123,16 @@ void Normals::draw_pairs(double* rows, Index pairs, double scale) {
 
 void Normals::fill_single(double* draws, Index count, double scale) {
   while (count > 0) {
-    if (position_ == kChunk * kLanes) seed_next_chunk(), draw_pairs(spare_.data(), kChunk / 2, 1);
+    if (position_ == kChunk * kLanes) {
+      seed_next_chunk();
+      draw_pairs(spare_.data(), kChunk / 2, 1);
+    }
     const Index taken = std::min<Index>(count, kChunk - position_ % kChunk);
     const double* lane = &spare_[position_ % kChunk * kLanes + position_ / kChunk];
     for (Index i = 0; i < taken; ++i) draws[i] = scale * lane[i * kLanes];
-    position_ += taken, count -= taken, draws += taken;
+    position_ += taken;
+    count -= taken;
+    draws += taken;
   }
 }
 
@@ -135,7 +148,9 @@ void Normals::fill_block(double* rows, Index count, double scale) {
       for (Index i = 0; i < width_; i += kLanes) store(rows + i, scale * load(spare + i));
       taken = 1;
     }
-    position_ += taken, count -= taken, rows += taken * width_;
+    position_ += taken;
+    count -= taken;
+    rows += taken * width_;
   }
 }
 

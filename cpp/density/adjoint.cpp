@@ -4,7 +4,7 @@
 /// Tapered stencils are not their own transposes, so each cell's weights are tabulated once for each axis.
 #include <algorithm>
 
-#include "density/mutation.hpp"
+#include "density/operator.hpp"
 #include "density/stencils.hpp"
 
 namespace driftwell::density {
@@ -18,7 +18,10 @@ enum Band { by_current, by_spread, by_slope, kBands };
 Buffer transposed_weights(const Axis& axis, Index length) {
   Buffer weights(kBands * kBand * length);
   const auto add = [&](Band band, Index cell, Index neighbour, double weight) {
-    if (!axis.is_periodic()) cell = axis.inside(cell), neighbour = axis.inside(neighbour);
+    if (!axis.is_periodic()) {
+      cell = axis.inside(cell);
+      neighbour = axis.inside(neighbour);
+    }
     weights[(band * kBand + kReach + neighbour - cell) * length + axis.inside(cell)] += weight;
   };
   for (Index i = 0; i < axis.cells; ++i) {
@@ -83,10 +86,11 @@ void convolve(Team& team, const Grid& grid, int k, const Buffer& bands, const do
 
 }  // namespace
 
-void Mutation::apply_adjoint(Team& team, const double* state, const Target& target) {
+void FokkerPlanckOperator::apply_adjoint(Team& team, const double* state, const Target& target) {
   for (int k = int(transposed_.size()); k < grid.dim; ++k)
     transposed_.push_back(transposed_weights(grid.axes[k], k == grid.last ? grid.pitch : grid.axes[k].cells));
-  adjoint_rates_.assign(grid.size, 0.0), by_current_.resize(grid.span);
+  adjoint_rates_.assign(grid.size, 0.0);
+  by_current_.resize(grid.span);
   double *const out = adjoint_rates_.data(), *const gains = by_current_.data();
   for (int k = 0; k < grid.dim; ++k) {
     convolve<by_current, 2>(team, grid, k, transposed_[k], state, [&](const Place& place) {

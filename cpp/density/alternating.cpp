@@ -24,7 +24,8 @@ struct Factors {
         corner_row{upper.first},
         corner_column{upper.first} {}
   Factors& with_corners(Index n) {
-    corner_row.first += n * kLanes, corner_column.first += 2 * n * kLanes;
+    corner_row.first += n * kLanes;
+    corner_column.first += 2 * n * kLanes;
     return *this;
   }
   Cells escapes, inverse, lower, upper, corner_row, corner_column;
@@ -41,7 +42,8 @@ void AlternatingSolver::for_bundles(Team& team, int axis, const std::function<vo
 }
 
 void AlternatingSolver::factor(Team& team, double h, bool transposed, const double* growth) {
-  h_ = h, transposed_ = transposed;
+  h_ = h;
+  transposed_ = transposed;
   for (int k = 0; k < grid_.dim; ++k) {
     factors_[k].resize(Lines::count(grid_, k) * bundle_size(k));
     for_bundles(team, k,
@@ -87,7 +89,8 @@ void AlternatingSolver::factor_lines(int k, Index bundle, const double* growth, 
     f.corner_row.set(i, to_last * inverse);
     f.corner_column.set(i, from_last * inverse);
     last_inherited += sum * from_last * inverse;
-    to_last = flushed(to_last * down * inverse), from_last = flushed(from_last * up * inverse);
+    to_last = flushed(to_last * down * inverse);
+    from_last = flushed(from_last * up * inverse);
   }
   f.inverse.set(n - 1, 1.0 / (kept(n - 1) + inherited + last_inherited));
 }
@@ -106,7 +109,10 @@ void AlternatingSolver::solve_lines(int k, Index bundle, double* state, double* 
   lines.read(state, scratch);
   Factors f(const_cast<double*>(factors_[k].data()) + bundle * bundle_size(k), n);
   if (periodic) f.with_corners(n);
-  if (transposed_) std::swap(f.lower, f.upper), std::swap(f.corner_row, f.corner_column);
+  if (transposed_) {
+    std::swap(f.lower, f.upper);
+    std::swap(f.corner_row, f.corner_column);
+  }
 
   // This keeps the recurrences clear of subnormals in an empty tail, and is flushed at the end.
   constexpr double kFloor = 1e-8 * kNegligible;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "density/mutation.hpp"
+#include "density/operator.hpp"
 
 namespace driftwell::density {
 
@@ -8,7 +8,7 @@ namespace driftwell::density {
 /// exponentially fitted operator along axis k. Each factor is an M-matrix, so it needs no pivoting and conserves mass.
 class AlternatingSolver {
  public:
-  explicit AlternatingSolver(const Mutation& mutation) : mutation_(mutation), grid_(mutation.grid) {}
+  explicit AlternatingSolver(const FokkerPlanckOperator& generator) : mutation_(generator), grid_(generator.grid) {}
 
   /// `growth`, if given, holds each cell's growth rate, of which the negative part is taken implicitly too.
   void factor(Team& team, double h, bool transposed, const double* growth = nullptr);
@@ -22,7 +22,7 @@ class AlternatingSolver {
   Index rows_of(int axis) const { return grid_.axes[axis].is_periodic() ? 5 : 3; }
   Index bundle_size(int axis) const { return (rows_of(axis) * grid_.axes[axis].cells + 2) * kLanes; }
 
-  const Mutation& mutation_;
+  const FokkerPlanckOperator& mutation_;
   const Grid& grid_;
   double h_ = 0;
   bool transposed_ = false;

@@ -27,12 +27,12 @@ struct Cursor {
 
 }  // namespace
 
-Population evolve(Stepper& stepper, const double* start, const Timeline& timeline, Settings settings, bool normalise,
-                  const History& history, Team& team) {
+DensityState evolve(Stepper& stepper, const double* start, const Timeline& timeline, Settings settings, bool normalise,
+                    const History& history, Team& team) {
   const Grid& grid = stepper.grid;
   const Index dim = grid.dim;
-  Population population(grid);
-  grid.pack(start, population.state.data());
+  DensityState density(grid);
+  grid.pack(start, density.state.data());
   settings.span = timeline.span();
   settings.absorbs_growth = !normalise && stepper.selection;
   stepper.begin(settings);
@@ -41,44 +41,44 @@ Population evolve(Stepper& stepper, const double* start, const Timeline& timelin
   Buffer masses, rates(grid.absorbs() ? grid.size + kLanes : 0);
   for (Index knot = 0; knot < timeline.size(); ++knot) {
     const double t = timeline.knots[knot];
-    if (knot > 0) stepper.advance(team, population, timeline.knots[knot - 1], t, timeline.inputs_at(knot - 1));
+    if (knot > 0) stepper.advance(team, density, timeline.knots[knot - 1], t, timeline.inputs_at(knot - 1));
     const Index row = timeline.rows[knot];
     if (row < 0) continue;
-    masses = population.state;
+    masses = density.state;
     repair(team, grid, masses.data());
-    const double mass = std::exp(population.log_survival + (normalise ? 0 : population.log_growth));
+    const double mass = std::exp(density.log_survival + (normalise ? 0 : density.log_growth));
     if (!std::isfinite(mass / grid.volume())) {
-      throw NumericalError(t, "the population has grown by exp(" + to_text(population.log_growth) +
+      throw NumericalError(t, "the population has grown by exp(" + to_text(density.log_growth) +
                                   "), which overflows. Leave normalise=True, and read the growth from log_growth.");
     }
     grid.unpack(masses.data(), mass / grid.volume(), history.p + row * grid.cells());
     moments(grid, masses.data(), nullptr, history.mean + row * dim, history.cov + row * dim * dim);
-    history.log_survival[row] = population.log_survival;
-    history.log_growth[row] = population.log_growth;
-    population.note_edges(grid);
-    std::copy_n(std::exchange(population.edge_mass, {}).begin(), 2 * dim, history.edge_mass + row * 2 * dim);
-    stepper.mutation.update(team, t, timeline.inputs_at(knot));
+    history.log_survival[row] = density.log_survival;
+    history.log_growth[row] = density.log_growth;
+    density.note_edges(grid);
+    std::copy_n(std::exchange(density.edge_mass, {}).begin(), 2 * dim, history.edge_mass + row * 2 * dim);
+    stepper.generator.update(team, t, timeline.inputs_at(knot));
     for (int k = 0; k < dim; ++k) {
-      history.spatial_error[row * dim + k] = population.spatial_error[k];
-      history.unresolved[row * dim + k] = resolution(team, stepper.mutation, masses.data(), k).unresolved;
+      history.spatial_error[row * dim + k] = density.spatial_error[k];
+      history.unresolved[row * dim + k] = resolution(team, stepper.generator, masses.data(), k).unresolved;
     }
     if (grid.absorbs()) {
-      stepper.mutation.apply(team, masses.data(), Flux::central, {rates.data(), mass});
-      wall_totals(grid, population.absorbed.data(), history.lost + row * 2 * dim);
+      stepper.generator.apply(team, masses.data(), Flux::central, {rates.data(), mass});
+      wall_totals(grid, density.absorbed.data(), history.lost + row * 2 * dim);
       wall_totals(grid, rates.data() + grid.span, history.loss_rate + row * 2 * dim);
     }
     team.monitor().poll();
   }
-  return population;
+  return density;
 }
 
-void fitted_rates(const Mutation& mutation, int k, double* up, double* down) {
-  const Grid& grid = mutation.grid;
+void fitted_rates(const FokkerPlanckOperator& generator, int k, double* up, double* down) {
+  const Grid& grid = generator.grid;
   const Axis& axis = grid.axes[k];
   for (Index cell = 0; cell < grid.cells(); ++cell) {
     const Cursor cursor(grid, cell);
-    const auto a = [&](Index shift) { return cursor.moved(k, shift).read(mutation.drift(k)); };
-    const auto d = [&](Index shift) { return cursor.moved(k, shift).read(mutation.diffusion(k, k)); };
+    const auto a = [&](Index shift) { return cursor.moved(k, shift).read(generator.drift(k)); };
+    const auto d = [&](Index shift) { return cursor.moved(k, shift).read(generator.diffusion(k, k)); };
     for (const int side : {0, 1}) {
       const bool at_wall = !axis.is_periodic() && cursor.place[k] == side * (axis.cells - 1);
       (side ? up : down)[cell] = at_wall ? axis.absorbs(side) * escape_rate(side ? a(0) : -a(0), d(0))
@@ -87,15 +87,15 @@ void fitted_rates(const Mutation& mutation, int k, double* up, double* down) {
   }
 }
 
-void current(const Mutation& mutation, int k, const double* masses, double* out) {
-  const Grid& grid = mutation.grid;
+void current(const FokkerPlanckOperator& generator, int k, const double* masses, double* out) {
+  const Grid& grid = generator.grid;
   for (Index cell = 0; cell < grid.cells(); ++cell) {
     const Cursor cursor(grid, cell);
-    double flow = cursor.read(mutation.drift(k)) * masses[cursor.index()];
+    double flow = cursor.read(generator.drift(k)) * masses[cursor.index()];
     for (int m = 0; m < grid.dim; ++m) {
       const auto q = [&](Index shift) {
         const Cursor there = cursor.moved(m, shift);
-        return there.read(mutation.diffusion(k, m)) * masses[there.index()];
+        return there.read(generator.diffusion(k, m)) * masses[there.index()];
       };
       const int reach = cell_reach(grid.axes[m], cursor.place[m]), in = cursor.place[m] == 0 ? 1 : -1;
       if (reach == 0) flow -= in * (2 * q(in) - 1.5 * q(0) - 0.5 * q(2 * in));

@@ -15,14 +15,14 @@ struct History {
 };
 
 /// Returns the population as it ends. Without `normalise`, p and the losses keep the growth from selection.
-Population evolve(Stepper& stepper, const double* start, const Timeline& timeline, Settings settings, bool normalise,
-                  const History& history, Team& team);
+DensityState evolve(Stepper& stepper, const double* start, const Timeline& timeline, Settings settings, bool normalise,
+                    const History& history, Team& team);
 
 /// The three-point, exponentially fitted operator's rates of moving up and down along an axis, for each cell. At a
 /// wall they are the rates of absorption.
-void fitted_rates(const Mutation& mutation, int axis, double* up, double* down);
+void fitted_rates(const FokkerPlanckOperator& generator, int axis, double* up, double* down);
 
 /// The probability current along an axis at each cell centre, in cells' masses a unit of time.
-void current(const Mutation& mutation, int axis, const double* masses, double* out);
+void current(const FokkerPlanckOperator& generator, int axis, const double* masses, double* out);
 
 }  // namespace driftwell::density

@@ -22,7 +22,11 @@ FaberSeries::FaberSeries(const Outline& outline, double h) : centre_(0), real_(k
       const double room = std::max(h * limit - centre * slant, 0.0);
       square = std::max(square, (room - real * slant) * (room + real * slant));
     }
-    if (sweeps_for(real, std::sqrt(square)) < sweeps()) centre_ = centre, real_ = real, imaginary_ = std::sqrt(square);
+    if (sweeps_for(real, std::sqrt(square)) < sweeps()) {
+      centre_ = centre;
+      real_ = real;
+      imaginary_ = std::sqrt(square);
+    }
   }
 }
 
@@ -53,24 +57,28 @@ std::vector<double> FaberSeries::coefficients() const {
   return c;
 }
 
-double FaberSeries::apply(Team& team, Mutation& mutation, Flux flux, const Buffer& start, double goal,
+double FaberSeries::apply(Team& team, FokkerPlanckOperator& generator, Flux flux, const Buffer& start, double goal,
                           Workspace& work) const {
   const std::vector<double> c = coefficients();
   std::vector<double> omitted(c.size());
   for (std::size_t k = c.size() - 1; k > 0; --k) omitted[k - 1] = omitted[k] + std::abs(c[k]);
 
-  const Index size = mutation.grid.size;
+  const Index size = generator.grid.size;
   double *const sum = work[0].data(), *const even = work[1].data(), *const odd = work[2].data();
-  std::ranges::copy(start, even), std::ranges::copy(start, sum), std::ranges::fill(work[2], 0.0);
+  std::ranges::copy(start, even);
+  std::ranges::copy(start, sum);
+  std::ranges::fill(work[2], 0.0);
   scale(team, sum, size, c[0]);
   const double largest = kMostGrowth * l1_norm(team, even, size);
   double norm = 0;
   Pacer pacer(team.monitor());
   for (Index k = 2; k + 1 < std::ssize(c); k += 2) {
-    mutation.apply(team, even, flux, recurrence(k - 1, odd));
+    generator.apply(team, even, flux, recurrence(k - 1, odd));
     Target second = recurrence(k, even);
-    second.sum = sum, second.weight = c[k], second.state_weight = c[k - 1];
-    mutation.apply(team, odd, flux, second);
+    second.sum = sum;
+    second.weight = c[k];
+    second.state_weight = c[k - 1];
+    generator.apply(team, odd, flux, second);
     pacer.tick(4 * double(size));
     if (omitted[k] > kStable || omitted[k] * norm > goal) continue;
     norm = l1_norm(team, even, size) + l1_norm(team, odd, size);

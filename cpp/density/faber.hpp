@@ -4,7 +4,7 @@
 /// diffusion adds only the square root of what it would cost a Runge-Kutta method.
 #pragma once
 
-#include "density/mutation.hpp"
+#include "density/operator.hpp"
 #include "density/runge_kutta.hpp"
 
 namespace driftwell::density {
@@ -17,7 +17,8 @@ class FaberSeries {
   double sweeps() const;
 
   /// Leaves the result in work[0], and returns its L1 error. That is `goal` or less, or else infinite.
-  double apply(Team& team, Mutation& mutation, Flux flux, const Buffer& start, double goal, Workspace& work) const;
+  double apply(Team& team, FokkerPlanckOperator& generator, Flux flux, const Buffer& start, double goal,
+               Workspace& work) const;
 
  private:
   /// The ellipse is z = centre + outer w + inner / w for |w| = 1, and polynomial k is w^k + (inner / outer / w)^k.

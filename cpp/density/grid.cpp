@@ -25,7 +25,10 @@ double Grid::volume() const {
 
 Place Grid::place_of(Index row) const {
   Place place{};
-  for (int k = last - 1; k > 0; --k) place[k] = row % axes[k].cells, row /= axes[k].cells;
+  for (int k = last - 1; k > 0; --k) {
+    place[k] = row % axes[k].cells;
+    row /= axes[k].cells;
+  }
   place[0] = row;
   return place;
 }

@@ -86,7 +86,10 @@ template <class Term>
 double sum_of(Team& team, Index size, Term term) {
   return sum_over(team, size, [&](Index i, Index end) {
     Batch even = 0.0, odd = 0.0;
-    for (; i + kLanes < end; i += 2 * kLanes) even += term(i), odd += term(i + kLanes);
+    for (; i + kLanes < end; i += 2 * kLanes) {
+      even += term(i);
+      odd += term(i + kLanes);
+    }
     return xsimd::reduce_add(i < end ? even + odd + term(i) : even + odd);
   });
 }

@@ -10,11 +10,13 @@ class Lines {
  public:
   Lines(const Grid& grid, int axis, Index bundle) : grid_(grid), axis_(axis), length(grid.axes[axis].cells) {
     if (axis == grid.last) {
-      row_ = bundle * kLanes, live_ = std::min(kLanes, grid.rows - row_);
+      row_ = bundle * kLanes;
+      live_ = std::min(kLanes, grid.rows - row_);
       atom = row_;
     } else {
       const Index batches = grid.pitch / kLanes, slab = bundle / batches, stride = grid.axes[axis].stride;
-      row_ = slab / stride * stride * length + slab % stride, column_ = bundle % batches * kLanes;
+      row_ = slab / stride * stride * length + slab % stride;
+      column_ = bundle % batches * kLanes;
       atom = bundle * kLanes;
     }
   }

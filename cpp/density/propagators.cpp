@@ -9,14 +9,14 @@ namespace {
 constexpr Index kMostEntries = 600;
 constexpr std::size_t kMostIntervals = 4;
 
-Matrix dense_operator(Team& team, Mutation& mutation, double factor) {
-  const Grid& grid = mutation.grid;
+Matrix dense_operator(Team& team, FokkerPlanckOperator& generator, double factor) {
+  const Grid& grid = generator.grid;
   Matrix matrix = Matrix::Zero(grid.size, grid.size);
   Buffer unit(grid.size + kLanes), rate(unit.size());
   for (Index i = 0; i < grid.span; ++i) {
     if (i % grid.pitch >= grid.columns) continue;
     unit[i] = 1;
-    mutation.apply(team, unit.data(), Flux::central, {rate.data(), factor});
+    generator.apply(team, unit.data(), Flux::central, {rate.data(), factor});
     unit[i] = 0;
     matrix.col(i) = ConstVectorMap(rate.data(), grid.size);
   }
@@ -25,12 +25,15 @@ Matrix dense_operator(Team& team, Mutation& mutation, double factor) {
 
 }  // namespace
 
-const Matrix* Propagators::find(Team& team, Mutation& mutation, double from, double to) {
-  const double size = double(mutation.grid.size);
+const Matrix* Propagators::find(Team& team, FokkerPlanckOperator& generator, double from, double to) {
+  const double size = double(generator.grid.size);
   if (size > kMostEntries) return nullptr;
-  if (std::exchange(changes_, mutation.changes) != mutation.changes) entries_.clear();
-  const Index spent = mutation.sweeps - std::exchange(sweeps_, mutation.sweeps);
-  if (!entries_.empty()) entries_[current_].sweeps += double(spent), ++entries_[current_].legs;
+  if (std::exchange(changes_, generator.changes) != generator.changes) entries_.clear();
+  const Index spent = generator.sweeps - std::exchange(sweeps_, generator.sweeps);
+  if (!entries_.empty()) {
+    entries_[current_].sweeps += double(spent);
+    ++entries_[current_].legs;
+  }
 
   auto entry = std::ranges::find_if(entries_, [&](const Entry& e) { return same_interval(to - from, e.interval, to); });
   if (entry == entries_.end()) {
@@ -40,7 +43,7 @@ const Matrix* Propagators::find(Team& team, Mutation& mutation, double from, dou
   current_ = entry - entries_.begin();
   // In sweeps, the exponential costs about size^2 / 4, and a product with it size / 8.
   if (entry->matrix.size() == 0 && entry->sweeps > size * (size + entry->legs) / 4)
-    entry->matrix = exponential(dense_operator(team, mutation, to - from));
+    entry->matrix = exponential(dense_operator(team, generator, to - from));
   return entry->matrix.size() ? &entry->matrix : nullptr;
 }
 

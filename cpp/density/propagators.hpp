@@ -1,6 +1,6 @@
 #pragma once
 
-#include "density/mutation.hpp"
+#include "density/operator.hpp"
 
 namespace driftwell::density {
 
@@ -9,7 +9,7 @@ namespace driftwell::density {
 class Propagators {
  public:
   /// Null unless there is one by now. Sweeps from this call to the next are charged to this interval.
-  const Matrix* find(Team& team, Mutation& mutation, double from, double to);
+  const Matrix* find(Team& team, FokkerPlanckOperator& generator, double from, double to);
 
  private:
   struct Entry {

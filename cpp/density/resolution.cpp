@@ -5,8 +5,8 @@
 
 namespace driftwell::density {
 
-Resolution resolution(Team& team, const Mutation& mutation, const double* masses, int k) {
-  const Grid& grid = mutation.grid;
+Resolution resolution(Team& team, const FokkerPlanckOperator& generator, const double* masses, int k) {
+  const Grid& grid = generator.grid;
   const Axis& axis = grid.axes[k];
   enum { second, eighth, by_drift, by_diffusion, top_second, top_eighth, top_lasting, kMeasures };
   constexpr Index kRowsAtOnce = 16, kMargin = 8;
@@ -20,8 +20,8 @@ Resolution resolution(Team& team, const Mutation& mutation, const double* masses
       m.fill(0.0);
       for (Index row = part * kRowsAtOnce; row < std::min(grid.rows, (part + 1) * kRowsAtOnce); ++row) {
         const Place place = grid.place_of(row);
-        const double *p = masses + row * pitch, *a = mutation.drift(k).row(place),
-                     *d = mutation.diffusion(k, k).row(place);
+        const double *p = masses + row * pitch, *a = generator.drift(k).row(place),
+                     *d = generator.diffusion(k, k).row(place);
         // Beyond a wall the density is reflected through its last value, so a mere slope there is not rough.
         std::array<const double*, 2 * kReach + 1> near;
         std::array<double, 2 * kReach + 1> mirrored{};
@@ -57,7 +57,10 @@ Resolution resolution(Team& team, const Mutation& mutation, const double* masses
           const Batch high =
               xsimd::abs(70.0 * centre - 56.0 * one + 28.0 * pair(2) - 8.0 * pair(3) + pair(4)) * live * (1. / 256);
           const Batch speed = xsimd::abs(load(a + i)), spread = load(d + i);
-          m[second] += low, m[eighth] += high, m[by_drift] += high * speed, m[by_diffusion] += high * spread;
+          m[second] += low;
+          m[eighth] += high;
+          m[by_drift] += high * speed;
+          m[by_diffusion] += high * spread;
           m[top_second] = xsimd::max(m[top_second], low);
           m[top_eighth] = xsimd::max(m[top_eighth], high);
           m[top_lasting] = xsimd::max(m[top_lasting], xsimd::select(speed > 2.0 * spread, high, Batch(0.0)));

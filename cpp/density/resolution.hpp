@@ -1,7 +1,7 @@
 /// How well the grid resolves a density, judged from its eighth differences.
 #pragma once
 
-#include "density/mutation.hpp"
+#include "density/operator.hpp"
 
 namespace driftwell::density {
 
@@ -18,7 +18,7 @@ struct Resolution {
   double error_rate = 0, healing_rate = 0;
 };
 
-Resolution resolution(Team& team, const Mutation& mutation, const double* masses, int axis);
+Resolution resolution(Team& team, const FokkerPlanckOperator& generator, const double* masses, int axis);
 
 /// Makes the masses non-negative without changing their sum. A deficit is taken from the next cells along each axis,
 /// so that ripples in a tail cancel: clipping alone would pump mass into the tails.

@@ -3,7 +3,7 @@
 /// Loads limit their speed, so each difference keeps what neighbouring results share in registers.
 #pragma once
 
-#include "density/mutation.hpp"
+#include "density/operator.hpp"
 #include "density/stencils.hpp"
 
 namespace driftwell::density {

@@ -42,8 +42,8 @@ void runge_kutta_step(Team& team, const Tableau& tableau, const Rate& rate, doub
 
 double Clock::next_step(double t, double longest) {
   const double left = end_ - t;
-  if (headway_.is_hopeless(t, end_)) {
-    throw NumericalError(t, "the density needs over 1e10 more steps, of " + to_text(headway_.pace()) +
+  if (stall_.has_stalled(t, end_)) {
+    throw NumericalError(t, "the density needs over 1e10 more steps, of " + to_text(stall_.pace()) +
                                 " each. Check the units of the rates, or end the grid before they are so large. If "
                                 "they last only briefly, add the end of that spell to the times.");
   }

@@ -3,8 +3,8 @@
 
 #include <numeric>
 
-#include "core/headway.hpp"
 #include "density/grid.hpp"
+#include "stepping/stall.hpp"
 
 namespace driftwell::density {
 
@@ -69,14 +69,14 @@ struct Budget {
 /// Cuts the way to one time into steps, and refuses a march that would never get there.
 class Clock {
  public:
-  Clock(double start, double end) : end_(end), headway_(start, 1000, 1e10) {}
+  Clock(double start, double end) : end_(end), stall_(start, 1000, 1e10) {}
 
   /// The first of the equal steps of at most `longest` that reach the end.
   double next_step(double t, double longest);
 
  private:
   double end_;
-  Headway headway_;
+  StallDetector stall_;
 };
 
 }  // namespace driftwell::density

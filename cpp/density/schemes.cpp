@@ -9,8 +9,8 @@ namespace driftwell::density {
 
 void Stepper::rate(const Run& run, double t, const double* state, double* out) {
   Team& team = run.team;
-  mutation.update(team, run.flux == Flux::adjoint ? -t : t, run.held);
-  mutation.apply(team, state, run.flux, {out});
+  generator.update(team, run.flux == Flux::adjoint ? -t : t, run.held);
+  generator.apply(team, state, run.flux, {out});
   store(out + grid.size, Batch(0.0));
   if (!selection) return;
   const double* a = selection->rates(team, t, run.held, state);
@@ -34,8 +34,8 @@ Stepper::Attempt Stepper::polynomial_step(const Run& run, double h, double allow
   constexpr double kShareOfTaylor[] = {0.9959567735371354,  0.9776431432014835, 0.9278099996739392,
                                        0.8262592571126978,  0.6613772818709035, 0.44554079750193637,
                                        0.22404061251099716, 0.06253778708050128};
-  const bool may_stop[] = {h <= mutation.stable_step({2.6, 2.6}), h <= mutation.stable_step({4.0, 3.3})};
-  const Buffer& start = run.population.state;
+  const bool may_stop[] = {h <= generator.stable_step({2.6, 2.6}), h <= generator.stable_step({4.0, 3.3})};
+  const Buffer& start = run.density.state;
   double* const sum = work_[0].data();
   std::ranges::copy(start, sum);
   const double* term = start.data();
@@ -43,7 +43,7 @@ Stepper::Attempt Stepper::polynomial_step(const Run& run, double h, double allow
   for (int k = 1; k <= 16; ++k) {
     double* const next = work_[1 + k % 2].data();
     const double share = k <= 8 ? 1 : kShareOfTaylor[k - 9];
-    mutation.apply(run.team, term, run.flux, {.out = next, .factor = h / k, .sum = sum, .weight = share});
+    generator.apply(run.team, term, run.flux, {.out = next, .factor = h / k, .sum = sum, .weight = share});
     term = next;
     if (k <= 8 && (k - 1) % 4 >= 2 && may_stop[k > 4]) {
       const double before = std::exchange(size, l1_norm(run.team, term, grid.size));
@@ -57,38 +57,38 @@ Stepper::Attempt Stepper::polynomial_step(const Run& run, double h, double allow
 }
 
 /// The density is inspected only between steps, so a leap may replace its mass no more than a few times over.
-double Stepper::leap_length(const Run& run, double stable, double room) {
+double Stepper::faber_length(const Run& run, double stable, double room) {
   constexpr double kFewestSteps = 3, kLongest = 2000, kMostTurnover = 6;
-  const Population& population = run.population;
-  double length = std::min({room, population.leap, kLongest * stable});
-  if (!population.smooth || length < kFewestSteps * stable) return 0;
-  mutation.apply(run.team, population.state.data(), run.flux, {work_[1].data()});
+  const DensityState& density = run.density;
+  double length = std::min({room, density.leap, kLongest * stable});
+  if (!density.smooth || length < kFewestSteps * stable) return 0;
+  generator.apply(run.team, density.state.data(), run.flux, {work_[1].data()});
   const double pace =
-      l1_norm(run.team, work_[1].data(), grid.span) / l1_norm(run.team, population.state.data(), grid.span);
+      l1_norm(run.team, work_[1].data(), grid.span) / l1_norm(run.team, density.state.data(), grid.span);
   length = std::min(length, kMostTurnover / pace);
   if (length < kFewestSteps * stable) return 0;
-  return FaberSeries(mutation.outline(), length).sweeps() < 16 * length / stable ? length : 0;
+  return FaberSeries(generator.outline(), length).sweeps() < 16 * length / stable ? length : 0;
 }
 
 /// A series' error does not shrink with the density in its tails, but more digits cost few terms.
-Stepper::Attempt Stepper::leap_step(const Run& run, double h, double allowed) {
-  const FaberSeries series(mutation.outline(), h);
-  const double error = series.apply(run.team, mutation, run.flux, run.population.state, 1e-5 * allowed, work_);
+Stepper::Attempt Stepper::faber_step(const Run& run, double h, double allowed) {
+  const FaberSeries series(generator.outline(), h);
+  const double error = series.apply(run.team, generator, run.flux, run.density.state, 1e-5 * allowed, work_);
   return {ends_rough(run) ? kInfinity : error, 12};
 }
 
 bool Stepper::ends_rough(const Run& run) {
   for (int k = 0; k < grid.dim && run.flux != Flux::adjoint; ++k) {
-    if (resolution(run.team, mutation, work_[0].data(), k).roughness > (kSmooth + kRough) / 2) return true;
+    if (resolution(run.team, generator, work_[0].data(), k).roughness > (kSmooth + kRough) / 2) return true;
   }
   return false;
 }
 
 bool Stepper::repeat_step(Run& run, double t, double end) {
   if (explicit_scheme(run) != Scheme::polynomial || end - t > settings_.longest_step) return false;
-  const Matrix* matrix = propagators_.find(run.team, mutation, t, end);
+  const Matrix* matrix = propagators_.find(run.team, generator, t, end);
   if (!matrix) return false;
-  Buffer& state = run.population.state;
+  Buffer& state = run.density.state;
   const ConstVectorMap before(state.data(), grid.size);
   VectorMap after(work_[0].data(), grid.size);
   if (run.flux == Flux::adjoint) {
@@ -99,8 +99,11 @@ bool Stepper::repeat_step(Run& run, double t, double end) {
   // The matrix has no digits for the few that survive a long stay beside an absorbing wall.
   if (!(after.head(grid.span).sum() > 1e-4 * before.sum()) || ends_rough(run)) return false;
   for_batches(run.team, grid.size, [&](Index i) { store(&state[i], flushed(load(&after[i]))); });
-  ++run.population.explicit_steps;
-  if (run.flux != Flux::adjoint) accept(run), inspect(run, end - t + std::exchange(run.population.unwatched, 0));
+  ++run.density.explicit_steps;
+  if (run.flux != Flux::adjoint) {
+    accept(run);
+    inspect(run, end - t + std::exchange(run.density.unwatched, 0));
+  }
   run.team.monitor().poll(settings_.share * (end - t) / settings_.span);
   return true;
 }
@@ -112,7 +115,7 @@ Stepper::Attempt Stepper::implicit_step(const Run& run, double t, double h) {
   const Index size = work_.size;
   const int order = implicit_order_;
   work_.release(6);
-  const double* start = run.population.state.data();
+  const double* start = run.density.state.data();
   double *result = work_[0].data(), *error = work_[1].data(), *first = work_[2].data(), *point = work_[3].data(),
          *change = work_[4].data(), *growth = nullptr;
   rate(run, t, start, first);
@@ -130,7 +133,7 @@ Stepper::Attempt Stepper::implicit_step(const Run& run, double t, double h) {
   std::fill_n(error, size, 0.0);
   for (int parts = 1; parts <= order; ++parts) {
     const double part = h / parts;
-    mutation.update(team, run.flux == Flux::adjoint ? -t : t, run.held);
+    generator.update(team, run.flux == Flux::adjoint ? -t : t, run.held);
     solver_.factor(team, part, run.flux == Flux::adjoint, growth);
     std::copy_n(first, size, change);
     for (int k = 0; k < parts; ++k) {
@@ -160,12 +163,12 @@ Stepper::Attempt Stepper::implicit_step(const Run& run, double t, double h) {
 /// ever lost to underflow.
 void Stepper::select_only(Run run, double t, double end) {
   Team& team = run.team;
-  Population& population = run.population;
-  double* const masses = population.state.data();
+  DensityState& density = run.density;
+  double* const masses = density.state.data();
   const Index span = grid.span;
-  if (population.logs.empty()) {
-    population.logs.resize(work_.size);
-    for (Index i = 0; i < span; ++i) population.logs[i] = masses[i] > 0 ? std::log(masses[i]) : -kInfinity;
+  if (density.logs.empty()) {
+    density.logs.resize(work_.size);
+    for (Index i = 0; i < span; ++i) density.logs[i] = masses[i] > 0 ? std::log(masses[i]) : -kInfinity;
   }
   // Sets the masses, and returns the log of the sum that they were divided by.
   const auto exponentiate = [&](const double* logs) {
@@ -179,13 +182,12 @@ void Stepper::select_only(Run run, double t, double end) {
   };
   const auto settle = [&](const double* logs) {
     const double shift = exponentiate(logs);
-    for (Index i = 0; i < span; ++i) population.logs[i] = logs[i] - shift;
-    population.log_growth += shift;
-    ++population.explicit_steps;
+    for (Index i = 0; i < span; ++i) density.logs[i] = logs[i] - shift;
+    density.log_growth += shift;
+    ++density.explicit_steps;
   };
   if (selection->is_local() && !selection->depends_on_time()) {
-    add_scaled(team, work_[0].data(), population.logs.data(), end - t, selection->rates(team, t, run.held, masses),
-               span);
+    add_scaled(team, work_[0].data(), density.logs.data(), end - t, selection->rates(team, t, run.held, masses), span);
     settle(work_[0].data());
     return team.monitor().poll((end - t) / settings_.span);
   }
@@ -197,8 +199,8 @@ void Stepper::select_only(Run run, double t, double end) {
   };
   Clock clock(t, end);
   while (t < end) {
-    const double h = clock.next_step(t, std::min({population.step, settings_.longest_step, settings_.span / 8}));
-    runge_kutta_step(team, kDormandPrince, growth, t, h, population.logs.data(), work_);
+    const double h = clock.next_step(t, std::min({density.step, settings_.longest_step, settings_.span / 8}));
+    runge_kutta_step(team, kDormandPrince, growth, t, h, density.logs.data(), work_);
     const double *logs = work_[0].data(), *errors = work_[1].data();
     // A rare trait may yet take over, so it counts as much as its rarity allows: errors are relative to its log.
     const double top = *std::max_element(logs, logs + span);
@@ -208,7 +210,7 @@ void Stepper::select_only(Run run, double t, double end) {
         error = std::max(error, (std::abs(errors[i]) - 1e-14 * std::abs(logs[i])) / (1 + top - logs[i]));
     }
     const double ratio = error / budget_.allowed(h);
-    population.step = h * step_factor(ratio, kDormandPrince.error_order);
+    density.step = h * step_factor(ratio, kDormandPrince.error_order);
     team.monitor().poll(ratio <= 1 ? h / settings_.span : 0);
     if (ratio > 1) continue;
     settle(logs);

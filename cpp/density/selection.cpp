@@ -40,7 +40,8 @@ const double* Selection::rates(Team& team, double t, const double* held, const d
   if (kernel_) apply_kernel(team, t, held, masses, scale);
   const double* so_far = local_->data();
   for (auto& [own, other] : products_) {
-    own.update(team, t, held), other.update(team, t, held);
+    own.update(team, t, held);
+    other.update(team, t, held);
     add_scaled(team, rates_.data(), so_far, scale * dot(team, other.data(), masses, grid_.span), own.data(),
                grid_.span);
     so_far = rates_.data();

@@ -1,5 +1,5 @@
 /// Where the operator's eigenvalues lie, judged cell by cell with the coefficients frozen.
-#include "density/mutation.hpp"
+#include "density/operator.hpp"
 #include "density/stencils.hpp"
 
 namespace driftwell::density {
@@ -25,7 +25,7 @@ Symbol symbol_of(double angle) {
 
 }  // namespace
 
-double Mutation::stable_step(Region region) {
+double FokkerPlanckOperator::stable_step(Region region) {
   for (const auto& [known, step] : stable_steps_) {
     if (known == region) return step;
   }
@@ -66,7 +66,7 @@ double Mutation::stable_step(Region region) {
   return stable_steps_.emplace_back(region, 1 / std::sqrt(xsimd::reduce_max(worst))).second;
 }
 
-const Outline& Mutation::outline() {
+const Outline& FokkerPlanckOperator::outline() {
   if (outline_) return *outline_;
   const double decay = 1 / stable_step({1, kInfinity}), speed = 1 / stable_step({kInfinity, 1});
   Outline& outline = outline_.emplace(Outline{decay, {}});

@@ -22,7 +22,7 @@ constexpr int kLowestImplicitOrder = 3, kHighestImplicitOrder = 6;
 
 }  // namespace
 
-void Population::note_edges(const Grid& grid) {
+void DensityState::note_edges(const Grid& grid) {
   std::array<double, 2 * kMostAxes> now{};
   edge_masses(grid, state.data(), now.data());
   for (int k = 0; k < 2 * grid.dim; ++k) edge_mass[k] = std::max(edge_mass[k], std::exp(log_survival) * now[k]);
@@ -31,12 +31,12 @@ void Population::note_edges(const Grid& grid) {
 Stepper::Stepper(Grid given, const System& system, const Function* fitness)
     : grid(std::move(given)),
       held(system.held()),
-      mutation(grid, system),
+      generator(grid, system),
       work_(grid.size + kLanes),
-      solver_(mutation) {
+      solver_(generator) {
   if (!fitness) return;
   selection.emplace(grid, system, *fitness);
-  if (mutation.is_zero() && selection->is_local() && !selection->depends_on_time()) selection->allow_lethal();
+  if (generator.is_zero() && selection->is_local() && !selection->depends_on_time()) selection->allow_lethal();
 }
 
 void Stepper::begin(const Settings& settings) {
@@ -45,33 +45,33 @@ void Stepper::begin(const Settings& settings) {
   implicit_order_ = std::clamp(int(std::round(-std::log10(settings.tol))), kLowestImplicitOrder, kHighestImplicitOrder);
 }
 
-void Stepper::advance(Team& team, Population& population, double t, double end, const double* held) {
-  Run run{team, population, held, population.monotone ? Flux::monotone : Flux::central};
+void Stepper::advance(Team& team, DensityState& density, double t, double end, const double* held) {
+  Run run{team, density, held, density.monotone ? Flux::monotone : Flux::central};
   if (end <= t) return;
-  if (!mutation.is_zero()) return march(run, t, end);
+  if (!generator.is_zero()) return integrate(run, t, end);
   if (selection) select_only(run, t, end);
 }
 
-void Stepper::pull_back(Team& team, Population& function, double t, double end, const double* held) {
-  if (end > t && !mutation.is_zero()) march({team, function, held, Flux::adjoint}, -end, -t);
+void Stepper::pull_back(Team& team, DensityState& function, double t, double end, const double* held) {
+  if (end > t && !generator.is_zero()) integrate({team, function, held, Flux::adjoint}, -end, -t);
 }
 
 Stepper::Scheme Stepper::explicit_scheme(const Run& run) const {
   if (run.flux == Flux::monotone) return Scheme::monotone;
-  return selection || mutation.depends_on_time() ? Scheme::runge_kutta : Scheme::polynomial;
+  return selection || generator.depends_on_time() ? Scheme::runge_kutta : Scheme::polynomial;
 }
 
 Stepper::Limits Stepper::limits(const Run& run, Scheme scheme, double t) {
   const Region region = scheme == Scheme::polynomial ? kPolynomialRegion
                         : scheme == Scheme::monotone ? kMonotoneRegion
                                                      : kRungeKuttaRegion;
-  double stable = mutation.stable_step(region), longest = settings_.longest_step;
+  double stable = generator.stable_step(region), longest = settings_.longest_step;
   // A step must look at a changing model often enough to notice the change.
-  if (mutation.depends_on_time() || (selection && selection->depends_on_time()))
+  if (generator.depends_on_time() || (selection && selection->depends_on_time()))
     longest = std::min(longest, settings_.span / 16);
   if (!selection) return {stable, longest, 0};
 
-  const double *masses = run.population.state.data(), *a = selection->rates(run.team, t, run.held, masses);
+  const double *masses = run.density.state.data(), *a = selection->rates(run.team, t, run.held, masses);
   const double mean = dot(run.team, a, masses, grid.span);
   Batch least = mean, most = mean;
   for (Index i = 0; i < grid.span; i += kLanes) {
@@ -86,63 +86,65 @@ Stepper::Limits Stepper::limits(const Run& run, Scheme scheme, double t) {
 }
 
 std::pair<Stepper::Scheme, double> Stepper::choose_step(const Run& run, const Limits& limit, double left) {
-  Population& population = run.population;
+  DensityState& density = run.density;
   const Scheme scheme = explicit_scheme(run);
   const double stable = limit.stable;
   // An implicit step pays once it is as long as the explicit steps that cost the same.
   const double room = std::min(limit.longest, left);
-  const double leap = scheme == Scheme::polynomial ? leap_length(run, stable, room) : 0;
-  const double per_sweep = leap > 0 ? leap / FaberSeries(mutation.outline(), leap).sweeps()
+  const double leap = scheme == Scheme::polynomial ? faber_length(run, stable, room) : 0;
+  const double per_sweep = leap > 0 ? leap / FaberSeries(generator.outline(), leap).sweeps()
                                     : stable / (scheme == Scheme::polynomial ? 16 : 10);
   const double break_even = per_sweep * implicit_order_ * (implicit_order_ + 1) * (grid.dim == 1 ? 5 : 2.5);
-  const bool trial = !population.implicit && (leap > 0 || population.step >= stable) && room > break_even &&
-                     (settings_.span > kFewestToTry * break_even || population.implicit_steps > 0) &&
-                     (population.wait -= leap > 0 ? Index(leap / per_sweep / 16) + 1 : 1) < 0;
-  if (trial) population.implicit = true, population.step = 1.5 * break_even;
-  if (population.implicit &&
-      std::min(population.step, room) < (population.step < room ? 0.7 * break_even : 0.3 * break_even)) {
-    population.implicit = false;
-    population.wait = population.patience += population.patience / 2;
+  const bool trial = !density.implicit && (leap > 0 || density.step >= stable) && room > break_even &&
+                     (settings_.span > kFewestToTry * break_even || density.implicit_steps > 0) &&
+                     (density.wait -= leap > 0 ? Index(leap / per_sweep / 16) + 1 : 1) < 0;
+  if (trial) {
+    density.implicit = true;
+    density.step = 1.5 * break_even;
   }
-  if (population.implicit) return {Scheme::implicit, population.step};
-  return leap > 0 ? std::pair(Scheme::leap, leap) : std::pair(scheme, std::min(population.step, stable));
+  if (density.implicit && std::min(density.step, room) < (density.step < room ? 0.7 * break_even : 0.3 * break_even)) {
+    density.implicit = false;
+    density.wait = density.patience += density.patience / 2;
+  }
+  if (density.implicit) return {Scheme::implicit, density.step};
+  return leap > 0 ? std::pair(Scheme::leap, leap) : std::pair(scheme, std::min(density.step, stable));
 }
 
-void Stepper::march(Run run, double t, double end) {
-  Population& population = run.population;
+void Stepper::integrate(Run run, double t, double end) {
+  DensityState& density = run.density;
   const bool forward = run.flux != Flux::adjoint;
   const Rate slope = [&](double time, const double* state, double* out) { rate(run, time, state, out); };
   Pacer pacer(run.team.monitor());
   Clock clock(t, end);
-  mutation.update(run.team, forward ? t : -t, run.held);
-  if (forward && population.disturbed) inspect(run, 0);
+  generator.update(run.team, forward ? t : -t, run.held);
+  if (forward && density.disturbed) inspect(run, 0);
   if (repeat_step(run, t, end)) return;
   while (t < end) {
-    mutation.update(run.team, forward ? t : -t, run.held);
+    generator.update(run.team, forward ? t : -t, run.held);
     const Limits limit = limits(run, explicit_scheme(run), t);
     const auto [scheme, wanted_length] = choose_step(run, limit, end - t);
     const double h = clock.next_step(t, std::min(wanted_length, limit.longest));
 
     // What little survives an absorbing wall needs fewer digits.
-    const double survival = std::exp(population.log_survival), loosest = survival > 0 ? 1e-7 : 1e-3;
+    const double survival = std::exp(density.log_survival), loosest = survival > 0 ? 1e-7 : 1e-3;
     double allowed = std::max(budget_.allowed(h), std::min(budget_.allowed(h) / survival, loosest));
-    if (run.flux == Flux::monotone && !population.implicit) allowed = std::max(allowed, kMonotoneStepError);
+    if (run.flux == Flux::monotone && !density.implicit) allowed = std::max(allowed, kMonotoneStepError);
     Attempt attempt;
     if (scheme == Scheme::polynomial) {
       attempt = polynomial_step(run, h, allowed);
     } else if (scheme == Scheme::leap) {
-      attempt = leap_step(run, h, allowed);
+      attempt = faber_step(run, h, allowed);
     } else if (scheme == Scheme::implicit) {
       attempt = implicit_step(run, t, h);
     } else {
       const Tableau& tableau = scheme == Scheme::monotone ? kShuOsher : kDormandPrince;
-      runge_kutta_step(run.team, tableau, slope, t, h, population.state.data(), work_);
+      runge_kutta_step(run.team, tableau, slope, t, h, density.state.data(), work_);
       attempt = {error_norm(run, work_[1].data()), tableau.error_order};
     }
     const double ratio = std::max(attempt.error, 0.0) / allowed, factor = step_factor(ratio, attempt.order);
     const bool accepted = ratio <= 1;
     // A step that was cut short says nothing against the length that was wanted.
-    double& wanted = scheme == Scheme::leap ? population.leap : population.step;
+    double& wanted = scheme == Scheme::leap ? density.leap : density.step;
     wanted = accepted && factor >= 1 ? std::max(h * factor, wanted) : h * factor;
     if (scheme == Scheme::implicit && factor < 1.5)
       implicit_order_ = std::min(implicit_order_ + 1, kHighestImplicitOrder);
@@ -151,79 +153,79 @@ void Stepper::march(Run run, double t, double end) {
     if (!accepted) continue;
 
     ++budget_.spent;
-    ++(population.implicit ? population.implicit_steps : population.explicit_steps);
+    ++(density.implicit ? density.implicit_steps : density.explicit_steps);
     t = h == end - t ? end : t + h;
-    population.state.swap(work_[0]);
+    density.state.swap(work_[0]);
     if (!forward) continue;
     accept(run);
-    population.log_advantage += h * limit.advantage;
-    population.unwatched += h;
-    const bool is_due = --population.unwatched_steps < 0 || (t == end && population.unwatched > limit.stable / 2);
-    if (is_due || population.implicit || scheme == Scheme::leap) inspect(run, std::exchange(population.unwatched, 0));
+    density.log_advantage += h * limit.advantage;
+    density.unwatched += h;
+    const bool is_due = --density.unwatched_steps < 0 || (t == end && density.unwatched > limit.stable / 2);
+    if (is_due || density.implicit || scheme == Scheme::leap) inspect(run, std::exchange(density.unwatched, 0));
   }
 }
 
 void Stepper::accept(const Run& run) {
-  Population& population = run.population;
-  double *const masses = population.state.data(), *const atoms = masses + grid.span;
+  DensityState& density = run.density;
+  double *const masses = density.state.data(), *const atoms = masses + grid.span;
   const Index count = grid.size - grid.span;
   const double growth = std::exchange(masses[grid.size], 0);
   // Selection would amplify a negative tail, and a limiter is no use beside one.
-  if (selection || run.flux == Flux::monotone || population.log_survival < -10) repair(run.team, grid, masses);
+  if (selection || run.flux == Flux::monotone || density.log_survival < -10) repair(run.team, grid, masses);
   const double left = total(run.team, masses, grid.span);
   if (count > 0) {
-    const double log_scale = population.log_survival + (settings_.absorbs_growth ? population.log_growth : 0);
+    const double log_scale = density.log_survival + (settings_.absorbs_growth ? density.log_growth : 0);
     const double whole = settings_.absorbs_growth ? 1 : left + total(run.team, atoms, count);
-    add_scaled(run.team, population.absorbed.data(), population.absorbed.data(), std::exp(log_scale) / whole, atoms,
-               count);
+    add_scaled(run.team, density.absorbed.data(), density.absorbed.data(), std::exp(log_scale) / whole, atoms, count);
     std::fill_n(atoms, count, 0.0);
-    population.log_survival += std::log(left / whole);
+    density.log_survival += std::log(left / whole);
   }
-  population.log_growth += growth;
+  density.log_growth += growth;
   scale(run.team, masses, grid.span, 1 / left);
 }
 
 void Stepper::inspect(Run& run, double elapsed) {
-  Population& population = run.population;
-  const double weight = std::exp(population.log_survival);
-  bool rough = false, smooth = true, sharpens = population.disturbed;
+  DensityState& density = run.density;
+  const double weight = std::exp(density.log_survival);
+  bool rough = false, smooth = true, sharpens = density.disturbed;
   std::array<Resolution, kMostAxes> along;
   double mixing = 0;
   for (int k = 0; k < grid.dim; ++k) {
-    along[k] = resolution(run.team, mutation, population.state.data(), k);
+    along[k] = resolution(run.team, generator, density.state.data(), k);
     mixing += along[k].healing_rate / grid.dim;
   }
   for (int k = 0; k < grid.dim; ++k) {
     const Resolution& found = along[k];
     // Diffusion alone rings only briefly, at a jump that was put there from outside. A kink that it keeps up is benign.
-    const bool recent = population.disturbed || population.explicit_steps < population.disturbed_until;
+    const bool recent = density.disturbed || density.explicit_steps < density.disturbed_until;
     const double roughness = recent ? found.roughness : found.lasting_roughness;
     rough |= roughness > kRough && found.unresolved > 1e-6;
     smooth &= (roughness < kSmooth && found.lasting_roughness < kSmoothFront) || found.unresolved < 1e-7;
 
     // Along an axis with little noise of its own, errors are mixed away by the others.
     const double healed = std::max(found.healing_rate, mixing) * elapsed;
-    double& error = population.spatial_error[k];
+    double& error = density.spatial_error[k];
     // The rate is taken to have changed exponentially since the last look.
-    const double before = std::exchange(population.error_rate[k], found.error_rate);
+    const double before = std::exchange(density.error_rate[k], found.error_rate);
     const double fall = before > 0 && found.error_rate > 0 ? std::log(before / found.error_rate) : 0;
     const double lean = std::clamp(fall, -2.0, 10.0) - healed;
     sharpens |= fall < -1;
     error = error * std::exp(-healed) +
             weight * found.error_rate * elapsed * (std::abs(lean) > 1e-9 ? std::expm1(lean) / lean : 1);
     // A limited jump smears to a few cells and then stops getting worse.
-    if (population.monotone) error = std::min(error, 10 * weight * found.unresolved);
+    if (density.monotone) error = std::min(error, 10 * weight * found.unresolved);
   }
-  if (std::exchange(population.disturbed, false)) {
-    population.disturbed_until = population.explicit_steps + 40;
-    population.monotone = population.implicit = false, population.leap = kInfinity;
+  if (std::exchange(density.disturbed, false)) {
+    density.disturbed_until = density.explicit_steps + 40;
+    density.monotone = density.implicit = false;
+    density.leap = kInfinity;
   }
   // A density far from rough cannot become so within a few explicit steps, unless it is being squeezed fast.
-  population.smooth = std::ranges::max(along, {}, &Resolution::roughness).roughness < kSmooth;
-  population.unwatched_steps = population.smooth && !sharpens ? 3 : 0;
-  population.monotone = population.monotone ? !smooth : rough;
-  if (elapsed > 0) population.note_edges(grid);
-  run.flux = population.monotone ? Flux::monotone : Flux::central;
+  density.smooth = std::ranges::max(along, {}, &Resolution::roughness).roughness < kSmooth;
+  density.unwatched_steps = density.smooth && !sharpens ? 3 : 0;
+  density.monotone = density.monotone ? !smooth : rough;
+  if (elapsed > 0) density.note_edges(grid);
+  run.flux = density.monotone ? Flux::monotone : Flux::central;
 }
 
 }  // namespace driftwell::density

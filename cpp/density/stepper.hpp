@@ -9,8 +9,8 @@
 namespace driftwell::density {
 
 /// Everything that changes as a density evolves. It can be copied, to forecast without disturbing a filter.
-struct Population {
-  explicit Population(const Grid& grid) : state(grid.size + kLanes), absorbed(grid.size - grid.span) {}
+struct DensityState {
+  explicit DensityState(const Grid& grid) : state(grid.size + kLanes), absorbed(grid.size - grid.span) {}
 
   /// Between steps the cells sum to 1 and the rest is zero, so a dying population never underflows. They may dip
   /// below zero in unresolved tails until `repair` is called.
@@ -34,7 +34,10 @@ struct Population {
   Index explicit_steps = 0, implicit_steps = 0;
 
   /// Call after changing the cells from outside.
-  void disturb() { logs.clear(), disturbed = true; }
+  void disturb() {
+    logs.clear();
+    disturbed = true;
+  }
 
   // What the stepper has learnt.
   bool disturbed = true, smooth = true, monotone = false, implicit = false;
@@ -67,22 +70,22 @@ class Stepper {
   const Grid grid;
   /// How many held values the system takes.
   const Index held;
-  Mutation mutation;
+  FokkerPlanckOperator generator;
   std::optional<Selection> selection;
 
   /// Starts a run, over which the settings' tolerance is shared out.
   void begin(const Settings& settings);
-  void advance(Team& team, Population& population, double t, double end, const double* held);
+  void advance(Team& team, DensityState& density, double t, double end, const double* held);
   /// Carries a function of the state, in the cells and at the atoms, back from `end` to its expectation given the
   /// state at `t`. There must be no fitness.
-  void pull_back(Team& team, Population& function, double t, double end, const double* held);
+  void pull_back(Team& team, DensityState& function, double t, double end, const double* held);
 
  private:
   enum class Scheme { polynomial, leap, runge_kutta, monotone, implicit };
   /// What one call works with.
   struct Run {
     Team& team;
-    Population& population;
+    DensityState& density;
     const double* held;
     Flux flux;
   };
@@ -100,15 +103,15 @@ class Stepper {
     double stable, longest, advantage;
   };
 
-  void march(Run run, double t, double end);
+  void integrate(Run run, double t, double end);
   void select_only(Run run, double t, double end);
   Scheme explicit_scheme(const Run& run) const;
   Limits limits(const Run& run, Scheme scheme, double t);
   /// The cheapest scheme for the next step, and the length that it would take.
   std::pair<Scheme, double> choose_step(const Run& run, const Limits& limit, double left);
   /// The length of a Faber series step, or zero if short steps would serve as well.
-  double leap_length(const Run& run, double stable, double room);
-  Attempt leap_step(const Run& run, double h, double allowed);
+  double faber_length(const Run& run, double stable, double room);
+  Attempt faber_step(const Run& run, double h, double allowed);
   /// Goes all the way by a remembered matrix, or returns false.
   bool repeat_step(Run& run, double t, double end);
   /// Whether the result of a long step has a front, which needs short ones to meet it.

@@ -14,12 +14,16 @@ void moments(const Grid& grid, const double* masses, const double* atoms, double
   double sum = 0;
   for (int pass = 0; pass < 2; ++pass) {
     Point first{};
-    second = {}, sum = 0;
+    second = {};
+    sum = 0;
     // Adds a row, given its moments along the last axis.
     const auto add = [&](const Point& at, double m0, double m1, double m2) {
-      sum += m0, first[last] += m1, second[last][last] += m2;
+      sum += m0;
+      first[last] += m1;
+      second[last][last] += m2;
       for (int k = 0; k < last; ++k) {
-        first[k] += m0 * at[k], second[last][k] += m1 * at[k];
+        first[k] += m0 * at[k];
+        second[last][k] += m1 * at[k];
         for (int m = 0; m <= k; ++m) second[k][m] += m0 * at[k] * at[m];
       }
     };
@@ -32,7 +36,9 @@ void moments(const Grid& grid, const double* masses, const double* atoms, double
       Batch m0 = 0.0, m1 = 0.0, m2 = 0.0;
       for (Index i = 0; i < grid.pitch; i += kLanes) {
         const Batch p = load(masses + row * grid.pitch + i), x = load(kCounting) + (double(i) - centre[last]);
-        m0 += p, m1 += p * x, m2 += p * x * x;
+        m0 += p;
+        m1 += p * x;
+        m2 += p * x * x;
       }
       add(offset(grid.place_of(row)), xsimd::reduce_add(m0), xsimd::reduce_add(m1), xsimd::reduce_add(m2));
     }

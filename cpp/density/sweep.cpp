@@ -6,16 +6,17 @@
 /// of the strips of g and q around their next face. Threads take parts of the first axis and never wait for each other.
 #include <algorithm>
 
-#include "density/mutation.hpp"
+#include "density/operator.hpp"
 #include "density/row_kernels.hpp"
 
 namespace driftwell::density {
 
 class Sweep {
  public:
-  Sweep(const Mutation& mutation, const double* state, bool monotone, const Target& target, Buffer& scratch)
-      : of_(mutation),
-        grid_(mutation.grid),
+  Sweep(const FokkerPlanckOperator& generator, const double* state, bool monotone, const Target& target,
+        Buffer& scratch)
+      : generator_(generator),
+        grid_(generator.grid),
         pitch_(grid_.pitch),
         inner_(grid_.last - 1),
         most_rows_(
@@ -31,7 +32,9 @@ class Sweep {
     double* next = scratch.data();
     const auto take = [&](Index count) { return std::exchange(next, next + count); };
     for (double** rows : {&sum_, &flux_, &g_, &q_, &row_flux_, &a_}) *rows = take(strip) + kMargin;
-    products_ = take((2 * kReach + 1) * pitch_ + 2 * kMargin), band_g_ = take(band), band_q_ = take(band);
+    products_ = take((2 * kReach + 1) * pitch_ + 2 * kMargin);
+    band_g_ = take(band);
+    band_q_ = take(band);
     for (int k = 0; k < inner_; ++k) {
       const Index slab = grid_.axes[k].stride * pitch_;
       rings_[k] = {take(kFaces * slab), take(kRing * slab), varies(k) ? take(kRing * slab) : nullptr};
@@ -41,7 +44,8 @@ class Sweep {
   /// The rows whose first index runs from `begin` to `end`.
   void run(Index begin, Index end) {
     const Index stride = std::max<Index>(grid_.axes[0].stride, 1);
-    begin_ = begin, end_ = end;
+    begin_ = begin;
+    end_ = end;
     for (Index row = begin * stride; row < end * stride;) {
       Strip strip{grid_.place_of(row), row, 1};
       if (inner_ < 0) {
@@ -72,9 +76,9 @@ class Sweep {
     double *flux, *g, *q;
   };
 
-  bool varies(int k) const { return !of_.diffusion(k, k).is_uniform(); }
+  bool varies(int k) const { return !generator_.diffusion(k, k).is_uniform(); }
   /// A uniform diffusion goes into the weights, so its q is the state itself.
-  double q_scale(int k) const { return varies(k) ? 1 : *of_.diffusion(k, k).data(); }
+  double q_scale(int k) const { return varies(k) ? 1 : *generator_.diffusion(k, k).data(); }
   bool has_inflow() const { return inner_ > 0 || grid_.absorbs(); }
   int reach() const { return monotone_ ? 1 : kReach; }
   const double* cells(const Strip& strip) const { return state_ + strip.row * pitch_; }
@@ -112,18 +116,19 @@ class Sweep {
   }
 
   void current(int k, const Strip& strip, double* g, Index step) {
-    const bool sloped = k < grid_.last && !of_.diffusion(k, grid_.last).is_zero();
-    if (sloped) slope_along(of_.diffusion(k, grid_.last), strip, g);
-    multiply(rows(of_.drift(k), strip), cells(strip), g, step, strip.count, pitch_, sloped);
+    const bool sloped = k < grid_.last && !generator_.diffusion(k, grid_.last).is_zero();
+    if (sloped) slope_along(generator_.diffusion(k, grid_.last), strip, g);
+    multiply(rows(generator_.drift(k), strip), cells(strip), g, step, strip.count, pitch_, sloped);
     for (int m = 0; m < grid_.last; ++m) {
-      if (m != k && !of_.diffusion(k, m).is_zero()) slope_across(of_.diffusion(k, m), m, strip, {g, step});
+      if (m != k && !generator_.diffusion(k, m).is_zero())
+        slope_across(generator_.diffusion(k, m), m, strip, {g, step});
     }
   }
 
   /// Sets g to minus the slope of `field` times the state.
   void slope_along(const Field& field, const Strip& strip, double* g) {
     const bool ghosts = monotone_ || grid_.axes[grid_.last].is_periodic();
-    const double* tapered = ghosts ? nullptr : of_.lane_weights_.data() + 2 * kReach * pitch_;
+    const double* tapered = ghosts ? nullptr : generator_.lane_weights_.data() + 2 * kReach * pitch_;
     const double factor = field.is_uniform() ? -*field.data() : -1;
     const auto slopes = [&](const double* q, double* out, Index count) {
       slopes_along({q, pitch_}, kCellSlope[reach()], tapered, factor, out, count, grid_.columns, pitch_);
@@ -191,7 +196,8 @@ class Sweep {
         across<Stencil::face_slope>(q ? *q : p, kFaceSlope[order], -q_scale(k), fluxes, height, size);
       return;
     }
-    const Rows below = rows(of_.drift(k), moved(strip, k, face - 1)), above = rows(of_.drift(k), moved(strip, k, face));
+    const Rows below = rows(generator_.drift(k), moved(strip, k, face - 1)),
+               above = rows(generator_.drift(k), moved(strip, k, face));
     for (Index r = 0; r < strip.count; ++r) {
       const Index i = r * pitch_;
       monotone_flux(shifted(g, i), shifted(p, i), below[r], above[r], shifted(q ? *q : p, i), q_scale(k), flux + i,
@@ -202,7 +208,7 @@ class Sweep {
   void wall_flux(int k, int side, const Strip& strip, double* flux) {
     if (!grid_.axes[k].absorbs(side)) return fill_row(flux, strip.count * pitch_, 0);
     const Strip edge = moved(strip, k, side * (grid_.axes[k].cells - 1));
-    const Rows a = rows(of_.drift(k), edge), d = rows(of_.diffusion(k, k), edge);
+    const Rows a = rows(generator_.drift(k), edge), d = rows(generator_.diffusion(k, k), edge);
     const Index atoms = grid_.axes[k].atoms[side] + grid_.row_without(k, edge.row) * pitch_;
     const double outward = side ? 1 : -1;
     for (Index r = 0; r < strip.count; ++r) {
@@ -238,7 +244,7 @@ class Sweep {
       // Weights of zero take no notice of what lies beyond a wall.
       if (part.place[k] == band_end_ || monotone_ || axis.is_periodic()) {
         current(k, part, band_g_ + at, pitch_);
-        if (varies(k)) times_state(of_.diffusion(k, k), part, band_q_ + at, pitch_);
+        if (varies(k)) times_state(generator_.diffusion(k, k), part, band_q_ + at, pitch_);
       } else {
         fill_row(band_g_ + at, pitch_, 0);
         if (varies(k)) fill_row(band_q_ + at, pitch_, 0);
@@ -259,7 +265,10 @@ class Sweep {
           across<Stencil::face_slope>(spread, kFaceSlope[kReach], -q_scale(k), {flux, pitch_}, part.count);
       } else {
         Window currents, spreads;
-        for (int j = 0; j < 2 * kReach; ++j) currents[j] = g[j], spreads[j] = q[j];
+        for (int j = 0; j < 2 * kReach; ++j) {
+          currents[j] = g[j];
+          spreads[j] = q[j];
+        }
         face_flux(k, part, face, currents, varies(k) ? &spreads : nullptr, &flux);
       }
       face += part.count;
@@ -281,10 +290,11 @@ class Sweep {
       if ((face - first_tiled) % height != 0) continue;
       Window g, q;
       for (Index j = 0, i = face - kReach; j < 2 * kReach + height - 1; ++j, ++i) {
-        g[j] = slot(ring.g, i), q[j] = ring.q ? slot(ring.q, i) : nullptr;
+        g[j] = slot(ring.g, i);
+        q[j] = ring.q ? slot(ring.q, i) : nullptr;
         if (face > begin && j < 2 * kReach - 1) continue;
         current(k, moved(strip, k, i), slot(ring.g, i), pitch_);
-        if (ring.q) times_state(of_.diffusion(k, k), moved(strip, k, i), slot(ring.q, i), pitch_);
+        if (ring.q) times_state(generator_.diffusion(k, k), moved(strip, k, i), slot(ring.q, i), pitch_);
       }
       std::array<double*, kTile> fluxes;
       for (int j = 0; j < height; ++j) fluxes[j] = flux(face + j);
@@ -299,16 +309,19 @@ class Sweep {
     const Axis& axis = grid_.axes[k];
     const bool ghosts = monotone_ || axis.is_periodic();
     const Index step = pitch_ + (ghosts ? kMargin : 0), end = axis.cells - 1;
-    const Rows a = rows(of_.drift(k), strip), d = rows(of_.diffusion(k, k), strip);
+    const Rows a = rows(generator_.drift(k), strip), d = rows(generator_.diffusion(k, k), strip);
     const bool copied = ghosts || varies(k) || !has_neighbours(strip);
     const Rows q{copied ? q_ : cells(strip), step};
     current(k, strip, g_, step);
     if (varies(k)) {
-      times_state(of_.diffusion(k, k), strip, q_, step);
+      times_state(generator_.diffusion(k, k), strip, q_, step);
     } else {
       for (Index r = 0; copied && r < strip.count; ++r) std::copy_n(cells(strip) + r * pitch_, pitch_, q_ + r * step);
     }
-    if (ghosts) add_ghosts(g_, step, strip.count), add_ghosts(q_, step, strip.count);
+    if (ghosts) {
+      add_ghosts(g_, step, strip.count);
+      add_ghosts(q_, step, strip.count);
+    }
 
     // Each cell's upper face. Between walls, a row's last entry doubles as the lower face of the next row's first cell.
     double* const flux = row_flux_;
@@ -317,13 +330,14 @@ class Sweep {
         double *const p = products_ + kMargin, *const speed = a_;
         std::copy_n(cells(strip) + r * pitch_, pitch_, p);
         std::copy_n(a[r], pitch_, speed);
-        add_ghosts(p, 1, 1), add_ghosts(speed, 1, 1);
+        add_ghosts(p, 1, 1);
+        add_ghosts(speed, 1, 1);
         monotone_flux(around(g_ + r * step), around(p), speed, speed + 1, around(q[r]), q_scale(k), flux + r * step,
                       pitch_);
       }
     } else {
-      central_flux_along({g_, step}, q, q_scale(k), ghosts ? nullptr : of_.lane_weights_.data(), flux, strip.count,
-                         grid_.columns, pitch_);
+      central_flux_along({g_, step}, q, q_scale(k), ghosts ? nullptr : generator_.lane_weights_.data(), flux,
+                         strip.count, grid_.columns, pitch_);
     }
     flux[-1] = 0;
     for (Index r = 0; r < strip.count && (ghosts || grid_.absorbs()); ++r) {
@@ -346,7 +360,7 @@ class Sweep {
     target_.take(i, V(target_.factor * rate), state_);
   }
 
-  const Mutation& of_;
+  const FokkerPlanckOperator& generator_;
   const Grid& grid_;
   const Index pitch_;
   /// The axis along which a strip's rows follow each other.
@@ -360,7 +374,7 @@ class Sweep {
   std::array<Ring, kMostAxes> rings_{};
 };
 
-void Mutation::apply(Team& team, const double* state, Flux flux, const Target& target) {
+void FokkerPlanckOperator::apply(Team& team, const double* state, Flux flux, const Target& target) {
   ++sweeps;
   if (flux == Flux::adjoint) return apply_adjoint(team, state, target);
   scratch_.resize(std::max<std::size_t>(scratch_.size(), team.size()));

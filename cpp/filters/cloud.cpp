@@ -7,19 +7,19 @@
 namespace driftwell {
 namespace {
 
-constexpr Index kStreamLanes = 16, kScouts = 32;
+constexpr Index kStreamLanes = 16, kProbes = 32;
 
-/// Scouts judge a step by its error along one path, so they need the best strong order.
-Method scouts_method(Terms& terms) {
+/// Probes judge a step by its error along one path, so they need the best strong order.
+Method probe_method(Terms& terms) {
   if (terms.noises() == 0) return Method::rk4;
   return terms.is_additive() || terms.noises() == 1 || is_diagonal(terms) ? Method::srk : Method::heun;
 }
 
 /// The points need only the weak order, in which Heun's method matches that one on additive noise, with half the draws.
 Method points_method(Terms& terms, bool has_dt) {
-  const bool timeless = !terms.system.drift.uses(terms.system.dim());  // else they must look at the scouts' times
+  const bool timeless = !terms.system.drift.uses(terms.system.dim());  // else they must look at the probes' times
   if (terms.noises() > 0 && terms.is_additive() && (has_dt || timeless)) return Method::heun;
-  return terms.noises() > 0 && has_dt ? Method::euler : scouts_method(terms);
+  return terms.noises() > 0 && has_dt ? Method::euler : probe_method(terms);
 }
 
 }  // namespace
@@ -33,13 +33,14 @@ Cloud::Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index 
   const Method method = points_method(terms, std::isfinite(dt_));
   const Function step = step_function(terms, method);
   const Tape tape(step, 1 + system_->held());
-  draws_ = normals_per_step(terms, method), uses_time_ = step.uses(dim + draws_),
+  draws_ = normals_per_step(terms, method);
+  uses_time_ = step.uses(dim + draws_);
   cost_ = tape.cost + double(draws_ + dim);
   // The width decides which draws a point gets, so it must not hang on the instruction set or on details of the tape.
   machines_.emplace_back(tape, std::min<Index>(round_up(size, kMostLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32), dim);
   lanes_ = std::gcd(machines_[0].width(), kStreamLanes);
   if (!std::isfinite(dt_))
-    scouts_.emplace(*system_, scouts_method(terms), std::min(size, kScouts), draws_ ? 3e-3 : 1e-4, kInfinity);
+    probes_.emplace(*system_, probe_method(terms), std::min(size, kProbes), draws_ ? 3e-3 : 1e-4, kInfinity);
 
   for (Index first = 0; first < size; first += kGroup) {
     streams_.emplace_back(lanes_).restart({seed, Purpose::filter_process}, first);
@@ -68,27 +69,27 @@ void Cloud::confine(MatrixRef some) const {
   }
 }
 
-// The outermost points are the likeliest to find the model stiff, so half the scouts are those.
-void Cloud::send_scouts(double from, double to, const double* u, Context context) {
-  Matrix extremes(groups(), size() > kScouts ? std::min(kScouts / 2, 2 * points.cols()) : 0);
+// The outermost points are the likeliest to find the model stiff, so half the probes are those.
+void Cloud::run_probes(double from, double to, const double* u, Context context) {
+  Matrix extremes(groups(), size() > kProbes ? std::min(kProbes / 2, 2 * points.cols()) : 0);
   for_groups(context.team, [&](Index group, Index first, Index count, Index) {
     for (Index i = 0; i < extremes.cols(); ++i) {
       const auto column = points.col(i / 2).segment(first, count);
       extremes(group, i) = i % 2 ? column.maxCoeff() : column.minCoeff();
     }
   });
-  auto scouts = scouts_->points();
-  for (Index i = 0; i < scouts.rows(); ++i) {
-    Index chosen = i * size() / scouts.rows();
+  auto probes = probes_->points();
+  for (Index i = 0; i < probes.rows(); ++i) {
+    Index chosen = i * size() / probes.rows();
     if (i < extremes.cols()) {
       const double extreme = i % 2 ? extremes.col(i).maxCoeff(&chosen) : extremes.col(i).minCoeff(&chosen);
       const double* column = points.col(i / 2).data();
       chosen = std::find(column + chosen * kGroup, column + size() - 1, extreme) - column;
     }
-    scouts.row(i) = points.row(chosen);
+    probes.row(i) = points.row(chosen);
   }
   ends_.clear();
-  scouts_->run(from, to, u, context.pacer, &ends_);
+  probes_->run(from, to, u, context.pacer, &ends_);
 }
 
 void Cloud::move_block(Machine& machine, Index group, Index first, Index count, double from, double to, Pacer& pacer) {
@@ -98,22 +99,25 @@ void Cloud::move_block(Machine& machine, Index group, Index first, Index count, 
               points(first, k));
   }
   machine.set_live(count);
-  const Index steps = scouts_ ? std::ssize(ends_) : step_count(to - from, dt_);
+  const Index steps = probes_ ? std::ssize(ends_) : step_count(to - from, dt_);
   double time = from;
   for (Index k = 0; k < steps; ++k) {
-    const double h = scouts_ ? ends_[k] - time : (to - from) / double(steps);
-    if (*machine.argument(dim + draws_ + 1) != h) machine.set(dim + draws_ + 1, h), machine.prepare();
+    const double h = probes_ ? ends_[k] - time : (to - from) / double(steps);
+    if (*machine.argument(dim + draws_ + 1) != h) {
+      machine.set(dim + draws_ + 1, h);
+      machine.prepare();
+    }
     if (uses_time_) machine.set(dim + draws_, time);
     if (draws_) streams_[group].fill(machine.argument(dim), draws_ * width / lanes_, std::sqrt(h));
     machine.advance();
-    time = scouts_ ? ends_[k] : from + double(k + 1) * h;
+    time = probes_ ? ends_[k] : from + double(k + 1) * h;
     pacer.tick(cost_ * double(width));
   }
   for (Index k = 0; k < dim; ++k) std::copy_n(machine.argument(k), count, &points(first, k));
 }
 
 bool Cloud::move(double from, double to, const double* u, Context context) {
-  if (scouts_) send_scouts(from, to, u, context);
+  if (probes_) run_probes(from, to, u, context);
   machines_.resize(std::max<Index>(context.team.size(), std::ssize(machines_)), machines_[0]);
   for (Machine& machine : machines_) {
     machine.set(points.cols() + draws_ + 1, kNaN);

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "filters/gaussian/kalman.hpp"
 #include "filters/integrator.hpp"
-#include "filters/kalman.hpp"
 #include "model/start.hpp"
 
 namespace driftwell {
@@ -49,7 +49,7 @@ class Cloud {
 
  private:
   Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index size, std::uint64_t seed);
-  void send_scouts(double from, double to, const double* u, Context context);
+  void run_probes(double from, double to, const double* u, Context context);
   void move_block(Machine& machine, Index group, Index first, Index count, double from, double to, Pacer& pacer);
 
   std::shared_ptr<const System> system_;
@@ -59,7 +59,7 @@ class Cloud {
   /// One a worker.
   std::vector<Machine> machines_;
   std::vector<Normals> streams_;
-  std::optional<Integrator> scouts_;
+  std::optional<Integrator> probes_;
   std::vector<double> ends_;
 };
 

@@ -46,7 +46,10 @@ class Coefficients {
 struct SparseEntries {
   explicit SparseEntries(const std::vector<Gradient>& matrix) {
     for (Index row = 0; row < std::ssize(matrix); ++row) {
-      for (const auto& [column, value] : matrix[row]) values.push_back(value), places.emplace_back(row, column);
+      for (const auto& [column, value] : matrix[row]) {
+        values.push_back(value);
+        places.emplace_back(row, column);
+      }
     }
   }
 
@@ -66,7 +69,8 @@ class PointMap {
 
   void operator()(ConstMatrixRef points, double t, const double* u, MatrixRef values) {
     const Index width = machine_.width();
-    machine_.set(dim_, t), machine_.set(dim_ + 1, u, held_);
+    machine_.set(dim_, t);
+    machine_.set(dim_ + 1, u, held_);
     for (Index first = 0; first < points.rows(); first += width) {
       const Index live = std::min(width, points.rows() - first);
       Eigen::Map<Matrix> in(machine_.argument(0), width, dim_);

@@ -35,7 +35,7 @@ Stream::Stream(const Stream& other)
       time_(other.time_),
       last_row_(other.last_row_),
       log_likelihood_(other.log_likelihood_),
-      torn_(other.torn_) {}
+      interrupted_(other.interrupted_) {}
 
 void Stream::check(double time, const double* y) const {
   if (!(time >= time_ && time < kInfinity)) {
@@ -55,15 +55,16 @@ void Stream::check(double time, const double* y) const {
 }
 
 void Stream::advance(double time, const double* u, Context context) {
-  if (torn_) throw NumericalError(time_, "a prediction failed or was interrupted. Start a new filter.");
+  if (interrupted_) throw NumericalError(time_, "a prediction failed or was interrupted. Start a new filter.");
   if (time > time_) {
-    torn_ = true;
-    if (filter_->landmarks) {
-      for (const double stop : filter_->landmarks->between(time_, time, held_.data()))
+    interrupted_ = true;
+    if (filter_->breakpoints) {
+      for (const double stop : filter_->breakpoints->between(time_, time, held_.data()))
         filter_->predict(std::exchange(time_, stop), stop, held_.data(), context);
     }
     filter_->predict(time_, time, held_.data(), context);
-    torn_ = false, time_ = time;
+    interrupted_ = false;
+    time_ = time;
   }
   for (std::size_t k = 0; u && k < held_.size(); ++k) held_[k] = u[k];
 }
@@ -102,7 +103,7 @@ std::string run_batches(const Filter& prior, const Timeline& timeline, const Bat
   threads = Index(std::clamp(prior.cost * double(rows * batches.series) / kThreadCost, 1.0, double(threads)));
   // Threads go to whole series if there are several, and otherwise to the filter.
   Team outer(std::min(threads, batches.series), monitor);
-  std::vector<std::string> doubts(batches.series);
+  std::vector<std::string> warnings(batches.series);
   std::vector<Pacer> pacers(outer.size(), Pacer(monitor));
   outer.for_each(batches.series, [&](Index series, Index worker) {
     Team inner(batches.series == 1 ? threads : 1, monitor);
@@ -113,11 +114,11 @@ std::string run_batches(const Filter& prior, const Timeline& timeline, const Bat
     stream.run(timeline, batches.y + series * rows * prior.sizes.outputs, report, batches.log_density + series * rows,
                context, 1.0 / double(batches.series));
     if (smooth) stream.filter().smooth(report, context);
-    doubts[series] = stream.filter().doubt;
+    warnings[series] = stream.filter().warning;
     pacers[worker] = pacer;
   });
-  const auto first = std::ranges::find_if(doubts, [](const std::string& doubt) { return !doubt.empty(); });
-  return first == doubts.end() ? "" : *first;
+  const auto first = std::ranges::find_if(warnings, [](const std::string& warning) { return !warning.empty(); });
+  return first == warnings.end() ? "" : *first;
 }
 
 }  // namespace driftwell

@@ -13,7 +13,7 @@ struct Batches {
   double* log_density;
 };
 
-/// Filters or smooths every series from a copy of `prior`, and returns the first doubt. The timeline's first knot is
+/// Filters or smooths every series from a copy of `prior`, and returns the first warning. The timeline's first knot is
 /// the time of the prior.
 std::string run_batches(const Filter& prior, const Timeline& timeline, const Batches& batches, bool smooth,
                         Index threads, Monitor& monitor);
@@ -44,7 +44,7 @@ class Stream {
   std::vector<double> held_;
   double time_, last_row_, log_likelihood_ = 0;
   /// A prediction was cut short, so the belief is of no one time.
-  bool torn_ = false;
+  bool interrupted_ = false;
 };
 
 }  // namespace driftwell

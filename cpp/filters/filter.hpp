@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/threads.hpp"
-#include "paths/landmarks.hpp"
+#include "paths/breakpoints.hpp"
 
 namespace driftwell {
 
@@ -83,9 +83,9 @@ class Filter {
   /// Roughly in nanoseconds a row, for deciding what is worth a thread.
   double cost = 0;
   /// Where to cut predictions, if the library chooses the steps of a model that depends on time.
-  std::optional<Landmarks> landmarks;
+  std::optional<Breakpoints> breakpoints;
   /// The first reason to doubt the results, as a sentence or two.
-  std::string doubt;
+  std::string warning;
 };
 
 /// Clones what it points to when it is copied.

@@ -1,9 +1,9 @@
 #include "filters/integrator.hpp"
 
 #include "core/errors.hpp"
-#include "core/headway.hpp"
 #include "density/runge_kutta.hpp"
 #include "model/timeline.hpp"
+#include "stepping/stall.hpp"
 
 namespace driftwell {
 namespace {
@@ -71,7 +71,8 @@ Integrator::Integrator(const Tape& tape, const System& system, Index points, dou
 
 void Integrator::attempt(double time, double h) {
   normals_.fill(machine_.argument(dim_), draws_, std::sqrt(h));
-  machine_.set(dim_ + draws_, time), machine_.set(dim_ + draws_ + 1, h);
+  machine_.set(dim_ + draws_, time);
+  machine_.set(dim_ + draws_ + 1, h);
   machine_.prepare();
   machine_.run();
 }
@@ -108,7 +109,10 @@ bool Integrator::replace_lost_points() {
   while (sound < points_ && !results.row(sound).allFinite()) ++sound;
   bool replaced = false;
   for (Index i = 0; sound < points_ && i < points_; ++i) {
-    if (!results.row(i).allFinite()) points().row(i) = points().row(sound), replaced = true;
+    if (!results.row(i).allFinite()) {
+      points().row(i) = points().row(sound);
+      replaced = true;
+    }
   }
   return replaced;
 }
@@ -130,7 +134,8 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
     const Index steps = step_count(to - from, largest_);
     for (Index k = 0; k < steps; ++k) {
       attempt(from + double(k) * (to - from) / double(steps), (to - from) / double(steps));
-      machine_.flip(), pacer.tick(cost_);
+      machine_.flip();
+      pacer.tick(cost_);
     }
     if (!points().allFinite()) throw lost(to);
     return;
@@ -138,14 +143,15 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
   // Under noise, or at a jump in the drift, the error may not fall with the step. The shortest one then stands.
   const double shortest = std::max((to - from) * 1e-12, 8 * kEpsilon * std::abs(to));
   const double exponent = draws_ ? -0.6 : -0.2;
-  Headway headway(from, 50'000, 5e6);
+  StallDetector stall(from, 50'000, 5e6);
   for (double time = from; time < to;) {
     const bool at_floor = next_step_ <= shortest;
     const Index steps = step_count(to - time, std::max(std::min(next_step_, largest_), shortest));
     const double h = (to - time) / double(steps);
-    attempt(time, h), pacer.tick(cost_);
+    attempt(time, h);
+    pacer.tick(cost_);
     const double excess = error(std::max(2 * h / (to - from), 0.01));
-    if (headway.is_hopeless(time, to) && next_step_ < largest_) {
+    if (stall.has_stalled(time, to) && next_step_ < largest_) {
       throw NumericalError(time,
                            "one prediction needs over 5 million steps. The model is exploding or too stiff, or a "
                            "kernel is so narrow that White noise should stand for it.");

@@ -86,7 +86,9 @@ void reflect_together(double* rows, Index stride, Index columns, Reflections& by
 }  // namespace
 
 StridedRows Triangulariser::stack(Index rows, Index columns) {
-  rows_ = rows, columns_ = columns, stride_ = round_up(columns, kLanes);
+  rows_ = rows;
+  columns_ = columns;
+  stride_ = round_up(columns, kLanes);
   entries_.assign(rows * stride_, 0);
   return {entries_.data(), rows, columns, Eigen::OuterStride<>(stride_)};
 }
@@ -103,7 +105,9 @@ StridedRows Triangulariser::reduce(const Vector& floors) {
     double* const panel = entries_.data() + top * stride;
     if (right < stride) std::fill_n(reflectors_.data(), (rows_ - top) * kPanel, 0.0);
     Reflections all;
-    all.vectors = reflectors_.data(), all.length = 0, all.scales = {};
+    all.vectors = reflectors_.data();
+    all.length = 0;
+    all.scales = {};
     // For each column, its pivot and the sign of its row, or zero if it has no row.
     std::array<double, kPanel> norms{}, signs{};
     int count = 0;
@@ -128,7 +132,8 @@ StridedRows Triangulariser::reduce(const Vector& floors) {
       if (length > 1 && j + 1 < columns_) {
         const double lift = sign * norm, scale = all.scales[count] = 1 / (squares + lift * column[0]);
         all.length = std::max(all.length, count + length);
-        v[0] = column[0] + lift, sign = -sign;
+        v[0] = column[0] + lift;
+        sign = -sign;
         // The column's own batch comes last, since that overwrites it.
         for (Index k = right - kLanes; k + kLanes > j; k -= kLanes) {
           const Batch pull = -scale * mul_add(Batch(lift), load(rows + k), load(sums + k - left));
@@ -139,7 +144,10 @@ StridedRows Triangulariser::reduce(const Vector& floors) {
           }
         }
       }
-      norms[j - first] = norm, signs[j - first] = sign, ++count, ++top;
+      norms[j - first] = norm;
+      signs[j - first] = sign;
+      ++count;
+      ++top;
     }
     if (right < stride) reflect_together(panel + right, stride, stride - right, all);
     const double* row = panel;
@@ -150,7 +158,8 @@ StridedRows Triangulariser::reduce(const Vector& floors) {
       for (Index k = 0; k < start; k += kLanes) store(out + k, Batch(0.0));
       if (sign == 0) continue;
       for (Index k = start; k < stride; k += kLanes) store(out + k, sign * load(row + k));
-      std::fill(out + start, out + j, 0.0), out[j] = norms[j - first];
+      std::fill(out + start, out + j, 0.0);
+      out[j] = norms[j - first];
       row += stride;
     }
   }

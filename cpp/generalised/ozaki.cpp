@@ -57,7 +57,8 @@ Index ozaki_path(const Function& field, ConstVectorRef start, const Timeline& ti
       if (accepted) {
         x = halves + (halves - whole) / 3;
         size = size.cwiseMax(x.head(controlled).cwiseAbs());
-        left -= h, ++steps;
+        left -= h;
+        ++steps;
       } else if (shortest) {
         throw NumericalError(x[n], "the path diverged, or the drift is not finite there.");
       }

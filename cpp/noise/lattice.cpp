@@ -28,7 +28,11 @@ class Window {
         inputs_(components * filter.inputs() * width),
         skipped_(16 * width) {}
 
-  void restart(StreamKey key, std::span<const std::uint64_t> paths) { key_ = key, paths_ = paths, placed_ = false; }
+  void restart(StreamKey key, std::span<const std::uint64_t> paths) {
+    key_ = key;
+    paths_ = paths;
+    placed_ = false;
+  }
   bool is_at(std::int64_t cell) const { return placed_ && cell == cell_; }
   double* inputs(Index component) { return &inputs_[component * filter_.inputs() * width_]; }
 
@@ -40,7 +44,8 @@ class Window {
     for (Index g = kept; g < groups; ++g) {
       for (Index c = 0; c < components_; ++c) normals_.fill(inputs(c) + g * group, filter_.stride);
     }
-    cell_ = cell, placed_ = true;
+    cell_ = cell;
+    placed_ = true;
   }
 
  private:

@@ -21,20 +21,25 @@ RowMatrix transition(const Matrix& F, const Vector& output, double h) {
   // The mean is one more state. A series gives a short step, and doubling the rest, which cannot overflow.
   const Index n = F.rows();
   Matrix a = Matrix::Zero(n + 1, n + 1), spread = a;
-  a.topLeftCorner(n, n) = h * F, a.row(n).head(n) = output.transpose();
+  a.topLeftCorner(n, n) = h * F;
+  a.row(n).head(n) = output.transpose();
   spread.topLeftCorner(n, n) = -h * (F + F.transpose());
   const int doublings = std::max(0, std::ilogb(a.cwiseAbs().colwise().sum().maxCoeff()) + 3);
-  a *= std::ldexp(1.0, -doublings), spread *= std::ldexp(1.0, -doublings);
+  a *= std::ldexp(1.0, -doublings);
+  spread *= std::ldexp(1.0, -doublings);
   Matrix power = a, change = a, cov = spread;
   for (Index k = 2; k < 14 + 2 * n; ++k) {
     const Matrix half = times(a, spread) / double(k);
-    spread = half + half.transpose(), power = times(a, power) / double(k);
-    cov += spread, change += power;
+    spread = half + half.transpose();
+    power = times(a, power) / double(k);
+    cov += spread;
+    change += power;
   }
   const Matrix identity = Matrix::Identity(n + 1, n + 1);
   for (int k = 0; k < doublings; ++k) {
     const Matrix move = identity + change;
-    cov += times(times(move, cov), move.transpose()), change += times(move, change);
+    cov += times(times(move, cov), move.transpose());
+    change += times(move, change);
   }
   RowMatrix step = RowMatrix::Zero(n + 2, 2 * n + 1);
   step.topLeftCorner(n + 1, n) = (identity + change).leftCols(n);

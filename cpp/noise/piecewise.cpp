@@ -19,7 +19,8 @@ Piecewise::Piecewise(double origin, double cell, Index terms, Index components, 
       coefficients_(components * terms * width + kLanes) {}
 
 void Piecewise::restart(StreamKey key, std::span<const std::uint64_t> paths) {
-  number_ = std::numeric_limits<std::int64_t>::min() / 2, end_ = -kInfinity;
+  number_ = std::numeric_limits<std::int64_t>::min() / 2;
+  end_ = -kInfinity;
   begin(key, paths);
 }
 
@@ -29,7 +30,8 @@ double Piecewise::enter(double time, double limit) {
     number_ = std::max(number_, std::int64_t(std::floor((time - origin_) / cell_)) - 1);
     do {
       ++number_;
-      start_ = origin_ + double(number_) * cell_, end_ = origin_ + double(number_ + 1) * cell_;
+      start_ = origin_ + double(number_) * cell_;
+      end_ = origin_ + double(number_ + 1) * cell_;
     } while (time >= end_ - overhang);
     fill(number_, coefficients_.data());
   }

@@ -73,7 +73,8 @@ std::shared_ptr<Source> cosine_source(double cell, Vector frequencies, Vector am
     RowMatrix terms(kTerms, frequencies.size());
     for (Index i = 0; i < frequencies.size(); ++i) {
       const double angle = frequencies[i] * (double(number) + 0.5) * cell, turn = frequencies[i] * cell / 2;
-      terms(0, i) = amplitudes[i] * std::cos(angle), terms(1, i) = -amplitudes[i] * turn * std::sin(angle);
+      terms(0, i) = amplitudes[i] * std::cos(angle);
+      terms(1, i) = -amplitudes[i] * turn * std::sin(angle);
       for (Index k = 2; k < kTerms; ++k) terms(k, i) = -terms(k - 2, i) * turn * turn / double(k * (k - 1));
     }
     return terms;

@@ -67,8 +67,8 @@ class AdaptiveStepper : public Stepper {
         width_(width),
         stages_(plan_->field, dim_, ensemble, width) {
     for (Buffer* rows : {&x_, &sizes_, &marks_}) rows->resize(dim_ * width);
-    for (Buffer* row :
-         {&elapsed_, &h_, &last_, &proposal_, &limit_, &pace_, &longest_, &accepted_, &wary_, &level_, &mark_}) {
+    for (Buffer* row : {&elapsed_, &h_, &last_, &proposal_, &limit_, &pace_, &longest_, &accepted_, &near_rounding_,
+                        &level_, &mark_}) {
       row->resize(width);
     }
   }
@@ -78,11 +78,12 @@ class AdaptiveStepper : public Stepper {
   void restart(Block& block) override {
     const double start = ensemble_.timeline.knots[0];
     stages_.machine.set_live(block.live);
-    stages_.colour.restart(ensemble_.seed, block.paths, start, block.colour.data());
+    stages_.signals.restart(ensemble_.seed, block.paths, start, block.signals.data());
     // Hidden code might raise an exception at the wild stages of a first step that is far too long.
     const double first = plan_->system.drift.is_opaque() ? 1e-6 * ensemble_.timeline.span() : kInfinity;
-    std::ranges::fill(proposal_, std::min(first, plan_->dt)), std::ranges::fill(limit_, kInfinity);
-    for (Buffer* rows : {&sizes_, &pace_, &longest_, &wary_, &level_}) std::ranges::fill(*rows, 0.0);
+    std::ranges::fill(proposal_, std::min(first, plan_->dt));
+    std::ranges::fill(limit_, kInfinity);
+    for (Buffer* rows : {&sizes_, &pace_, &longest_, &near_rounding_, &level_}) std::ranges::fill(*rows, 0.0);
     if (plan_->stops) stop_at_knot(0, block);
   }
 
@@ -94,7 +95,7 @@ class AdaptiveStepper : public Stepper {
       cover(time, end - time, block, pacer);
       pacer.tick(0, share * (end - time) / (to - from));
     }
-    if (block.shows_colour || plan_->stops) stages_.colour.advance(to, 0, nullptr, block.colour.data());
+    if (block.shows_signals || plan_->stops) stages_.signals.advance(to, 0, nullptr, block.signals.data());
     if (plan_->stops && ensemble_.timeline.inputs.cols() > 0) stop_at_knot(knot + 1, block);
   }
 
@@ -122,11 +123,14 @@ class AdaptiveStepper : public Stepper {
     for (Index attempt = 1, check = plan_->patience.steps; choose_steps(length, block); ++attempt) {
       if (plan_->slides) std::ranges::copy(sizes_, stages_.machine.argument(plan_->system.drift.arguments));
       stages_.run(x_.data(), elapsed_.data(), h_.data(), plan_->uses_time);
-      if (attempt % 8 == 0) std::ranges::fill(wary_, 1.0);
+      if (attempt % 8 == 0) std::ranges::fill(near_rounding_, 1.0);
       const double* const rounding = rounding_errors(block);
       if (plan_->stops) stages_.machine.run();
       for (Index i = 0; i < width_; i += kStep) settle(i, time, length, rounding, block);
-      if (attempt == check) check_progress(time, attempt > plan_->patience.steps), check += plan_->patience.steps;
+      if (attempt == check) {
+        check_progress(time, attempt > plan_->patience.steps);
+        check += plan_->patience.steps;
+      }
       pacer.tick(double(width_) * plan_->step_cost());
     }
   }
@@ -148,9 +152,12 @@ class AdaptiveStepper : public Stepper {
   /// Null unless some lane is wary of rounding.
   const double* rounding_errors(const Block& block) {
     bool needed = false;
-    for (Index i = 0; i < width_; i += kStep) needed = needed || xsimd::any(get(wary_, i) * get(h_, i) > 0.0);
+    for (Index i = 0; i < width_; i += kStep) needed = needed || xsimd::any(get(near_rounding_, i) * get(h_, i) > 0.0);
     if (!needed) return nullptr;
-    if (!rounding_) rounding_.emplace(plan_->rounding(), width_), rounding_->prepare();
+    if (!rounding_) {
+      rounding_.emplace(plan_->rounding(), width_);
+      rounding_->prepare();
+    }
     std::copy_n(stages_.machine.argument(0), plan_->system.drift.arguments * width_, rounding_->argument(0));
     std::ranges::copy(x_, rounding_->argument(0));
     rounding_->set_live(block.live);
@@ -164,7 +171,7 @@ class AdaptiveStepper : public Stepper {
     Batch largest(0.0), fifth(0.0), third(0.0);
     for (Index at = i; at < dim_ * width_; at += width_) largest = xsimd::max(largest, get(sizes_, at));
     const Batch least = mul_add(largest, kNegligible, 1e-280);
-    const Batch noisy = get(wary_, i) * h * (16 * kEpsilon / plan_->tolerance);
+    const Batch noisy = get(near_rounding_, i) * h * (16 * kEpsilon / plan_->tolerance);
     Mask excused(false);
     for (Index row = 0, at = i; row < dim_; ++row, at += width_) {
       const Batch after(load<V>(next + at));
@@ -173,15 +180,18 @@ class AdaptiveStepper : public Stepper {
       if (rounding) {
         const Batch floor = noisy * Batch(load<V>(rounding + at));
         const Mask higher = (floor > size) & (floor < kInfinity);
-        size = xsimd::select(higher, floor, size), excused = excused | (floor > 0.01 * size);
+        size = xsimd::select(higher, floor, size);
+        excused = excused | (floor > 0.01 * size);
       }
       const double* const slopes = stages_.slopes(row) + i;
       const Batch weight = 1.0 / size + after * 0.0;  // An overflow becomes a NaN.
       const Batch high = weight * Batch(dop853::combine<dop853::kFifth>(V(0.0), slopes, width_));
       const Batch low = weight * Batch(dop853::combine<dop853::kThird>(V(0.0), slopes, width_));
-      fifth = mul_add(high, high, fifth), third = mul_add(low, low, third);
+      fifth = mul_add(high, high, fifth);
+      third = mul_add(low, low, third);
     }
-    put(wary_, i, xsimd::select(h > 0.0, xsimd::select(excused, Batch(1.0), Batch(0.0)), get(wary_, i)));
+    put(near_rounding_, i,
+        xsimd::select(h > 0.0, xsimd::select(excused, Batch(1.0), Batch(0.0)), get(near_rounding_, i)));
     const Batch error = fifth / (plan_->tolerance * xsimd::sqrt(mul_add(third, 0.01, fifth) + 1e-300));
     return xsimd::select(error == error, error, Batch(kInfinity));
   }
@@ -214,7 +224,8 @@ class AdaptiveStepper : public Stepper {
     put(proposal_, i, xsimd::select(active, xsimd::min(proposal, Batch(plan_->dt)), get(proposal_, i)));
     const Batch pace = xsimd::select(accurate, xsimd::max(h, 0.95 * get(pace_, i)), get(pace_, i));
     const Batch longest = xsimd::max(pace, get(longest_, i));
-    put(pace_, i, pace), put(longest_, i, longest);
+    put(pace_, i, pace);
+    put(longest_, i, longest);
     const Batch shortest = kCollapse * xsimd::select(longest > 0.0, longest, Batch(kInstant * length));
     for_lanes(active & (get(proposal_, i) < shortest), i,
               [&](Index lane) { block.end(lane, time + elapsed_[lane], nullptr); });
@@ -253,7 +264,7 @@ class AdaptiveStepper : public Stepper {
     for_lanes(accepted & near, i, [&](Index lane) {
       const double h = h_[lane], resolution = plan_->tolerance * pace_[lane] / h;
       const auto [action, fraction, then] =
-          judge_crossing(levels[lane], stages_.machine.result(dim_)[lane], bulge.get(lane - i), resolution);
+          locate_crossing(levels[lane], stages_.machine.result(dim_)[lane], bulge.get(lane - i), resolution);
       if (action == Crossing::pass) return;
       accepted_[lane] = 0;
       // The state is interpolated along a straight line, so the step must be short for that too.
@@ -305,7 +316,8 @@ class AdaptiveStepper : public Stepper {
                                     " and stayed there. The drift is very stiff, or the path chatters between jumps in "
                                     "it. Smooth the jumps (tanh for sign), or give method=\"rk4\" and a dt.");
     }
-    marks_ = x_, mark_ = elapsed_;
+    marks_ = x_;
+    mark_ = elapsed_;
   }
 
   std::shared_ptr<const Plan> plan_;
@@ -320,7 +332,7 @@ class AdaptiveStepper : public Stepper {
   /// The next step, a limit on the one after, the longest of recent steps, and the longest of all.
   Buffer proposal_, limit_, pace_, longest_;
   /// Whether rounding is being allowed for; the stop function; and `elapsed_` at the last check of progress.
-  Buffer wary_, level_, mark_;
+  Buffer near_rounding_, level_, mark_;
 };
 
 }  // namespace
@@ -330,10 +342,10 @@ Scheme adaptive_scheme(const System& system, const Ensemble& ensemble, double to
   const auto plan = std::make_shared<const Plan>(system, tolerance, dt, stop, slides, ensemble.timeline.span());
   const Timeline& timeline = ensemble.timeline;
   double steps = std::max(double(timeline.size()) + 50, timeline.span() / dt);
-  for (const Palette::Term& term : ensemble.colour.terms) steps += 2 * timeline.span() / term.source->cell();
+  for (const NoiseSources::Term& term : ensemble.signals.terms) steps += 2 * timeline.span() / term.source->cell();
   // A block takes as many steps as its slowest path, and its stages should stay in the first-level cache.
-  const Index width = ensemble.colour.narrowed(32);
-  return {system.dim(), width, steps * plan->step_cost() + ensemble.colour.cost(timeline.span(), steps),
+  const Index width = ensemble.signals.narrowed(32);
+  return {system.dim(), width, steps * plan->step_cost() + ensemble.signals.cost(timeline.span(), steps),
           [plan, &ensemble](Index lanes) -> std::unique_ptr<Stepper> {
             if (lanes == 1) return std::make_unique<AdaptiveStepper<double>>(plan, ensemble, lanes);
             return std::make_unique<AdaptiveStepper<Batch>>(plan, ensemble, lanes);

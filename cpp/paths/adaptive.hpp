@@ -6,7 +6,7 @@
 namespace driftwell {
 
 /// Solves each path's ordinary differential equation by DOP853, to a local error of `tolerance` relative to the size of
-/// each state, with steps of at most `dt`. The ensemble's colour must be smooth, and the system's white noise is
+/// each state, with steps of at most `dt`. The ensemble's signals must be smooth, and the system's white noise is
 /// unused.
 ///
 /// The lanes of a block meet at every knot and at the edges of the noise's cells. In between, each takes steps of its

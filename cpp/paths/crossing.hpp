@@ -21,16 +21,16 @@ struct Crossing {
 ///
 /// A step that may hide a zero is halved until it cannot. One that crosses is replaced by a step to just short of the
 /// zero and a short one over it; each such round squares the uncertainty.
-inline Crossing judge_crossing(double before, double after, double bulge, double resolution) {
+inline Crossing locate_crossing(double before, double after, double bulge, double resolution) {
   const double margin = 1.5 * bulge, rise = std::abs(after - before);
   const bool near = std::max(before, after) + margin >= 0 && std::min(before, after) - margin < 0;
   // A kink near the end of a step bulges little, so a step that ends close below zero is not passed as monotonic.
   const bool may_hide = 4 * margin > rise || (before < 0 && after < 0);
   if (near && may_hide && resolution < 1) return {Crossing::retry, 0.5, 0.5};
   if (!(before < 0 && after >= 0)) return {};
-  const double zero = -before / rise, doubt = margin / rise;
-  if (doubt <= resolution || resolution >= 1) return {Crossing::stop, zero};
-  const double reach = std::max(doubt, 1e-3);
+  const double zero = -before / rise, uncertainty = margin / rise;
+  if (uncertainty <= resolution || resolution >= 1) return {Crossing::stop, zero};
+  const double reach = std::max(uncertainty, 1e-3);
   return zero > 2 * reach ? Crossing{Crossing::retry, zero - reach, 2 * reach}
                           : Crossing{Crossing::retry, zero + reach, 1};
 }

@@ -30,7 +30,7 @@ Index useful_threads(const Scheme& scheme, const Ensemble& ensemble, Index threa
 class Runner {
  public:
   Runner(const System& system, const Scheme& scheme, const Ensemble& ensemble, Index width, Monitor& monitor)
-      : block(scheme.dim, width, ensemble.swept.cols(), ensemble.colour.rows()),
+      : block(scheme.dim, width, ensemble.swept.cols(), ensemble.signals.rows()),
         system_(system),
         ensemble_(ensemble),
         stepper_(scheme.make(width)),
@@ -38,9 +38,9 @@ class Runner {
         shown_(block.last.size()),
         bounded_(system.is_bounded()),
         pacer_(monitor) {
-    const Index colours = ensemble.colour.rows();
-    block.shows_colour = system.observe.uses(system.drift.arguments - colours, colours) ||
-                         system.obs_noise.uses(system.drift.arguments - colours, colours);
+    const Index signal_count = ensemble.signals.rows();
+    block.shows_signals = system.observe.uses(system.drift.arguments - signal_count, signal_count) ||
+                          system.obs_noise.uses(system.drift.arguments - signal_count, signal_count);
   }
 
   /// Calls `save(knot, states)` at each saved time.
@@ -59,7 +59,7 @@ class Runner {
     };
     arrive(0, stepper_->state());
     for (Index knot = 0; knot + 1 < timeline.size();) {
-      const bool moves = block.remaining > 0 || block.shows_colour;
+      const bool moves = block.remaining > 0 || block.shows_signals;
       if (const auto ahead = moves ? stepper_->run_ahead(knot, pacer_, share) : std::span<const double>();
           !ahead.empty()) {
         for (std::size_t at = 0; at < ahead.size(); at += shown_.size()) arrive(++knot, &ahead[at]);
@@ -74,7 +74,10 @@ class Runner {
 
   void count_failures() {
     for (Index i = 0; i < block.live; ++i) {
-      if (block.failed[i]) ++failures.count, failures.first_time = std::min(failures.first_time, block.end_time[i]);
+      if (block.failed[i]) {
+        ++failures.count;
+        failures.first_time = std::min(failures.first_time, block.end_time[i]);
+      }
     }
   }
 
@@ -88,8 +91,13 @@ class Runner {
     for (Index i = 0; i < block.width; ++i) {
       block.paths[i] = ensemble_.first + path;
       for (Index k = 0; k < ensemble_.swept.cols(); ++k) block.swept[k * block.width + i] = ensemble_.swept(row, k);
-      block.running[i] = i < live, block.end_time[i] = kInfinity, block.failed[i] = false;
-      if (i + 1 < live && ++path == ensemble_.paths) path = 0, ++row;
+      block.running[i] = i < live;
+      block.end_time[i] = kInfinity;
+      block.failed[i] = false;
+      if (i + 1 < live && ++path == ensemble_.paths) {
+        path = 0;
+        ++row;
+      }
     }
   }
 

@@ -2,7 +2,7 @@
 
 #include "model/start.hpp"
 #include "model/system.hpp"
-#include "noise/colour.hpp"
+#include "noise/signals.hpp"
 #include "paths/moments.hpp"
 #include "paths/stepper.hpp"
 
@@ -16,7 +16,7 @@ struct Ensemble {
   Index first = 0, paths = 1;
   RowMatrix swept;
   /// The signals that come last in u, and those that stand in for the independent errors of the observations.
-  Palette colour, errors;
+  NoiseSources signals, errors;
 };
 
 /// Arrays with one entry for each (row of swept, path).

@@ -78,8 +78,8 @@ double Passage::land(const Block& block, Index lane, Index knot, double time) {
     landing_.set(dim_ + 1 + inputs + k, block.swept[k * block.width + lane]);
   }
   for (Index k = 0, first = dim_ + 1 + inputs + std::ssize(block.swept) / block.width;
-       k * block.width < std::ssize(block.colour); ++k) {
-    landing_.set(first + k, block.colour[k * block.width + lane]);
+       k * block.width < std::ssize(block.signals); ++k) {
+    landing_.set(first + k, block.signals[k * block.width + lane]);
   }
   landing_.run();
   return *landing_.result(0);

@@ -5,12 +5,12 @@
 
 namespace driftwell {
 
-/// Sets a machine's arguments u, from `first` on, to a knot's inputs and a block's swept values and colour.
+/// Sets a machine's arguments u, from `first` on, to a knot's inputs and a block's swept values and signals.
 inline void hold(Machine& machine, Index first, const Timeline& timeline, Index knot, const Block& block) {
   machine.set(first, timeline.inputs_at(knot), timeline.inputs.cols());
   if (!block.swept.empty()) std::ranges::copy(block.swept, machine.argument(first + timeline.inputs.cols()));
-  if (block.colour.empty()) return;
-  std::ranges::copy(block.colour, machine.argument(first + timeline.inputs.cols()) + block.swept.size());
+  if (block.signals.empty()) return;
+  std::ranges::copy(block.signals, machine.argument(first + timeline.inputs.cols()) + block.swept.size());
 }
 
 /// Turns a block's rows, time by time, into (paths, times, size). It gathers several times before it transposes them,
@@ -19,7 +19,11 @@ class PathWriter {
  public:
   PathWriter(Index size, Index times, Index width);
 
-  void restart(double* paths, Index live) { paths_ = paths, live_ = live, written_ = gathered_ = 0; }
+  void restart(double* paths, Index live) {
+    paths_ = paths;
+    live_ = live;
+    written_ = gathered_ = 0;
+  }
   void append(const double* rows) {
     if (width_ > 1) return gather(rows);
     for (Index k = 0; k < size_; ++k) paths_[written_++] = rows[k];
@@ -50,7 +54,7 @@ class Observer {
   const Block* block_ = nullptr;
   Machine machine_;
   Normals normals_;
-  Colour errors_;
+  Signals errors_;
   PathWriter writer_;
   double previous_ = 0;
 };

@@ -22,16 +22,16 @@ std::optional<Expr> piece_of(Expr y) {
 
 }  // namespace
 
-Schedule schedule_of(const System& system, Index signals) {
+Schedule schedule_of(const System& system, Index count) {
   Graph graph;
-  const Exprs x = graph.variables(system.dim()), clock = graph.variables(1 + system.held() - signals);
-  const Exprs colour = graph.variables(signals), normals = graph.variables(system.noises());
-  const Exprs roots = join({system.drift(join({x, clock, colour})), system.noise(join({x, clock, colour, normals}))});
+  const Exprs x = graph.variables(system.dim()), clock = graph.variables(1 + system.held() - count);
+  const Exprs signals = graph.variables(count), normals = graph.variables(system.noises());
+  const Exprs roots = join({system.drift(join({x, clock, signals})), system.noise(join({x, clock, signals, normals}))});
 
   constexpr char kTime = 1, kPath = 2;
   std::vector<char> uses(graph.nodes.size());
   uses[clock[0].id] = kTime;
-  for (const Expr variable : join({x, colour, normals})) uses[variable.id] = kPath;
+  for (const Expr variable : join({x, signals, normals})) uses[variable.id] = kPath;
   std::set<NodeId> largest;
   const auto keep_if_scheduled = [&](NodeId id) {
     if (uses[id] == kTime) largest.insert(id);

@@ -52,14 +52,16 @@ Exprs sliding_drift(Terms& terms, const Exprs& state, const Exprs& sizes, double
     Exprs values[2];
     for (const auto& [node, above, below] : jumps) {
       changed.nodes[node] = {Op::variable, {NodeId(changed.arguments++), 0, 0}};
-      values[0].push_back(terms.graph.constant(above)), values[1].push_back(terms.graph.constant(below));
+      values[0].push_back(terms.graph.constant(above));
+      values[1].push_back(terms.graph.constant(below));
     }
     const Exprs above = terms.call(changed, state, terms.t, values[0]),
                 below = terms.call(changed, state, terms.t, values[1]);
     Expr falling = zero, rising = zero, size = zero;
     for (const auto& [i, slope] : normal) {
       const bool is_time = i == terms.system.dim();
-      falling -= is_time ? slope : slope * above[i], rising += is_time ? slope : slope * below[i];
+      falling -= is_time ? slope : slope * above[i];
+      rising += is_time ? slope : slope * below[i];
       if (!is_time) size += abs(slope) * sizes[i];
     }
     const Expr gap = falling + rising, band = 10 * tolerance * size + 1e-14 * span * gap;

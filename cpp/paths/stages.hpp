@@ -17,24 +17,24 @@ class Stages {
 
   Stages(const Tape& field, Index dim, const Ensemble& ensemble, Index width)
       : machine(field, width),
-        colour(ensemble.colour, width),
-        palette_(ensemble.colour),
+        signals(ensemble.signals, width),
+        sources_(ensemble.signals),
         dim_(dim),
         results_(field.results),
         width_(width),
-        colours_(palette_.rows()),
-        first_colour_(dim + 1 + ensemble.timeline.inputs.cols() + ensemble.swept.cols()),
+        signal_count_(sources_.rows()),
+        first_signal_(dim + 1 + ensemble.timeline.inputs.cols() + ensemble.swept.cols()),
         slopes_(results_ * kStages * width),
-        signals_(colours_ * kStages * width) {
+        stage_signals_(signal_count_ * kStages * width) {
     machine.prepare();
   }
 
   Machine machine;
-  Colour colour;
+  Signals signals;
 
   /// Moves the noise to the cells that hold `time`, and returns where the first of them ends, or `limit`.
   double enter(double time, double limit) {
-    for (std::size_t k = 0; k < palette_.terms.size(); ++k) limit = pieces(k).enter(time, limit);
+    for (std::size_t k = 0; k < sources_.terms.size(); ++k) limit = pieces(k).enter(time, limit);
     origin_ = time;
     return limit;
   }
@@ -53,7 +53,7 @@ class Stages {
  private:
   static constexpr Index kStep = kWidthOf<V>;
 
-  Piecewise& pieces(std::size_t term) { return static_cast<Piecewise&>(colour.process(term)); }
+  Piecewise& pieces(std::size_t term) { return static_cast<Piecewise&>(signals.process(term)); }
 
   /// Keeps the results of the stage before, and sets the arguments of this one.
   template <int stage>
@@ -78,8 +78,8 @@ class Stages {
         store(arguments + dim_ * width + i,
               origin_ + mul_add(V(dop853::kNodes[stage]), load<V>(h + i), load<V>(elapsed + i)));
       }
-      for (Index c = 0; c < colours_; ++c) {
-        copy_row(&signals_[(c * kStages + stage) * width], arguments + (first_colour_ + c) * width);
+      for (Index c = 0; c < signal_count_; ++c) {
+        copy_row(&stage_signals_[(c * kStages + stage) * width], arguments + (first_signal_ + c) * width);
       }
     }
   }
@@ -91,10 +91,10 @@ class Stages {
   /// The noise at the times of all the stages.
   void read_signals(const double* elapsed, const double* h) {
     const Index width = width_;
-    for (std::size_t term = 0; term < palette_.terms.size(); ++term) {
+    for (std::size_t term = 0; term < sources_.terms.size(); ++term) {
       const Piecewise& noise = pieces(term);
-      const Index first = palette_.terms[term].first, count = palette_.terms[term].count, top = noise.terms() - 1;
-      const bool adds = term > 0 && palette_.terms[term - 1].first == first;
+      const Index first = sources_.terms[term].first, count = sources_.terms[term].count, top = noise.terms() - 1;
+      const bool adds = term > 0 && sources_.terms[term - 1].first == first;
       for (Index i = 0; i < width; i += kStep) {
         const V start = mul_add(load<V>(elapsed + i), V(noise.rate()), V(noise.position(origin_)));
         const V length = load<V>(h + i) * noise.rate();
@@ -107,7 +107,7 @@ class Stages {
               const V coefficient = load<V>(coefficients + k * width);
               ((sums[stage] = mul_add(sums[stage], at[stage], coefficient)), ...);
             }
-            double* const out = &signals_[(first + c) * kStages * width + i];
+            double* const out = &stage_signals_[(first + c) * kStages * width + i];
             if (adds) ((sums[stage] += load<V>(out + stage * width)), ...);
             (store(out + stage * width, sums[stage]), ...);
           }
@@ -116,9 +116,9 @@ class Stages {
     }
   }
 
-  const Palette& palette_;
-  const Index dim_, results_, width_, colours_, first_colour_;
-  Buffer slopes_, signals_;
+  const NoiseSources& sources_;
+  const Index dim_, results_, width_, signal_count_, first_signal_;
+  Buffer slopes_, stage_signals_;
   double origin_ = 0;
 };
 

@@ -11,11 +11,11 @@ namespace driftwell {
 
 /// The paths that share one block of lanes, and how each has ended so far.
 struct Block {
-  Block(Index dim, Index width, Index swept, Index colours)
+  Block(Index dim, Index width, Index swept, Index signal_count)
       : width(width),
         paths(width),
         swept(swept * width),
-        colour(colours * width),
+        signals(signal_count * width),
         running(width),
         end_time(width),
         failed(width),
@@ -29,9 +29,9 @@ struct Block {
   /// One row a swept value; they follow the inputs in u.
   Buffer swept;
   /// One row a coloured signal, as of the last knot; they follow the swept values in u.
-  Buffer colour;
+  Buffer signals;
   /// Whether the outputs need those. If so, the stepper keeps them up to date even when no lane is running.
-  bool shows_colour = false;
+  bool shows_signals = false;
 
   /// 1 for a live lane that has neither stopped nor failed, else 0. Other lanes may hold anything.
   Buffer running;
@@ -43,7 +43,10 @@ struct Block {
 
   /// A null `state` means that the path failed.
   void end(Index lane, double time, const double* state) {
-    running[lane] = 0, end_time[lane] = time, failed[lane] = !state, --remaining;
+    running[lane] = 0;
+    end_time[lane] = time;
+    failed[lane] = !state;
+    --remaining;
     for (Index k = 0; k * width < std::ssize(last); ++k) last[k * width + lane] = state ? state[k] : kNaN;
   }
 

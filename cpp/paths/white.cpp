@@ -40,8 +40,8 @@ class WhiteStepper : public Stepper {
         ensemble_(ensemble),
         machine_(plan_->tape, width, plan_->dim),
         normals_(width),
-        colour_(ensemble.colour, width),
-        step_cost_(plan_->step_cost() + ensemble.colour.cost(std::min(plan_->dt, ensemble.timeline.span()), 1)),
+        signals_(ensemble.signals, width),
+        step_cost_(plan_->step_cost() + ensemble.signals.cost(std::min(plan_->dt, ensemble.timeline.span()), 1)),
         stride_(Index(std::clamp(5e4 / (step_cost_ * double(width)), 1.0, 1024.0))) {
     if (plan_->landing) passage_.emplace(*plan_->landing, ensemble.timeline, ensemble.seed, width);
   }
@@ -50,9 +50,10 @@ class WhiteStepper : public Stepper {
 
   void restart(Block& block) override {
     normals_.restart({ensemble_.seed, plan_->purpose}, block.paths);
-    colour_.restart(ensemble_.seed, block.paths, ensemble_.timeline.knots[0], block.colour.data());
+    signals_.restart(ensemble_.seed, block.paths, ensemble_.timeline.knots[0], block.signals.data());
     machine_.set_live(block.live);
-    taken_ = 0, prepared_for_ = kNaN;
+    taken_ = 0;
+    prepared_for_ = kNaN;
     const Index size = ensemble_.start.dim() * block.width;
     for (Index at = size; at < plan_->dim * block.width; ++at)
       state()[at] = at < plan_->copies * size ? state()[at - size] : 0;
@@ -73,8 +74,8 @@ class WhiteStepper : public Stepper {
     }
     double* const draws = machine_.argument(plan.dim);
     const double deviation = std::sqrt(h);
-    const bool coloured = !block.colour.empty();
-    const auto is_needed = [&] { return block.remaining > 0 || block.shows_colour; };
+    const bool coloured = !block.signals.empty();
+    const auto is_needed = [&] { return block.remaining > 0 || block.shows_signals; };
     for (Index k = 0; k < steps && is_needed();) {
       const Index count = std::min(stride_, steps - k);
       if (count > 1 && is_alone()) {
@@ -85,7 +86,7 @@ class WhiteStepper : public Stepper {
           normals_.fill(draws, plan.normals, deviation);
           if (plan.increments.values) take_increments(block, draws);
           if (plan.uses_time) machine_.set(time, now);
-          if (coloured) take_colour(block, now, h);
+          if (coloured) take_signals(block, now, h);
           machine_.advance();
           if (passage_) passage_->inspect(block, knot, now, h, machine_.result(0), state(), machine_.result(plan.dim));
         }
@@ -107,7 +108,8 @@ class WhiteStepper : public Stepper {
     while (count < most && step_count(times[count + 1] - times[count], plan_->dt) == 1) ++count;
     if (count < 2) return {};
 
-    ahead_.resize(stride_ * normals), passed_.resize((stride_ + 1) * dim);
+    ahead_.resize(stride_ * normals);
+    passed_.resize((stride_ + 1) * dim);
     normals_.fill(ahead_.data(), count * normals);
     double* const draws = machine_.argument(dim);
     const std::array<const double*, 2> states{machine_.argument(0), machine_.result(0)};
@@ -115,7 +117,8 @@ class WhiteStepper : public Stepper {
       const double h = times[i + 1] - times[i], deviation = std::sqrt(h);
       for (Index k = 0; k < dim; ++k) put(passed + i * dim + k, states[i % 2][k]);
       for (Index k = 0; k < normals; ++k) put(draws + k, deviation * ahead[i * normals + k]);
-      draws[normals] = times[i], draws[normals + 1] = h;
+      draws[normals] = times[i];
+      draws[normals + 1] = h;
       machine_.prepare();
     });
     std::copy_n(state(), dim, &passed_[count * dim]);
@@ -126,7 +129,7 @@ class WhiteStepper : public Stepper {
 
  private:
   bool is_alone() const {
-    return machine_.width() == 1 && !passage_ && !plan_->increments.values && ensemble_.colour.rows() == 0;
+    return machine_.width() == 1 && !passage_ && !plan_->increments.values && ensemble_.signals.rows() == 0;
   }
   /// Keeps a short loop from becoming a call to memmove, or a vector that the scalar kernels cannot forward to.
   static void put(volatile double* to, double value) { *to = value; }
@@ -143,17 +146,17 @@ class WhiteStepper : public Stepper {
     });
   }
 
-  void take_colour(Block& block, double now, double h) {
-    const Index size = std::ssize(block.colour), sets = plan_->copies > 1 ? 2 : passage_ ? 3 : 1;
+  void take_signals(Block& block, double now, double h) {
+    const Index size = std::ssize(block.signals), sets = plan_->copies > 1 ? 2 : passage_ ? 3 : 1;
     double* const means = machine_.argument(plan_->tape.arguments - 1) + block.width - sets * size;
-    if (passage_) std::ranges::copy(block.colour, means + size);
+    if (passage_) std::ranges::copy(block.signals, means + size);
     if (plan_->copies > 1) {
-      colour_.advance(now, h / 2, means, block.colour.data());
-      colour_.advance(now + h / 2, h / 2, means + size, block.colour.data());
+      signals_.advance(now, h / 2, means, block.signals.data());
+      signals_.advance(now + h / 2, h / 2, means + size, block.signals.data());
     } else {
-      colour_.advance(now, h, means, block.colour.data());
+      signals_.advance(now, h, means, block.signals.data());
     }
-    if (passage_) std::ranges::copy(block.colour, means + 2 * size);
+    if (passage_) std::ranges::copy(block.signals, means + 2 * size);
     machine_.prepare();
   }
 
@@ -167,7 +170,8 @@ class WhiteStepper : public Stepper {
         double sum = 0, tilt = 0;
         for (Index part = 0; part < parts; ++part) {
           const double increment = first[part * plan_->noises + plan_->active[k]];
-          sum += increment, tilt += increment * double(parts - 1 - 2 * part);
+          sum += increment;
+          tilt += increment * double(parts - 1 - 2 * part);
         }
         draws[k * width + i] = sum;
         if (plan_->normals == count) continue;
@@ -182,7 +186,7 @@ class WhiteStepper : public Stepper {
   const Ensemble& ensemble_;
   Machine machine_;
   Normals normals_;
-  Colour colour_;
+  Signals signals_;
   Buffer ahead_, passed_;
   std::optional<Passage> passage_;
   double step_cost_;
@@ -196,13 +200,13 @@ Scheme scheme_of(const std::shared_ptr<const WhitePlan>& plan, const Ensemble& e
   // A block runs until its last path stops, so narrow ones waste less.
   const Index width = plan->landing ? std::min<Index>(plan->tape.block_width(), 32) : plan->tape.block_width();
   const double span = ensemble.timeline.span(), steps = span / plan->dt + double(ensemble.timeline.size());
-  return {plan->dim, ensemble.colour.narrowed(width), plan->step_cost() * steps + ensemble.colour.cost(span, steps),
+  return {plan->dim, ensemble.signals.narrowed(width), plan->step_cost() * steps + ensemble.signals.cost(span, steps),
           [plan, &ensemble](Index lanes) { return std::make_unique<WhiteStepper>(plan, ensemble, lanes); }};
 }
 
 /// u with other coloured signals.
-Exprs recoloured(const Terms& terms, const Exprs& colour) {
-  return join({slice(terms.u, 0, std::ssize(terms.u) - std::ssize(colour)), colour});
+Exprs with_signals(const Terms& terms, const Exprs& signals) {
+  return join({slice(terms.u, 0, std::ssize(terms.u) - std::ssize(signals)), signals});
 }
 
 }  // namespace
@@ -219,17 +223,19 @@ Scheme white_scheme(const System& system, const Ensemble& ensemble, Method metho
   const Exprs normals = terms.graph.variables(normals_per_step(terms, method));
   const Expr h = terms.graph.variable();
   Exprs results = step(terms, method, terms.x, terms.t, h, normals);
-  const Index colours = stop ? ensemble.colour.rows() : 0;
-  const Exprs before = terms.graph.variables(colours), after = terms.graph.variables(colours);
+  const Index signal_count = stop ? ensemble.signals.rows() : 0;
+  const Exprs before = terms.graph.variables(signal_count), after = terms.graph.variables(signal_count);
   if (stop)
     results = join({results, Passage::rows(terms, *stop, results,
                                            terms.confined(free_step(terms, method, terms.x, terms.t, h, normals)), h,
-                                           recoloured(terms, before), recoloured(terms, after))});
+                                           with_signals(terms, before), with_signals(terms, after))});
   const Function function(join({terms.x, normals, {terms.t, h}, terms.u, before, after}), results);
   const auto plan =
-      std::make_shared<WhitePlan>(function, system.dim(), system.held() + 2 * colours, dt, Purpose::process);
+      std::make_shared<WhitePlan>(function, system.dim(), system.held() + 2 * signal_count, dt, Purpose::process);
   if (stop) plan->landing = Passage::landing(terms, *stop);
-  plan->increments = increments, plan->noises = system.noises(), plan->active = terms.active_noises();
+  plan->increments = increments;
+  plan->noises = system.noises();
+  plan->active = terms.active_noises();
   return scheme_of(plan, ensemble);
 }
 
@@ -244,13 +250,13 @@ Scheme pilot_scheme(const System& system, const Ensemble& ensemble, Method metho
   const Expr t = terms.t, h = graph.variable(), half = 0.5 * h, stopped = graph.variable(), lived = graph.variable();
 
   const Exprs whole = joined_normals(terms, method, fine, h, early, late);
-  const Index colours = ensemble.colour.rows();
-  const Exprs later = graph.variables(colours);
-  const Exprs mean = recoloured(terms, 0.5 * (slice(terms.u, system.held() - colours, colours) + later));
+  const Index signal_count = ensemble.signals.rows();
+  const Exprs later = graph.variables(signal_count);
+  const Exprs mean = with_signals(terms, 0.5 * (slice(terms.u, system.held() - signal_count, signal_count) + later));
   const Function one_step = step_function(terms, method);
   const auto whole_step = [&](const Exprs& state) { return one_step(join({state, whole, {t, h}, mean})); };
   const Exprs middle = one_step(join({fine, std::sqrt(0.5) * early, {t, half}, terms.u}));
-  const Exprs exact = one_step(join({middle, std::sqrt(0.5) * late, {t + half, half}, recoloured(terms, later)}));
+  const Exprs exact = one_step(join({middle, std::sqrt(0.5) * late, {t + half, half}, with_signals(terms, later)}));
   Expr ends = stopped;
   if (stop) {
     const Expr crosses =
@@ -263,7 +269,7 @@ Scheme pilot_scheme(const System& system, const Ensemble& ensemble, Method metho
   const Function function(join({before, {stopped, lived}, early, late, {t, h}, terms.u, later}),
                           join({after, {ends, where(stopped, lived, lived + h)}}));
   const auto plan =
-      std::make_shared<WhitePlan>(function, function.results(), system.held() + colours, dt, Purpose::pilot);
+      std::make_shared<WhitePlan>(function, function.results(), system.held() + signal_count, dt, Purpose::pilot);
   plan->copies = 3;
   return scheme_of(plan, ensemble);
 }

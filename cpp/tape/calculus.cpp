@@ -141,7 +141,10 @@ Exprs directional_derivative(const Exprs& values, const Exprs& variables, const 
   if (values.empty()) return {};
   Exprs moving, speeds;
   for (std::size_t k = 0; k < variables.size(); ++k) {
-    if (!direction[k].is_zero()) moving.push_back(variables[k]), speeds.push_back(direction[k]);
+    if (!direction[k].is_zero()) {
+      moving.push_back(variables[k]);
+      speeds.push_back(direction[k]);
+    }
   }
   return sweep(
       values, moving, values[0].graph->zero(), [&](Index k) { return speeds[k]; }, chain_rule,

@@ -30,13 +30,19 @@ class alignas(64) Machine {
   void run() { execute(body_[flipped_]); }
   /// Makes the carried results the arguments, by swapping the roles of their rows.
   void flip() { flipped_ ^= 1; }
-  void advance() { run(), flip(); }
+  void advance() {
+    run();
+    flip();
+  }
 
   /// `count` calls of `advance`, each after `feed(step)`, which must leave the carried rows alone.
   template <class Feed>
   void advance(Index count, Feed feed) {
     if (body_[0].size() > 1 || body_[0][0].call.routine) {
-      for (Index k = 0; k < count; ++k) feed(k), advance();
+      for (Index k = 0; k < count; ++k) {
+        feed(k);
+        advance();
+      }
       return;
     }
     const Code *current = body_[flipped_][0].code.data(), *other = body_[flipped_ ^ 1][0].code.data();

@@ -4,15 +4,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import kernels
-from ._native import build_info, core
+from ._support.native import build_info, core
 from ._tracing.callback import callback
-from .distributions import Density, Gaussian, Samples
+from .data.timeline import Signal
 from .errors import AccuracyWarning, NumericalError, TraceError
 from .filters import EnsembleKalman, Kalman, Localisation, OnlineFilter, Particle, filter, smooth
 from .model import Model
-from .noise import Coloured, Independent, White
+from .model.noise import Coloured, Independent, White
+from .model.starts import Density, Gaussian, Samples
 from .paths.simulate import simulate
-from .timeline import Signal
 
 # The rest loads on first use, which keeps importing the package quick.
 _SUBMODULES = ("generalised", "misspecified", "models")
@@ -20,8 +20,8 @@ _HOMES = {
     "density": ("Grid", "evolve", "fisher_rao", "fisher_rao_distance", "replicator", "stationary", "temper"),
     "filters.generalised": ("Generalised",),
     "filters.grid": ("GridFilter",),
-    "fitting": ("choose_order", "compare", "fit", "sampling_interval"),
-    "hierarchy": ("stack",),
+    "inference": ("choose_order", "compare", "fit", "sampling_interval"),
+    "model.hierarchy": ("stack",),
 }
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from .density.stationary import stationary
     from .filters.generalised import Generalised
     from .filters.grid import GridFilter
-    from .fitting import choose_order, compare, sampling_interval
-    from .fitting.fit import fit
-    from .hierarchy import stack
+    from .inference import choose_order, compare, sampling_interval
+    from .inference.fit import fit
+    from .model.hierarchy import stack
 else:
 
     def __getattr__(name: str) -> object:

@@ -131,7 +131,7 @@ class Source:
     @property
     def cell(self) -> float: ...
 
-class Palette:
+class NoiseSources:
     def __init__(self, arg0: list) -> None: ...
     def __reduce__(self) -> None: ...
     @property
@@ -146,8 +146,8 @@ class Ensemble:
         arg3: typing.SupportsInt | typing.SupportsIndex,
         arg4: typing.SupportsInt | typing.SupportsIndex,
         arg5: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        arg6: Palette,
-        arg7: Palette,
+        arg6: NoiseSources,
+        arg7: NoiseSources,
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
@@ -282,6 +282,12 @@ def adaptive_scheme(
     arg4: Function | None,
     arg5: bool,
 ) -> Scheme: ...
+def breakpoints(
+    arg0: System,
+    arg1: Timeline,
+    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg3: typing.SupportsInt | typing.SupportsIndex,
+) -> numpy.typing.NDArray[numpy.float64]: ...
 def chosen_samples(
     arg0: typing.SupportsInt | typing.SupportsIndex,
     arg1: typing.SupportsInt | typing.SupportsIndex,
@@ -377,12 +383,6 @@ def kalman_filter(
     arg4: typing.SupportsFloat | typing.SupportsIndex,
     arg5: bool,
 ) -> Filter: ...
-def landmarks(
-    arg0: System,
-    arg1: Timeline,
-    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    arg3: typing.SupportsInt | typing.SupportsIndex,
-) -> numpy.typing.NDArray[numpy.float64]: ...
 def lattice_source(arg0: typing.SupportsFloat | typing.SupportsIndex, arg1: list) -> Source: ...
 def markov_source(
     arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],

@@ -17,9 +17,9 @@ class AccuracyWarning(UserWarning):
     """A result is usable but doubtful."""
 
 
-def warn_of(doubts: Iterable[str]) -> None:
-    """Gives all the doubts about one result as one warning, at the user's line."""
-    message = " ".join(dict.fromkeys(doubts))
+def warn_of(messages: Iterable[str]) -> None:
+    """Gives all the warnings about one result as one warning, at the user's line."""
+    message = " ".join(dict.fromkeys(messages))
     if not message:
         return
     frame, level = sys._getframe(), 1

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
+from ._support import checks
 from .model import MOST_STATES, Model
-from .noise import White
+from .model.noise import White
 
 __all__ = [
     "balloon",
@@ -101,7 +101,7 @@ def lorenz96(dim: int = 40, forcing: float = 8.0, **options: Any) -> Model:
     def drift(x: Any, forcing: float = forcing) -> Any:
         return (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + forcing
 
-    return _model(drift, [f"x{k}" for k in range(_checks.whole_number(dim, "dim", 4, MOST_STATES))], options)
+    return _model(drift, [f"x{k}" for k in range(checks.whole_number(dim, "dim", 4, MOST_STATES))], options)
 
 
 def van_der_pol(mu: float = 1.5, **options: Any) -> Model:

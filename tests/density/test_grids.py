@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import driftwell as dw
-from driftwell._native import core
+from driftwell._support.native import core
 
 WALK, LINE = dw.Model(dim=1, noise=dw.White(1.0)), dw.Grid(-6, 6, 60)
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg, special, stats
 
 import driftwell as dw
-from driftwell._native import core
+from driftwell._support.native import core
 
 CASES = {
     "no noise on a ring": (lambda x: 2 + np.sin(x), None, dw.Grid(0, 2 * np.pi, 150, "periodic"), 3, 0.3, 6),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import driftwell as dw
-from driftwell._native import core
+from driftwell._support.native import core
 from driftwell._tracing import Scope, Symbolic
 from driftwell.generalised import flow, flow_jacobian
 

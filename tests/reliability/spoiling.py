@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from driftwell._native import core
+from driftwell._support.native import core
 
 
 def _wrong_versions(value):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import driftwell as dw
-from driftwell._native import core
+from driftwell._support.native import core
 
 pytestmark = pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
 

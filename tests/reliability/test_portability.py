@@ -11,7 +11,7 @@ import pytest
 
 import driftwell as dw
 from driftwell import _cpu
-from driftwell._native import core
+from driftwell._support.native import core
 from reliability.calls import CALLS, PRIOR, SMOOTH, TIMES, WHITE, Y, numbers, run, run_script
 
 pytestmark = pytest.mark.any_isa

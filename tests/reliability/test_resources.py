@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import driftwell as dw
-from driftwell import _cgroups, _resources
+from driftwell._support import cgroups, resources
 from reliability.calls import LINE, PRIOR, run_script
 
 pytestmark = pytest.mark.any_isa
@@ -41,15 +41,15 @@ def confined(request, tmp_path, monkeypatch):
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(_cgroups, "MEMBERSHIP", str(tmp_path / "membership"))
-    monkeypatch.setattr(_cgroups, "MOUNT", str(tmp_path))
-    _resources._processor_quota.cache_clear()
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", str(tmp_path / "membership"))
+    monkeypatch.setattr(cgroups, "MOUNT", str(tmp_path))
+    resources._processor_quota.cache_clear()
     yield
-    _resources._processor_quota.cache_clear()
+    resources._processor_quota.cache_clear()
 
 
 def test_a_control_group_limits_memory_and_threads(confined):
-    assert _resources.thread_count(None) == 1
+    assert resources.thread_count(None) == 1
     assert dw.simulate(LINE, 0, [0, 1], paths=2 * 10**6, dt=1).x.shape[0] == 2 * 10**6
     with pytest.raises(ValueError, match=r"0\.5 GB of memory, but 0\.3 GB is free"):
         dw.simulate(LINE, 0, [0, 1], paths=10**7, dt=1)

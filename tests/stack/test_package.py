@@ -9,7 +9,7 @@ import pytest
 
 import driftwell as dw
 from driftwell import plot
-from driftwell._native import core
+from driftwell._support.native import core
 from driftwell.results.base import Result
 
 pytestmark = pytest.mark.any_isa
@@ -26,7 +26,9 @@ def test_every_public_name_loads_and_is_in_the_reference():
         _ = dw.simulat
 
 
-@pytest.mark.parametrize("part", ["density", "filters", "filters.generalised", "filters.grid", "fitting", "hierarchy"])
+@pytest.mark.parametrize(
+    "part", ["density", "filters", "filters.generalised", "filters.grid", "inference", "model.hierarchy"]
+)
 def test_all_that_a_part_exports_is_public(part):
     assert set(importlib.import_module(f"driftwell.{part}").__all__) <= set(dw.__all__)
 

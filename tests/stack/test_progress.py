@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import driftwell as dw
-from driftwell import _resources
+from driftwell._support import resources
 
 MODEL = dw.models.ornstein_uhlenbeck(obs_noise=dw.Independent(1.0))
 
@@ -34,7 +34,7 @@ def quick(**options):
 @pytest.fixture
 def long_work(monkeypatch):
     """A call that outlasts the quiet period, however fast the machine is."""
-    monkeypatch.setattr(_resources, "_QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(resources, "_QUIET_SECONDS", 0.05)
     slow = dw.Model(dw.callback(lambda x: time.sleep(0.002) or -x), dim=1, noise=dw.White(1.0))
     return lambda **options: dw.simulate(slow, 0, [0, 1], dt=0.005, **options)
 

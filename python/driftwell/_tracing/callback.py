@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Array, Shape
+from .._support.checks import Array, Shape
 from .symbolic import Symbolic, is_traced, symbols_in
 
 

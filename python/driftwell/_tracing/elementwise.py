@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._native import core
+from .._support.native import core
 from .symbolic import RULES, Scope, Symbolic
 
 

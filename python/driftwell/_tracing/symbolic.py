@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .._checks import Array, Shape
-from .._native import core
-from .._resources import require_memory
+from .._support.checks import Array, Shape
+from .._support.native import core
+from .._support.resources import require_memory
 
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}

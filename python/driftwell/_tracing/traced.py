@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Array, Shape
+from .._support.checks import Array, Shape
 from ..errors import TraceError
 from .callback import callback
 from .copier import Copier, is_library

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Array
-from .._resources import require_memory
+from .._support.checks import Array
+from .._support.resources import require_memory
 from .grid import Grid
 
 _REMEDY = "Use fewer cells, or dw.evolve, which needs far less."

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Array
+from .._support.checks import Array
+from ..data.timeline import Timeline
 from ..errors import NumericalError
-from ..timeline import Timeline
 from ._sparse import approximate_inverse, factors_cheaply, generator, krylov_solve, require_room_to_solve
 from .setting import Setting, history
 

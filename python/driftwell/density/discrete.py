@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._native import core
-from .._resources import progress_bar, require_memory
+from .._support import checks
+from .._support.checks import Array
+from .._support.native import core
+from .._support.resources import progress_bar, require_memory
+from ..data.timeline import Clock
 from ..results.density import Shares
-from ..timeline import Clock
 
 
 def replicator(
@@ -34,7 +34,7 @@ def replicator(
         time_unit: The unit of time, such as `"1h"`, if `times` are datetimes.
         progress: Whether to show a bar. By default, long work in a terminal or notebook does.
     """
-    start, payoff = _checks.real_array(shares, "shares"), _checks.real_array(payoff, "payoff")
+    start, payoff = checks.real_array(shares, "shares"), checks.real_array(payoff, "payoff")
     if start.ndim != 1 or start.min(initial=0) < 0 or not start.any():
         raise ValueError(
             f"shares must be a vector of numbers that are zero or more, not all zero, but got {start!r:.60}."
@@ -50,7 +50,7 @@ def replicator(
     shared = 0.0 if inheritance.size else float(np.clip(0, payoff.min(), payoff.max()))
     matrix = np.broadcast_to(payoff.reshape(n, -1) - shared, (n, n))
     fastest = max(float(np.abs(matrix).max()), float(np.abs(rates).max(initial=0)))
-    _checks.check_turns(
+    checks.check_turns(
         fastest, float(numbers[-1] - numbers[0]), "The largest payoff or rate", "End earlier, or check the units."
     )
     with progress_bar(progress, "replicator") as report:
@@ -60,7 +60,7 @@ def replicator(
             rates,
             start / start.sum(),
             numbers,
-            _checks.positive(tol, "tol"),
+            checks.positive(tol, "tol"),
             report,
         )
     growth += shared * (numbers - numbers[0])
@@ -71,7 +71,7 @@ def _inheritance_and_rates(mutation: Any, n: int) -> tuple[Array, Array]:
     absent = np.empty((0, 0))
     if mutation is None:
         return absent, absent
-    matrix = _checks.real_array(mutation, "mutation")
+    matrix = checks.real_array(mutation, "mutation")
     if matrix.shape != (n, n):
         raise ValueError(f"mutation has shape {matrix.shape}, but there are {n} shares. Give shape ({n}, {n}).")
     changes, sums = matrix - np.diag(matrix.diagonal()), matrix.sum(axis=1)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._resources import progress_bar, thread_count
-from ..distributions import Density, distribution
+from .._support import checks
+from .._support.checks import Array
+from .._support.resources import progress_bar, thread_count
+from ..data.timeline import Timeline
 from ..errors import NumericalError, warn_of
 from ..model import Model
+from ..model.starts import Density, distribution
 from ..results.density import Evolution
-from ..timeline import Timeline
-from .doubts import grid_doubts, grid_error
+from .diagnostics import grid_error, grid_warnings
 from .grid import Grid
 from .roughness import drift_error, may_hide
 from .setting import Setting, history
@@ -57,15 +57,15 @@ def evolve(
         threads: By default, every core that the grid can keep busy.
         progress: Whether to show a bar. By default, long work in a terminal or notebook does.
     """
-    _checks.instance_of(model, "model", Model)
-    _checks.instance_of(normalise, "normalise", bool, np.bool_)
+    checks.instance_of(model, "model", Model)
+    checks.instance_of(normalise, "normalise", bool, np.bool_)
     model = model.for_call(params, fitness=fitness)
     timeline = Timeline.of(times, model.given_inputs(inputs), time_unit)
     step = np.inf if dt is None else timeline.check_step(dt)
-    tol, threads = _checks.positive(tol, "tol"), thread_count(threads)
+    tol, threads = checks.positive(tol, "tol"), thread_count(threads)
     setting = Setting.of(model, grid, timeline, "evolve")
     if dt is None:
-        timeline = timeline.with_landmarks(setting.equations.system)
+        timeline = timeline.with_breakpoints(setting.equations.system)
     initial = distribution(initial, "initial", model.dim, model.names)
     start = masses_of(initial, "initial", grid)
 
@@ -97,7 +97,7 @@ def evolve(
     first, last = timeline.times[0], timeline.times[-1]
     if last > first:
         late = error[timeline.times.searchsorted((first + last) / 2) :].max(axis=0)
-        warn_of(grid_doubts(grid, late, out["edge_mass"][1:], result.mean[1:], result.std[1:]))
+        warn_of(grid_warnings(grid, late, out["edge_mass"][1:], result.mean[1:], result.std[1:]))
     return result
 
 

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 from ._sparse import approximate_inverse, generator, krylov_solve
 from .grid import Grid
 
 
 def _on_grid(grid: Grid, **arrays: Any) -> list[Array]:
-    _checks.instance_of(grid, "grid", Grid)
-    checked = [_checks.real_array(values, name) for name, values in arrays.items()]
+    checks.instance_of(grid, "grid", Grid)
+    checked = [checks.real_array(values, name) for name, values in arrays.items()]
     for name, values in zip(arrays, checked):
         if values.shape[-grid.dim :] != grid.shape:
             raise ValueError(f"{name} has shape {values.shape}, which must end in the grid's, {grid.shape}.")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 
 WALLS = ("reflecting", "absorbing", "periodic")
 _FEWEST_CELLS, _MOST_AXES = 4, 4
@@ -16,7 +16,7 @@ _FEWEST_CELLS, _MOST_AXES = 4, 4
 
 def _wall_pairs(walls: Any, dim: int) -> tuple[tuple[str | None, str | None], ...]:
     entries = [walls] * dim if walls is None or isinstance(walls, str) else walls
-    _checks.instance_of(entries, "walls", list, tuple)
+    checks.instance_of(entries, "walls", list, tuple)
     if dim == 1 and len(entries) == 2:
         entries = [entries]
     if len(entries) != dim:
@@ -26,7 +26,7 @@ def _wall_pairs(walls: Any, dim: int) -> tuple[tuple[str | None, str | None], ..
         sides = tuple(entry) if isinstance(entry, list | tuple) else (entry, entry)
         if len(sides) != 2:
             raise ValueError(f"An entry of walls must be one kind or a (lower, upper) pair, but got {entry!r:.60}.")
-        low, high = (None if side is None else _checks.one_of(side, "walls", WALLS) for side in sides)
+        low, high = (None if side is None else checks.one_of(side, "walls", WALLS) for side in sides)
         if (low == "periodic") != (high == "periodic"):
             raise ValueError(f"walls has {entry!r}, but a periodic axis is periodic on both sides.")
         pairs.append((low, high))
@@ -51,16 +51,16 @@ class Grid:
     walls: Any = None
 
     def __post_init__(self) -> None:
-        given = {name: _checks.real_array(getattr(self, name), name) for name in ("lower", "upper", "shape")}
+        given = {name: checks.real_array(getattr(self, name), name) for name in ("lower", "upper", "shape")}
         dim = max(value.size for value in given.values())
         if not 1 <= dim <= _MOST_AXES:
             raise ValueError(f"A Grid has 1 to {_MOST_AXES} axes, but got {dim}. For more states, use dw.simulate.")
-        lower, upper, counts = (_checks.per_component(value, name, dim) for name, value in given.items())
+        lower, upper, counts = (checks.per_component(value, name, dim) for name, value in given.items())
         if not ((lower < upper) & np.isfinite(upper - lower)).all():
             raise ValueError(f"A Grid needs lower < upper on every axis, but got {lower} and {upper}.")
-        shape = tuple(_checks.whole_number(count, "Each entry of shape", _FEWEST_CELLS) for count in counts.tolist())
+        shape = tuple(checks.whole_number(count, "Each entry of shape", _FEWEST_CELLS) for count in counts.tolist())
         vars(self).update(
-            lower=_checks.frozen(lower), upper=_checks.frozen(upper), shape=shape, walls=_wall_pairs(self.walls, dim)
+            lower=checks.frozen(lower), upper=checks.frozen(upper), shape=shape, walls=_wall_pairs(self.walls, dim)
         )
 
     @property
@@ -74,7 +74,7 @@ class Grid:
 
     @functools.cached_property
     def spacing(self) -> Array:
-        return _checks.frozen((self.upper - self.lower) / self.shape)
+        return checks.frozen((self.upper - self.lower) / self.shape)
 
     @property
     def cell_volume(self) -> float:

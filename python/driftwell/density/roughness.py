@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Array
+from .._support.checks import Array
 from .._tracing import AFFINE
 from .setting import Setting
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._equations import Equations
-from .._native import core
-from .._resources import require_memory
+from .._support import checks
+from .._support.checks import Array
+from .._support.native import core
+from .._support.resources import require_memory
+from ..data.timeline import Timeline
 from ..model import Model
-from ..timeline import Timeline
+from ..model.equations import Equations
 from .geometry import velocity_field
 from .grid import Grid
 
@@ -22,7 +22,7 @@ _WORKING_BYTES = 170
 
 def check_fit(model: Model, equations: Equations, grid: Grid, who: str, saved: float) -> None:
     """Refuses a model that has no density of its own on this grid, and a grid that would not fit in memory."""
-    _checks.instance_of(grid, "grid", Grid)
+    checks.instance_of(grid, "grid", Grid)
     if grid.dim != model.dim:
         raise ValueError(
             f"The grid has {grid.dim} axes, but dim is {model.dim}. Give the grid one axis for each state."

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from ..distributions import Density, Gaussian, Samples
+from .._support import checks
+from .._support.checks import Array
 from ..model import Model
+from ..model.starts import Density, Gaussian, Samples
 from .grid import Grid
 
 _RESOLVED = 0.45
@@ -50,7 +50,7 @@ def _tabulated(start: Density, name: str, grid: Grid) -> Array:
     if callable(start.values):
         function = Model(dim=grid.dim, bounds=(grid.lower, grid.upper)).for_call(None, Density=start.values)
         points = np.column_stack([grid.points.reshape(-1, grid.dim), np.zeros(grid.size)])
-        values = _checks.real_array(function.equations({}).functions["Density"](points).reshape(grid.shape), name)
+        values = checks.real_array(function.equations({}).functions["Density"](points).reshape(grid.shape), name)
     elif (values := start.values).shape != grid.shape:
         raise ValueError(f"{name} has shape {values.shape}, but the grid has {grid.shape}. Axis k is state k.")
     if values.min() < 0:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .._support import checks
+from ..data.timeline import Signal, Timeline
 from ..errors import warn_of
 from ..model import Model
 from ..results.density import Stationary
-from ..timeline import Signal, Timeline
 from .balance import Balance
-from .doubts import grid_doubts, grid_error
+from .diagnostics import grid_error, grid_warnings
 from .grid import Grid
 from .roughness import drift_error, may_hide
 from .setting import Setting
@@ -36,7 +36,7 @@ def stationary(
         params: Values of parameters, for this call.
         inputs: One constant value for each known input.
     """
-    _checks.instance_of(model, "model", Model)
+    checks.instance_of(model, "model", Model)
     model = model.for_call(params, fitness=fitness)
     constants = {name: Signal([0], [value]) for name, value in model.given_inputs(inputs).items()}
     setting = Setting.of(model, grid, Timeline.of([0], constants), "stationary")
@@ -48,7 +48,7 @@ def stationary(
         raise ValueError("stationary needs noise: without it, the density settles on points or curves. Use dw.evolve.")
 
     balance = Balance(setting)
-    masses, doubts = balance.solve()
+    masses, warnings = balance.solve()
     rate = float(balance.change(masses).sum())
     masses, mean, cov, edges, found = balance.stepper.describe(masses.reshape(grid.shape))
     unresolved, error_rate, healing_rate = found.reshape(-1, 3).T
@@ -58,7 +58,9 @@ def stationary(
     error = grid_error(grid, p[None], stepping[None], unresolved[None], np.ones(1))[0]
     if may_hide(setting):
         error += drift_error(setting, balance.stepper, p[None])
-    warn_of([*doubts, *grid_doubts(grid, error, edges.reshape(1, -1, 2), mean[None], np.sqrt(cov.diagonal())[None])])
+    warn_of(
+        [*warnings, *grid_warnings(grid, error, edges.reshape(1, -1, 2), mean[None], np.sqrt(cov.diagonal())[None])]
+    )
     return Stationary(
         p=p,
         mean=mean,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 from ..model import Model
 from ..results.density import Tempering
 from .evolve import evolve
@@ -35,10 +35,10 @@ def temper(
         times: The powers to save, rising from 0 to 1. By default, eleven even ones.
         params: Values of the log-likelihood's parameters.
     """
-    _checks.instance_of(grid, "grid", Grid)
+    checks.instance_of(grid, "grid", Grid)
     if not callable(log_likelihood):
         raise TypeError(f"log_likelihood must be a function of the state, but got {log_likelihood!r:.60}.")
-    powers = np.linspace(0, 1, 11) if times is None else _checks.real_array(times, "times")
+    powers = np.linspace(0, 1, 11) if times is None else checks.real_array(times, "times")
     if powers.ndim != 1 or powers.size < 2 or (powers[0], powers[-1]) != (0, 1):
         raise ValueError(f"times must rise from 0, the prior, to 1, the posterior, but got {powers!r:.60}.")
     model = Model(dim=grid.dim, bounds=(grid.lower, grid.upper)).for_call(params, fitness=log_likelihood)
@@ -56,7 +56,7 @@ class _Transport:
     log_likelihood: Array
 
     def __call__(self, samples: Any) -> Array:
-        given = _checks.real_array(samples, "samples")
+        given = checks.real_array(samples, "samples")
         grid = self.grid
         if given.shape[1:] != (grid.dim,) and (given.ndim, grid.dim) != (1, 1):
             raise ValueError(f"samples has shape {given.shape}. Give an array of shape (count, {grid.dim}).")

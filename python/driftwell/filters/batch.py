@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._executor import MOST_PIECES, Progress, run_pieces
-from .._labelled import observed
-from .._native import core
-from .._resources import progress_bar, require_memory, thread_count
+from .._support import checks
+from .._support.checks import Array
+from .._support.executor import MOST_PIECES, Progress, run_pieces
+from .._support.native import core
+from .._support.resources import progress_bar, require_memory, thread_count
+from ..data.labels import observed
+from ..data.timeline import Timeline
 from ..errors import warn_of
 from ..model import Model
 from ..results.base import keeps_cov
 from ..results.estimates import Posterior
-from ..timeline import Timeline
 from .kalman import Kalman
 from .method import Method, Problem
 
@@ -154,7 +154,7 @@ class Batch:
         threads: Any = None,
         executor: Any = None,
     ) -> "Batch":
-        _checks.instance_of(model, "model", Model)
+        checks.instance_of(model, "model", Model)
         model = model.for_call(params)
         timeline = Timeline.of(times, model.given_inputs(inputs), time_unit, t0)
         y, labels = observed(y, times)
@@ -176,19 +176,19 @@ class Batch:
         return replace(self, problem=problem)
 
     def run(self, executor: Any, progress: Progress) -> tuple[dict[str, Array], str]:
-        """The arrays, and any doubt about them."""
+        """The arrays, and any warning about them."""
         prior = self.method.started(self.problem)
         arrays = self._allocated(prior)
         if executor is None:
             timeline, smoothing = self.timeline.native(), self.problem.smoothing
             return arrays, core.run_filter(prior, timeline, self.y, arrays, smoothing, self.threads, progress)
-        pieces, doubt, end = np.array_split(self.y, min(len(self.y), MOST_PIECES)), "", 0
+        pieces, warning, end = np.array_split(self.y, min(len(self.y), MOST_PIECES)), "", 0
         for part, more in run_pieces(replace(self, y=self.y[:0])._run_piece, pieces, executor, progress):
             rows = slice(end, end := end + len(part["log_density"]))
             for name, values in part.items():
                 arrays[name][rows] = values
-            doubt = doubt or more
-        return arrays, doubt
+            warning = warning or more
+        return arrays, warning
 
     def _run_piece(self, y: Array, progress: Progress) -> tuple[dict[str, Array], str]:
         return replace(self, y=y).run(None, progress)
@@ -205,8 +205,8 @@ class Batch:
         problem, timeline = self.problem, self.timeline
         kept = problem.row_shapes(keeps_cov(full_cov, problem.model.dim))
         with progress_bar(progress, "smooth" if problem.smoothing else "filter") as report:
-            arrays, doubt = replace(self, kept=kept).run(executor, report)
-        warn_of([*self.method.doubts(problem), doubt])
+            arrays, warning = replace(self, kept=kept).run(executor, report)
+        warn_of([*self.method.warnings(problem), warning])
         pick = slice(None) if self.many else 0
         arrays = {name: array[pick] for name, array in arrays.items()}
         totals = arrays["log_density"].sum(axis=-1)

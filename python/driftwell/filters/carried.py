@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _covariance
-from .._checks import Array
-from .._equations import Equations
-from .._native import core
-from .._resources import require_memory
+from .._support import covariance
+from .._support.checks import Array
+from .._support.native import core
+from .._support.resources import require_memory
 from .._tracing import Scope, Symbolic
-from ..distributions import Samples, moments_of
 from ..kernels import Custom, Kernel
+from ..model.equations import Equations
+from ..model.starts import Samples, moments_of
 from .method import Problem
 
 _MOST_MARKOV_ERROR = 0.02
@@ -32,7 +32,7 @@ def _approximation(equations: Equations, exact: bool) -> tuple[int, float]:
     return order, 10.0 ** (1 - order)
 
 
-def markov_doubts(equations: Equations, exact: bool = False) -> list[str]:
+def markov_warnings(equations: Equations, exact: bool = False) -> list[str]:
     """Of the user's own kernels, where the states that `Carried.of` gives them are too few."""
     customs = [part for kernel in equations.kernels.values() for _, part in kernel.shares() if isinstance(part, Custom)]
     return [
@@ -49,7 +49,7 @@ def _output_first(kernel: Kernel, order: int) -> tuple[Array, Array]:
     drift, rate, _, output = kernel.markov(order)
     turn = np.linalg.qr(output[:, None], mode="complete")[0]
     turn *= np.sign(turn[:, 0] @ output)
-    factor = _covariance.factor(rate)
+    factor = covariance.factor(rate)
     return turn.T @ drift @ turn, turn.T @ factor[:, factor.any(axis=0)]
 
 

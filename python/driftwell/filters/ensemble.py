@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _covariance
-from .._checks import Array
-from .._equations import Equations
-from .._labelled import check_order, shared_labels
-from .._native import core
-from .._resources import require_memory
+from .._support import checks, covariance
+from .._support.checks import Array
+from .._support.native import core
+from .._support.resources import require_memory
 from .._tracing import Scope
-from .carried import Carried, markov_doubts
+from ..data.labels import check_order, shared_labels
+from ..model.equations import Equations
+from .carried import Carried, markov_warnings
 from .method import Problem, RandomMethod, check_family
 
 _UPDATES = ("sqrt", "stochastic", "deterministic")
@@ -61,7 +61,7 @@ class Localisation:
     period: Any = None
 
     def __post_init__(self) -> None:
-        _checks.positive(self.radius, "The radius of Localisation")
+        checks.positive(self.radius, "The radius of Localisation")
 
     def weights(self, equations: Equations) -> tuple[Any, Any, Array]:
         """In compressed rows: where each state's entries start, their outputs and their weights."""
@@ -72,7 +72,7 @@ class Localisation:
         if self.positions is None and period is None:
             coupled = _dependencies(equations, "drift", [0, -1])
             period = dim * (dim - 1 in coupled[0] or 0 in coupled[-1])
-        box = _checks.per_component(0 if period is None else period, "The period of Localisation", states.shape[1])
+        box = checks.per_component(0 if period is None else period, "The period of Localisation", states.shape[1])
         turn = np.where(box > 0, box, 1.0)
         if self.output_positions is None:
             outputs = _middles(states, _dependencies(equations, "observe"), box)
@@ -86,7 +86,7 @@ class Localisation:
 
     @staticmethod
     def _placed(given: Any, name: str, count: int) -> Array:
-        positions = _checks.real_array(given, name)
+        positions = checks.real_array(given, name)
         if positions.ndim not in (1, 2) or len(positions) != count:
             raise ValueError(f"{name} has shape {positions.shape}. Give ({count},) or ({count}, axes).")
         return positions.reshape(count, -1)
@@ -121,21 +121,21 @@ class EnsembleKalman(RandomMethod):
     _labels: tuple[Any, ...] = field(default=(), repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", _checks.whole_number(self.size, "size", 2, 10**8))
+        object.__setattr__(self, "size", checks.whole_number(self.size, "size", 2, 10**8))
         check_family(self)
-        _checks.one_of(self.update, "update", _UPDATES)
-        _checks.positive(self.inflation, "inflation")
-        _checks.seed_value(self.seed)
+        checks.one_of(self.update, "update", _UPDATES)
+        checks.positive(self.inflation, "inflation")
+        checks.seed_value(self.seed)
         if self.localisation is not None and not isinstance(self.localisation, Localisation):
             object.__setattr__(self, "localisation", Localisation(self.localisation))
         if self.reference is not None:
             object.__setattr__(
                 self, "_labels", self._labels or shared_labels("EnsembleKalman", reference=self.reference)
             )
-            object.__setattr__(self, "reference", _covariance.checked(self.reference, "reference"))
+            object.__setattr__(self, "reference", covariance.checked(self.reference, "reference"))
 
-    def doubts(self, problem: Problem) -> list[str]:
-        return markov_doubts(problem.equations)
+    def warnings(self, problem: Problem) -> list[str]:
+        return markov_warnings(problem.equations)
 
     def build(self, problem: Problem) -> Any:
         problem.require_outputs("EnsembleKalman")
@@ -147,9 +147,9 @@ class EnsembleKalman(RandomMethod):
         reference = np.empty((0, states))
         if self.reference is not None:
             check_order(self._labels, problem.model.names, "reference")
-            _covariance.check_shape(self.reference.shape, "reference", dim)
+            covariance.check_shape(self.reference.shape, "reference", dim)
             require_memory(64.0 * dim * states, "reference", "It adds a member a state: drop it, and use inflation.")
-            root = _covariance.factor(_covariance.as_matrix(self.reference, dim)).T
+            root = covariance.factor(covariance.as_matrix(self.reference, dim)).T
             reference = np.pad(root[root.any(axis=1)], ((0, 0), (0, states - dim)))
         weights: tuple[Any, Any, Any] = ([], [], [])
         if isinstance(self.localisation, Localisation):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._native import core
-from ..distributions import moments_of
+from .._support import checks
+from .._support.checks import Array
+from .._support.native import core
+from ..model.starts import moments_of
 from .carried import cause_priors
 from .kalman import Kalman
 from .method import Method, Problem
@@ -58,23 +58,23 @@ class Generalised(Method):
     coords_cov: bool = False
 
     def __post_init__(self) -> None:
-        order = _checks.whole_number(self.order, "order", 1, MOST_ORDER)
+        order = checks.whole_number(self.order, "order", 1, MOST_ORDER)
         for name, default in (("order", order), ("obs_order", order), ("cause_order", 1)):
             given = getattr(self, name)
-            object.__setattr__(self, name, default if given is None else _checks.whole_number(given, name, 0, order))
-        object.__setattr__(self, "substeps", _checks.whole_number(self.substeps, "substeps", 1, 10**6))
+            object.__setattr__(self, name, default if given is None else checks.whole_number(given, name, 0, order))
+        object.__setattr__(self, "substeps", checks.whole_number(self.substeps, "substeps", 1, 10**6))
         if isinstance(self.rate, str):
-            _checks.one_of(self.rate, "rate", ("auto",))
+            checks.one_of(self.rate, "rate", ("auto",))
         else:
-            _checks.positive(self.rate, "rate")
+            checks.positive(self.rate, "rate")
         if isinstance(self.lookahead, str):
-            _checks.one_of(self.lookahead, "lookahead", ("centred",))
+            checks.one_of(self.lookahead, "lookahead", ("centred",))
         else:
-            _checks.whole_number(self.lookahead, "lookahead", 0, MOST_ORDER)
-        _checks.one_of(self.flow, "flow", ("local", "exact"))
-        _checks.one_of(self.errors, "errors", ("calibrated", "laplace"))
-        _checks.one_of(self.embedding, "embedding", _EMBEDDINGS)
-        if _checks.one_of(self.integrator, "integrator", ("ozaki", "rkf")) == "rkf" and self.rate == "auto":
+            checks.whole_number(self.lookahead, "lookahead", 0, MOST_ORDER)
+        checks.one_of(self.flow, "flow", ("local", "exact"))
+        checks.one_of(self.errors, "errors", ("calibrated", "laplace"))
+        checks.one_of(self.embedding, "embedding", _EMBEDDINGS)
+        if checks.one_of(self.integrator, "integrator", ("ozaki", "rkf")) == "rkf" and self.rate == "auto":
             raise ValueError('integrator="rkf" needs a numeric rate: "auto" tries rates that are too stiff for it.')
 
     @property

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._native import core
+from .._support import checks
+from .._support.checks import Array
+from .._support.native import core
 from ..density.grid import Grid
 from ..density.setting import check_fit
 from ..density.start import masses_of
@@ -36,9 +36,9 @@ class GridFilter(Method):
     tol: float = 1e-7
 
     def __post_init__(self) -> None:
-        _checks.instance_of(self.grid, "grid", Grid)
+        checks.instance_of(self.grid, "grid", Grid)
         check_family(self)
-        _checks.positive(self.tol, "tol")
+        checks.positive(self.tol, "tol")
 
     def build(self, problem: Problem) -> Any:
         grid, equations = self.grid, problem.equations

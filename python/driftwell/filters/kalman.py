@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._native import core
-from .._resources import require_memory
-from ..distributions import moments_of
-from .carried import Carried, markov_doubts
+from .._support import checks
+from .._support.native import core
+from .._support.resources import require_memory
+from ..model.starts import moments_of
+from .carried import Carried, markov_warnings
 from .method import Method, Problem, check_family
 
 _MOST_STATES = 2000
@@ -34,10 +34,10 @@ class Kalman(Method):
 
     def __post_init__(self) -> None:
         check_family(self)
-        _checks.one_of(self.moments, "moments", ("cubature", "linearised"))
+        checks.one_of(self.moments, "moments", ("cubature", "linearised"))
 
-    def doubts(self, problem: Problem) -> list[str]:
-        return markov_doubts(problem.equations, exact=True)
+    def warnings(self, problem: Problem) -> list[str]:
+        return markov_warnings(problem.equations, exact=True)
 
     def build(self, problem: Problem) -> Any:
         problem.require_outputs("Kalman")

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array, Shape
-from .._equations import Equations
-from ..distributions import Density, Gaussian, Samples, distribution
+from .._support import checks
+from .._support.checks import Array, Shape
+from ..data.timeline import Timeline
 from ..model import Model
+from ..model.equations import Equations
+from ..model.starts import Density, Gaussian, Samples, distribution
 from ..results.estimates import Cause
-from ..timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Method:
         """The `core.Filter`, holding the prior. Refuses, by name, a problem that it cannot take."""
         raise NotImplementedError
 
-    def doubts(self, problem: Problem) -> list[str]:
+    def warnings(self, problem: Problem) -> list[str]:
         """Those that are plain before any row is seen."""
         return []
 
@@ -132,7 +132,7 @@ class RandomMethod(Method):
     seed: int | None
 
     def settled(self) -> "RandomMethod":
-        return replace(self, seed=_checks.seed_value(self.seed))  # type: ignore[type-var]
+        return replace(self, seed=checks.seed_value(self.seed))  # type: ignore[type-var]
 
     def reseeded(self, count: int) -> list[Method]:
         assert self.seed is not None
@@ -140,6 +140,6 @@ class RandomMethod(Method):
 
 
 def check_family(method: Any) -> None:
-    r, s = _checks.positive(method.r, "r"), _checks.real_number(method.s, "s")
+    r, s = checks.positive(method.r, "r"), checks.real_number(method.s, "s")
     if s >= r:
         raise ValueError(f"The (r, s) family needs s < r, but got r={r:g} and s={s:g}. Bayes' rule is r=1, s=0.")

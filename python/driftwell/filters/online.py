@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._labelled import entry_labels
-from .._native import core
-from .._resources import require_memory, thread_count
-from ..distributions import distribution
+from .._support import checks
+from .._support.checks import Array
+from .._support.native import core
+from .._support.resources import require_memory, thread_count
+from ..data.labels import entry_labels
+from ..data.timeline import Clock, Signal, Timeline
 from ..errors import warn_of
 from ..model import Model
+from ..model.starts import distribution
 from ..results.base import keeps_cov
 from ..results.estimates import Forecast
-from ..timeline import Clock, Signal, Timeline
 from .batch import chosen_method
 from .method import Method, Problem
 
@@ -48,14 +48,14 @@ class OnlineFilter:
         full_cov: bool = False,
         threads: int | None = None,
     ) -> None:
-        _checks.instance_of(model, "model", Model)
+        checks.instance_of(model, "model", Model)
         self._model, self._prior, self._method = (
             model,
             distribution(prior, "prior", model.dim, model.names),
             chosen_method(method),
         )
         self._clock = Clock.of(t0, time_unit, "t0")
-        self._t0 = _checks.real_number(self._clock.numbers(t0, "t0"), "t0")
+        self._t0 = checks.real_number(self._clock.numbers(t0, "t0"), "t0")
         self._dt = None if dt is None else self._clock.step(dt)
         self._with_cov, self._threads = keeps_cov(full_cov, model.dim), thread_count(threads)
         self._inputs: dict[str, Array] = {}
@@ -89,10 +89,10 @@ class OnlineFilter:
         """
         if inputs is None and (estimate := self._quick(t, y, None)) is not None:
             return estimate
-        time = _checks.real_number(self._clock.numbers(t, "t"), "t")
-        values = {name: _checks.real_array(v, f"inputs[{name!r}]") for name, v in self._merged(inputs).items()}
+        time = checks.real_number(self._clock.numbers(t, "t"), "t")
+        values = {name: checks.real_array(v, f"inputs[{name!r}]") for name, v in self._merged(inputs).items()}
         self._model.check_outputs(entry_labels(y))
-        row = None if y is None else np.atleast_1d(_checks.real_array(y, "y", missing=True))
+        row = None if y is None else np.atleast_1d(checks.real_array(y, "y", missing=True))
         problem, online = self._current(values, 1 if row is None else row.size)
         row = np.full(problem.outputs, np.nan) if row is None else row
         if row.shape != (problem.outputs,):
@@ -160,7 +160,7 @@ class OnlineFilter:
         problem = Problem.of(self._model, self._prior, known=known, outputs=outputs, t0=self._t0, dt=self._dt)
         problem = replace(problem, outputs=self._method.row_length(problem.equations.outputs))
         prior = self._method.started(problem)
-        warn_of(self._method.doubts(problem))
+        warn_of(self._method.warnings(problem))
         return problem, core.Online(prior, self._t0, _flattened(values), self._with_cov, self._threads)
 
     def _current(self, values: dict[str, Array], outputs: int) -> tuple[Problem, Any]:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .. import _checks
-from .._checks import Array
-from .._native import core
-from .._resources import require_memory
-from .carried import Carried, markov_doubts
+from .._support import checks
+from .._support.checks import Array
+from .._support.native import core
+from .._support.resources import require_memory
+from .carried import Carried, markov_warnings
 from .method import Problem, RandomMethod
 
 
@@ -27,11 +27,11 @@ class Particle(RandomMethod):
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", _checks.whole_number(self.size, "size", 2, 10**9))
-        _checks.seed_value(self.seed)
+        object.__setattr__(self, "size", checks.whole_number(self.size, "size", 2, 10**9))
+        checks.seed_value(self.seed)
 
-    def doubts(self, problem: Problem) -> list[str]:
-        return markov_doubts(problem.equations)
+    def warnings(self, problem: Problem) -> list[str]:
+        return markov_warnings(problem.equations)
 
     def build(self, problem: Problem) -> Any:
         if "obs_noise" in problem.equations.kernels:

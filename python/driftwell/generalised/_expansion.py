@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _resources
-from .._checks import Array, Shape
-from .._native import core
+from .._support import checks, resources
+from .._support.checks import Array, Shape
+from .._support.native import core
 from .._tracing import Scope, Symbolic, require_room
 from ..kernels import Kernel
 from ..model import Model
-from ..noise import Coloured
+from ..model.noise import Coloured
 
 MOST_ORDERS = 60
 _MOST_KEPT = 16
@@ -22,11 +22,11 @@ _COMPILED: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDicti
 
 
 def checked_order(order: Any, least: int = 1) -> int:
-    return _checks.whole_number(order, "order", least, MOST_ORDERS)
+    return checks.whole_number(order, "order", least, MOST_ORDERS)
 
 
 def is_exact(flow: Any) -> bool:
-    return _checks.one_of(flow, "flow", ("exact", "local")) == "exact"
+    return checks.one_of(flow, "flow", ("exact", "local")) == "exact"
 
 
 def factorials(count: int) -> Array:
@@ -34,7 +34,7 @@ def factorials(count: int) -> Array:
 
 
 def checked_coords(coords: Any, dim: int | None, least: int = 2) -> Array:
-    array = _checks.real_array(coords, "coords")
+    array = checks.real_array(coords, "coords")
     if array.ndim < 2 or array.shape[-1] != (dim or array.shape[-1]) or array.shape[-2] < least:
         raise ValueError(
             f"coords has shape {array.shape}. Give (..., order + 1, {dim or 'dim'}), with order at least {least - 1}."
@@ -45,7 +45,7 @@ def checked_coords(coords: Any, dim: int | None, least: int = 2) -> Array:
 
 def prepared(model: Any, params: Any, inputs: Any) -> tuple[Model, dict[str, Any]]:
     """The model with a call's parameters, and a value for each of its inputs and causes."""
-    _checks.instance_of(model, "model", Model)
+    checks.instance_of(model, "model", Model)
     given = model.given_inputs(inputs)
     for name in model.causes.keys() - given.keys():
         raise ValueError(f"The cause {name!r} must be known here. Pass inputs={{{name!r}: value}}, or use dw.simulate.")
@@ -54,9 +54,9 @@ def prepared(model: Any, params: Any, inputs: Any) -> tuple[Model, dict[str, Any
 
 def map_rows(compiled: Any, arguments: list[Any], shape: Shape, threads: Any = None) -> tuple[Array, int]:
     """The results of a `core.RowMap`, with one row on the first axis, and the number of rows that are not finite."""
-    _resources.require_memory(8 * math.prod(shape), "The result", "Ask for fewer rows at a time, or a lower order.")
+    resources.require_memory(8 * math.prod(shape), "The result", "Ask for fewer rows at a time, or a lower order.")
     results = np.empty(shape)
-    return results, compiled(arguments, results, _resources.thread_count(threads)) if results.size else 0
+    return results, compiled(arguments, results, resources.thread_count(threads)) if results.size else 0
 
 
 class Expansion:
@@ -72,9 +72,9 @@ class Expansion:
     def at(cls, model: Any, t: Any, params: Any, inputs: Any) -> "Expansion":
         """At one time, with constant inputs."""
         model, given = prepared(model, params, inputs)
-        values = {name: _checks.real_array(value, f"inputs[{name!r}]") for name, value in given.items()}
+        values = {name: checks.real_array(value, f"inputs[{name!r}]") for name, value in given.items()}
         expansion = cls(model, {name: value.shape for name, value in values.items()})
-        held = expansion.held = np.concatenate([[_checks.real_number(t, "t")], *map(np.ravel, values.values())])[None]
+        held = expansion.held = np.concatenate([[checks.real_number(t, "t")], *map(np.ravel, values.values())])[None]
         expansion.equations.check_covariances(held[:, 0], held[:, 1:])
         return expansion
 
@@ -134,7 +134,7 @@ class Expansion:
         """A factor of the noise's covariance at the held values."""
         noise = self.equations.functions["noise"]
         count = noise.arguments - self.dim - self.held.size
-        _resources.require_memory(40.0 * count * self.dim, "A factor of the noise's covariance", "Use fewer states.")
+        resources.require_memory(40.0 * count * self.dim, "A factor of the noise's covariance", "Use fewer states.")
         return noise(np.hstack([np.tile(np.append(np.zeros(self.dim), self.held), (count, 1)), np.eye(count)])).T
 
     def evaluate(

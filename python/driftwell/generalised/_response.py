@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Array
-from ..distributions import Gaussian
+from .._support.checks import Array
 from ..kernels import FourierSeries, Kernel
+from ..model.starts import Gaussian
 
 _TERMS = 14
 _POINTS = 16

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Array
-from .._native import core
+from .._support.checks import Array
+from .._support.native import core
 from .._tracing import Symbolic
 from ._expansion import Expansion, factorials, map_rows
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _resources
-from .._checks import Array
-from .._native import core
+from .._support import checks, resources
+from .._support.checks import Array
+from .._support.native import core
+from ..data.timeline import Clock
 from ..errors import NumericalError
-from ..timeline import Clock
 from ._expansion import checked_order
 
 
@@ -35,7 +35,7 @@ def embed(
     numbers = Clock.of(times, time_unit).rising(times)
     if (repeats := np.diff(numbers) == 0).any():
         raise ValueError(f"times repeats at row {repeats.argmax() + 1}. Average the rows that share a time.")
-    values = _checks.real_array(y, "y", missing=True)
+    values = checks.real_array(y, "y", missing=True)
     if values.ndim not in (1, 2) or len(values) != len(numbers):
         remedy = "Pass y.T." if values.shape[1:] == numbers.shape else "Give one row a time."
         raise ValueError(f"y has shape {values.shape}, but there are {len(numbers)} times. {remedy}")
@@ -43,13 +43,13 @@ def embed(
     if len(numbers) <= order:
         raise ValueError(f"order {order} needs {order + 1} samples, but there are {len(numbers)}. Lower the order.")
     if isinstance(lookahead, str):
-        _checks.one_of(lookahead, "lookahead", ("centred",))
+        checks.one_of(lookahead, "lookahead", ("centred",))
         lookahead = order // 2
-    lookahead = _checks.whole_number(lookahead, "lookahead", 0, order)
-    differences = _checks.one_of(method, "method", ("taylor", "differences")) == "differences"
+    lookahead = checks.whole_number(lookahead, "lookahead", 0, order)
+    differences = checks.one_of(method, "method", ("taylor", "differences")) == "differences"
     if differences and lookahead:
         raise ValueError('Backward differences cannot look ahead. Use lookahead=0, or method="taylor".')
-    _resources.require_memory(values.nbytes * (order + 1), "The embedding", "Embed fewer rows at a time.")
+    resources.require_memory(values.nbytes * (order + 1), "The embedding", "Embed fewer rows at a time.")
     coords = core.embed(numbers, values.reshape(len(numbers), -1), order, lookahead, differences)
     if (lost := ~np.isfinite(coords[:, -1]) & ~np.isnan(coords[:, 0])).any():
         raise NumericalError(f"At row {lost.any(axis=1).argmax()}, the derivatives overflowed. Use other units.")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 from ..model import Model
 from ._expansion import Expansion, checked_coords, is_exact
 
@@ -54,7 +54,7 @@ def flow_jacobian(
 
 
 def _lifted(expansion: Expansion, coords: Any, flow: str, of: str, jacobian: bool) -> Array:
-    of_drift = _checks.one_of(of, "of", ("drift", "observe")) == "drift"
+    of_drift = checks.one_of(of, "of", ("drift", "observe")) == "drift"
     values, exact = checked_coords(coords, expansion.dim, 1 + of_drift), is_exact(flow)
     count, size = values.shape[-2] - of_drift, expansion.equations.functions[of].results
     if not size:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 from ..kernels import Kernel
 
 
@@ -17,5 +17,5 @@ def covariance(kernel: Kernel, count: int, *, t: float = 0.0) -> Array:
 
 def autocovariance(kernel: Kernel, count: int, lag: Any, *, t: float = 0.0) -> Array:
     """The autocovariance (2.6): entry `(i, j)` is `E[w^(i)(t) w^(j)(t + lag)]`, shape `(*lag.shape, count, count)`."""
-    _checks.instance_of(kernel, "kernel", Kernel)
+    checks.instance_of(kernel, "kernel", Kernel)
     return kernel.autocovariance(count, lag, t)

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _covariance, _resources
-from .._checks import Array
+from .._support import checks, covariance, resources
+from .._support.checks import Array
 from .._tracing import AFFINE
-from ..distributions import Gaussian, distribution, moments_of
+from ..data.timeline import Clock, Timeline
 from ..errors import NumericalError
 from ..model import Model
-from ..noise import White
+from ..model.noise import White
+from ..model.starts import Gaussian, distribution, moments_of
 from ..results.base import keeps_cov
 from ..results.generalised import GeneralisedDensity, LinearMoments, taylor_matrix
-from ..timeline import Clock, Timeline
 from ._expansion import Expansion, checked_coords, checked_order
 from ._response import Response
 
@@ -47,7 +47,7 @@ def linear_moments(
     times, t0 = _checked_times(times, t0)
     linear = _Linear(model, t0, params, inputs)
     start = moments_of(distribution(x0, "x0", model.dim, model.names), "x0")
-    _resources.require_memory(80 * len(times) * model.dim**2, "The covariances", "Ask for fewer times.")
+    resources.require_memory(80 * len(times) * model.dim**2, "The covariances", "Ask for fewer times.")
     with np.errstate(over="ignore", invalid="ignore"):
         if order is None:
             kernel = linear.expansion.equations.kernels.get("noise")
@@ -113,19 +113,19 @@ def transport(mean: Any, cov: Any, times: Any, *, t0: float = 0.0) -> Generalise
         times: Rising; they may lie before `t0`.
         t0: When `mean` and `cov` hold.
     """
-    centre, spread = checked_coords(mean, None, least=1), _checks.real_array(cov, "cov")
+    centre, spread = checked_coords(mean, None, least=1), checks.real_array(cov, "cov")
     if centre.ndim != 2:
         raise ValueError(f"mean has shape {centre.shape}. Give one generalised state, (order + 1, dim).")
     spread = spread.reshape(centre.size, -1) if spread.shape == centre.shape * 2 else spread
-    _covariance.check_shape(spread.shape, "cov", centre.size)
-    matrix = _covariance.as_matrix(_covariance.checked(spread, "cov"), centre.size)
+    covariance.check_shape(spread.shape, "cov", centre.size)
+    matrix = covariance.as_matrix(covariance.checked(spread, "cov"), centre.size)
     return _transported(
-        centre, matrix.reshape(centre.shape * 2), Clock().rising(times), _checks.real_number(t0, "t0"), {}
+        centre, matrix.reshape(centre.shape * 2), Clock().rising(times), checks.real_number(t0, "t0"), {}
     )
 
 
 def _transported(mean: Array, cov: Array, times: Array, t0: float, labels: dict[str, Any]) -> GeneralisedDensity:
-    _resources.require_memory(16 * len(times) * cov.size, "The covariances", "Ask for fewer times, or a lower order.")
+    resources.require_memory(16 * len(times) * cov.size, "The covariances", "Ask for fewer times, or a lower order.")
     with np.errstate(over="ignore", invalid="ignore"):
         shift = taylor_matrix(times - t0, len(mean))
         means, covs = shift @ mean, np.einsum("tka,tlb,aibj->tkilj", shift, shift, cov, optimize=True)
@@ -159,7 +159,7 @@ class _Linear:
         if functions["drift"].uses(dim) or functions["noise"].uses(0, dim + 1):
             culprit = "drift depends on t" if functions["drift"].uses(dim) else "noise depends on t or on the state"
             raise ValueError(f"The model's coefficients must be constant, but its {culprit}. Use dw.simulate.")
-        _resources.require_memory(48.0 * dim**2, "The coefficients", "Use fewer states, or dw.simulate.")
+        resources.require_memory(48.0 * dim**2, "The coefficients", "Use fewer states, or dw.simulate.")
         origin = np.append(np.zeros(dim), expansion.held)[None]
         self.A = expansion.equations.drift_jacobian(origin).reshape(dim, dim)
         self.b = functions["drift"](origin)[0]
@@ -174,9 +174,9 @@ class _Linear:
         in_time = np.zeros((order, 0))
         if expansion.model.noise is not None:
             in_time = expansion.kernel("A finite order").root(order, expansion.held[0, 0])
-        _resources.require_memory(16 * ((order + 1) * dim) ** 2, "The generalised covariance", "Lower the order.")
+        resources.require_memory(16 * ((order + 1) * dim) ** 2, "The generalised covariance", "Lower the order.")
         means = [start.mean]
-        factors = [np.hstack([_covariance.factor(start.matrix()), np.kron(0 * in_time[:1], self.root)])]
+        factors = [np.hstack([covariance.factor(start.matrix()), np.kron(0 * in_time[:1], self.root)])]
         for k in range(order):
             means.append(self.A @ means[-1] + self.b * (k == 0))
             factors.append(self.A @ factors[-1])

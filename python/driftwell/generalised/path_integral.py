@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _resources
-from .._checks import Array
-from .._native import core
+from .._support import checks, resources
+from .._support.checks import Array
+from .._support.native import core
 from .._tracing import Signature, Symbolic, Traced
+from ..data.timeline import Timeline
 from ..errors import warn_of
 from ..model import Model
 from ..results.generalised import LeastAction, Zigzag
-from ..timeline import Timeline
 from ._expansion import Expansion, checked_coords, checked_order, is_exact, map_rows, prepared
 
 _MOST_COORDINATES = 1000
@@ -94,7 +94,7 @@ def action(
             raise ValueError(f"The zigzag is expanded about t0 = {path.t0:g}. Leave t0 out.")
         own = path.coords.shape[1] - 1
         coords, t0 = (
-            path.coords[:, : 1 + _checks.whole_number(own if order is None else order, "order", 1, own)],
+            path.coords[:, : 1 + checks.whole_number(own if order is None else order, "order", 1, own)],
             path.t0,
         )
     elif not callable(path):
@@ -102,7 +102,7 @@ def action(
             f"path must be a zigzag or a function of time, but got {path!r:.60}. For coords, use lagrangian."
         )
     else:
-        t0 = 0.0 if t0 is None else _checks.real_number(t0, "t0")
+        t0 = 0.0 if t0 is None else checks.real_number(t0, "t0")
         coords = _derivatives_of(path, Expansion.at(model, t0, params, inputs), checked_order(order))
     return lagrangian(model, coords, flow=flow, t=t0, params=params, inputs=inputs)
 
@@ -140,9 +140,9 @@ def least_action(
         progress: Whether to show a bar. By default, long work in a terminal or notebook does.
     """
     model, given = prepared(model, params, inputs)
-    timeline, start = Timeline.of(times, given, time_unit), _checks.per_component(x0, "x0", model.dim)
-    order, exact, tol = checked_order(order), is_exact(flow), _checks.positive(tol, "tol")
-    if (rate := _checks.real_number(rate, "rate")) < 0:
+    timeline, start = Timeline.of(times, given, time_unit), checks.per_component(x0, "x0", model.dim)
+    order, exact, tol = checked_order(order), is_exact(flow), checks.positive(tol, "tol")
+    if (rate := checks.real_number(rate, "rate")) < 0:
         raise ValueError(f"rate must be zero or more, but is {rate:g}.")
     if (order + 1) * model.dim > _MOST_COORDINATES:
         raise ValueError(
@@ -158,7 +158,7 @@ def least_action(
 
     scope, coords = expansion.scope, expansion.coords(order)
     pull = _gradient(expansion, coords, exact)
-    if _checks.one_of(descend, "descend", ("derivatives", "all")) == "derivatives":
+    if checks.one_of(descend, "descend", ("derivatives", "all")) == "derivatives":
         pull[0] = 0.0
     velocity = scope.join(coords[1:], np.zeros(model.dim)) - rate * pull.reshape(-1)
     field = expansion.function(
@@ -168,11 +168,13 @@ def least_action(
     first = expansion.evaluate(None, lambda _: still, start[None], still.shape, "The drift or a derivative of it")
 
     path = np.empty((len(timeline.times), order + 1, model.dim))
-    with _resources.progress_bar(progress, "least_action") as report:
+    with resources.progress_bar(progress, "least_action") as report:
         steps = core.ozaki_path(field, first, timeline.native(), model.dim, max(tol, 1e-13), path, report)
-    checks = expansion.function([coords], scope.join(_lagrangian(expansion, coords, exact), expansion.call("drift")))
+    along_path = expansion.function(
+        [coords], scope.join(_lagrangian(expansion, coords, exact), expansion.call("drift"))
+    )
     values, _ = map_rows(
-        core.RowMap(checks), [path.reshape(len(path), -1), rows[timeline.rows >= 0]], (len(path), 1 + model.dim)
+        core.RowMap(along_path), [path.reshape(len(path), -1), rows[timeline.rows >= 0]], (len(path), 1 + model.dim)
     )
     gaps, speeds = np.linalg.norm(path[:, 1] - values[:, 1:], axis=0), np.linalg.norm(values[:, 1:], axis=0)
     # A switch of the inputs changes the drift at once, and the velocity only after it.

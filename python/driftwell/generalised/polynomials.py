@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._native import core
-from ..distributions import Gaussian, Samples, distribution, moments_of
+from .._support import checks
+from .._support.checks import Array
+from .._support.native import core
 from ..errors import NumericalError, warn_of
 from ..model import Model
+from ..model.starts import Gaussian, Samples, distribution, moments_of
 from ..results.generalised import Zigzag
 from ._expansion import Expansion, checked_order, is_exact, map_rows
 from ._trust import trusted_times
@@ -49,8 +49,8 @@ def zigzag(
         threads: By default, every core.
     """
     expansion = Expansion.at(model, t0, params, inputs)
-    order, exact, seed, dim = checked_order(order), is_exact(flow), _checks.seed_value(seed), model.dim
-    paths, tol = _checks.whole_number(paths, "paths"), _checks.positive(tol, "tol")
+    order, exact, seed, dim = checked_order(order), is_exact(flow), checks.seed_value(seed), model.dim
+    paths, tol = checks.whole_number(paths, "paths"), checks.positive(tol, "tol")
     drives: list[Any] = [] if model.noise is None else [(order * dim, seed, "process")]
     if noise is not None:
         given = _checked_noise(noise, paths, order, dim)
@@ -60,7 +60,7 @@ def zigzag(
     compiled = expansion.compiled(key, lambda: _solver(expansion, order, exact, noise is None, normal))
     coords, failures = map_rows(compiled, [points, *drives, expansion.held], (paths, order + 1, dim), threads)
     if failures:
-        _checks.real_array(0 if noise is None else noise, "noise")
+        checks.real_array(0 if noise is None else noise, "noise")
         cause = "The drift may be undefined or not smooth at the start, or the order too high for floating point."
         if failures == paths:
             raise NumericalError(f"At t = {t0:g}, the derivatives of the path are not finite. {cause}")
@@ -79,7 +79,7 @@ def zigzag(
 def _checked_noise(noise: Any, paths: int, order: int, dim: int) -> Array:
     # An array of floats is searched for NaNs only if some turn up in the result.
     plain = type(noise) is np.ndarray and noise.dtype == float
-    given = noise if plain else _checks.real_array(noise, "noise")
+    given = noise if plain else checks.real_array(noise, "noise")
     if given.shape[1:] != (order, dim) or not given.size or paths not in (1, len(given)):
         raise ValueError(
             f"noise has shape {given.shape}, but must be (paths, order, dim), which is "
@@ -92,7 +92,7 @@ def _starts(x0: Any, model: Model, paths: int, seed: int) -> tuple[Any, Gaussian
     """The paths' starts; or normal draws, and the distribution that they are to be given."""
     dim = model.dim
     if type(x0) in (list, np.ndarray) and np.shape(x0) == (dim,):
-        return _checks.real_array(x0, "x0")[None], None
+        return checks.real_array(x0, "x0")[None], None
     start = distribution(x0, "x0", dim, model.names)
     if isinstance(start, Samples):
         return start.array[core.chosen_samples(len(start.array), paths, seed)], None

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from .._checks import Array
+from .._support.checks import Array
 
 TERMS = 32
 NODES = np.cos(np.pi * (np.arange(TERMS) + 0.5) / TERMS)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import Array
+from .._support.checks import Array
 from ._cells import NODES, TERMS, TO_CHEBYSHEV, terms_needed, to_powers
 
 OCTAVE = 4

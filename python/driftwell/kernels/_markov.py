@@ -5,21 +5,26 @@ derivative of the first, made orthogonal to the lower ones and scaled to unit va
 is the identity at any order and width. Every rational spectrum has such a form.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from .._checks import Array
-
-if TYPE_CHECKING:
-    from .base import Kernel
+from .._support.checks import Array
 
 Markov: TypeAlias = tuple[Array, Array, Array, Array]
 MOST_STATES = 12
 _NEAR = 60.0
+
+
+class Correlation(Protocol):
+    """What a fit needs of a kernel."""
+
+    @property
+    def time_scale(self) -> float: ...
+    @property
+    def derivatives(self) -> float: ...
+    def __call__(self, h: Any) -> Array: ...
 
 
 def ladder(rates: Array, output: Any = (1.0,)) -> Markov:
@@ -63,7 +68,7 @@ def correlation(system: Markov, lags: Array) -> Array:
     return expm(lags[:, None, None] * F) @ c @ c
 
 
-def fitted(kernel: Kernel, order: int) -> Markov:
+def fitted(kernel: Correlation, order: int) -> Markov:
     """The nearest form that least squares finds, with time counted in the kernel's `time_scale`s."""
     lags = np.union1d(np.sinh(np.linspace(0, 8, 200)), np.linspace(0, _NEAR, 500))
     target = kernel(lags * kernel.time_scale)
@@ -107,7 +112,7 @@ def _tones(lags: Array, target: Array, order: int) -> Markov:
     return side_by_side(parts)
 
 
-def _fitted_ladder(kernel: Kernel, order: int) -> Markov:
+def _fitted_ladder(kernel: Correlation, order: int) -> Markov:
     """The nearest ladder.
 
     The output keeps as many derivatives as the kernel has, up to half the order. The states above those are free to

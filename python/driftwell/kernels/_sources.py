@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _resources
-from .._checks import Array
-from .._native import core
+from .._support import resources
+from .._support.checks import Array
+from .._support.native import core
 from . import _lattice
 from ._cells import NODES, TERMS, TO_CHEBYSHEV, in_powers
 from .base import Kernel
@@ -100,7 +100,7 @@ def _pivoted_factor(shape: Shape, cell: float, cells: int) -> Array:
     factor, left, rank = np.empty((0, len(times))), np.ones(len(times)), 0
     while left.max() > 1e-10:
         if rank == len(factor):
-            _resources.require_memory(32 * (rank + 16) * len(times), "Sampling this kernel", "Shorten the times.")
+            resources.require_memory(32 * (rank + 16) * len(times), "Sampling this kernel", "Shorten the times.")
             factor = np.vstack([factor, np.empty((rank + 16, len(times)))])
         # The first of the nearly equal candidates, so that rounding does not decide.
         pivot = int(np.argmax(left > 0.9 * left.max()))

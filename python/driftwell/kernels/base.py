@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import _checks, _covariance
-from .._checks import Array
+from .._support import checks, covariance
+from .._support.checks import Array
 from . import _markov
 from ._markov import Markov
 
@@ -51,11 +51,11 @@ class Kernel:
         return math.inf if self.derivatives == math.inf else 0.0
 
     def __call__(self, h: Any) -> Array:
-        return self._slopes(_checks.real_array(h, "h") / self.time_scale, 1)[..., 0][()]
+        return self._slopes(checks.real_array(h, "h") / self.time_scale, 1)[..., 0][()]
 
     def autocovariance(self, count: int, lag: Any, t: float = 0.0) -> Array:
         """`E[w^(i)(t) w^(j)(t + lag)]` for the first `count` derivatives, shape `(*lag.shape, count, count)`."""
-        scaled = self._scaled(self._count(count), _checks.real_array(lag, "lag"), _checks.real_number(t, "t"))
+        scaled = self._scaled(self._count(count), checks.real_array(lag, "lag"), checks.real_number(t, "t"))
         with np.errstate(over="ignore", invalid="ignore"):
             rates = self._rates(count)
             values = scaled * rates * rates[:, None]
@@ -70,7 +70,7 @@ class Kernel:
 
         The derivatives are scaled to unit variance first, so its accuracy does not depend on the width.
         """
-        scaled = _covariance.factor(self._scaled(self._count(count), np.zeros(()), _checks.real_number(t, "t")))
+        scaled = covariance.factor(self._scaled(self._count(count), np.zeros(()), checks.real_number(t, "t")))
         with np.errstate(over="ignore", invalid="ignore"):
             rates = self._rates(count)
             return self._in_range(rates[:, None] * scaled, rates, count)
@@ -134,7 +134,7 @@ class Kernel:
         return self.time_scale ** -np.arange(count, dtype=float)
 
     def _count(self, count: Any) -> int:
-        count = _checks.whole_number(count, "count", 1, MOST_DERIVATIVES)
+        count = checks.whole_number(count, "count", 1, MOST_DERIVATIVES)
         if count - 1 > self.derivatives:
             raise ValueError(
                 f"Noise with the kernel {self!r} has {self.derivatives:g} derivatives, but {count - 1} are needed. "
@@ -161,7 +161,7 @@ class Stretched(Kernel):
 
     def _set_width(self, width: Any) -> None:
         name = f"The {self._width_name} of {type(self).__name__}"
-        object.__setattr__(self, self._width_name, width if callable(width) else _checks.positive(width, name))
+        object.__setattr__(self, self._width_name, width if callable(width) else checks.positive(width, name))
 
     @property
     def _width(self) -> float:
@@ -183,7 +183,7 @@ class Stretched(Kernel):
         return changed
 
     def markov(self, order: int = 4) -> Markov:
-        F, Q, P, c = self._unit_markov(_checks.whole_number(order, "order", 1, _markov.MOST_STATES))
+        F, Q, P, c = self._unit_markov(checks.whole_number(order, "order", 1, _markov.MOST_STATES))
         return F / self.time_scale, Q / self.time_scale, P.copy(), c.copy()
 
     def _unit_markov(self, order: int) -> Markov:
@@ -211,7 +211,7 @@ class Sum(Kernel):
             raise TypeError(f"terms must be a list of kernels, but got {self.terms!r:.60}.")
         if not all(term.stationary for term in self.terms):
             raise ValueError("Only stationary kernels can be added. Bring a FourierSeries in as a separate cause.")
-        weights = _checks.per_component(1.0 if self.weights is None else self.weights, "weights", len(self.terms))
+        weights = checks.per_component(1.0 if self.weights is None else self.weights, "weights", len(self.terms))
         if (weights <= 0).any():
             raise ValueError(
                 f"A kernel's weight must be positive, or it is no covariance, but one is {weights.min():g}."

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _covariance
-from .._checks import Array
-from .._native import core
+from .._support import covariance
+from .._support.checks import Array
+from .._support.native import core
 from .._tracing import STATE, Scope, Signature, Symbolic, Traced
 from . import _markov
 from ._markov import Markov
@@ -181,7 +181,7 @@ class Custom(Stretched):
 
     def _count(self, count: Any) -> int:
         count = super()._count(count)
-        _covariance.check_stack(
+        covariance.check_stack(
             self._scaled(count, np.zeros(()), 0.0)[None], "The covariance of the kernel's derivatives"
         )
         return count

@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 from .base import Kernel
 
 
@@ -27,14 +27,14 @@ class FourierSeries(Kernel):
     stationary = False
 
     def __post_init__(self) -> None:
-        frequencies = np.atleast_1d(_checks.real_array(self.frequencies, "frequencies"))
+        frequencies = np.atleast_1d(checks.real_array(self.frequencies, "frequencies"))
         if frequencies.ndim != 1 or not frequencies.size or (frequencies < 0).any():
             raise ValueError(f"frequencies must be a list of numbers, zero or more, but got {self.frequencies!r:.60}.")
-        weights = _checks.per_component(1.0 if self.weights is None else self.weights, "weights", len(frequencies))
+        weights = checks.per_component(1.0 if self.weights is None else self.weights, "weights", len(frequencies))
         if (weights < 0).any() or not weights.any():
             raise ValueError(f"weights are variances: none may be negative, nor all zero, but got {weights!r:.60}.")
-        object.__setattr__(self, "frequencies", _checks.frozen(frequencies))
-        object.__setattr__(self, "weights", _checks.frozen(weights / weights.sum()))
+        object.__setattr__(self, "frequencies", checks.frozen(frequencies))
+        object.__setattr__(self, "weights", checks.frozen(weights / weights.sum()))
 
     @property
     def time_scale(self) -> float:

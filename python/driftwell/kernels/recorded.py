@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _resources
-from .._checks import Array
-from .._native import core
-from ..timeline import Clock
+from .._support import checks, resources
+from .._support.checks import Array
+from .._support.native import core
+from ..data.timeline import Clock
 from ._cells import NODES, TERMS, TO_CHEBYSHEV, in_powers
 from .base import MOST_DERIVATIVES
 from .standard import Gaussian
@@ -38,16 +38,16 @@ class Smoothed:
     _edges: Array = field(init=False)
 
     def __post_init__(self) -> None:
-        times, values = Clock().rising(self.times), _checks.real_array(self.values, "values")
+        times, values = Clock().rising(self.times), checks.real_array(self.values, "values")
         if len(times) < 2 or not np.diff(times).all():
             raise ValueError("Smoothed needs two or more times, all different. Average the rows that share a time.")
         if values.shape[:1] != times.shape or not values.size:
             raise ValueError(f"values has shape {values.shape}, but there are {len(times)} times. Give one row a time.")
         padded = np.concatenate([[2 * times[0] - times[1]], times, [2 * times[-1] - times[-2]]])
         object.__setattr__(self, "_edges", (padded[1:] + padded[:-1]) / 2)
-        object.__setattr__(self, "times", _checks.frozen(times))
-        object.__setattr__(self, "values", _checks.frozen(values))
-        object.__setattr__(self, "sigma", _checks.positive(self.sigma, "sigma"))
+        object.__setattr__(self, "times", checks.frozen(times))
+        object.__setattr__(self, "values", checks.frozen(values))
+        object.__setattr__(self, "sigma", checks.positive(self.sigma, "sigma"))
 
     def __repr__(self) -> str:
         return f"Smoothed(values: {self.values.shape}, sigma={self.sigma:g})"
@@ -60,7 +60,7 @@ class Smoothed:
         """The signal and its derivatives, shape `(*times.shape, count, *row.shape)`, as `zigzag` takes its `noise`."""
         from scipy.special import ndtr
 
-        at, count = _checks.real_array(times, "times"), _checks.whole_number(count, "count", 1, MOST_DERIVATIVES)
+        at, count = checks.real_array(times, "times"), checks.whole_number(count, "count", 1, MOST_DERIVATIVES)
         # The record is a sum of steps, and each is smoothed in closed form.
         levels = self._levels()
         jumps, flat = np.diff(levels, axis=0, append=levels[-1:]), at.ravel()
@@ -96,7 +96,7 @@ class Smoothed:
         places = (self._edges - self._edges[0]) / cell
         first = math.floor((start - self._edges[0]) / cell)
         cells = math.floor((end - self._edges[0]) / cell + 1e-5) - first + 1
-        _resources.require_memory(40 * cells * TERMS * self.values[0].size, "The smoothed record", "Raise sigma.")
+        resources.require_memory(40 * cells * TERMS * self.values[0].size, "The smoothed record", "Raise sigma.")
         levels = self._levels()
         bounds = np.searchsorted(places, np.arange(first - reach, first + cells + reach + 1))
         jumps, place = np.diff(levels[bounds[0] : bounds[-1] + 1], axis=0), places[bounds[0] : bounds[-1]]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 from . import _markov
 from ._markov import Markov
 from .base import Stretched
@@ -98,7 +98,7 @@ class Matern(Stretched):
     scale: Any
 
     def __post_init__(self) -> None:
-        nu = _checks.real_number(self.nu, "nu")
+        nu = checks.real_number(self.nu, "nu")
         if nu % 1 != 0.5 or not 0 < nu <= _LARGEST_NU:
             raise ValueError(
                 f"nu must be a half-integer from 0.5 to {_LARGEST_NU}, such as 1.5 or 2.5, but is {nu:g}. "

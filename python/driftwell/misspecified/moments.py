@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _covariance
-from .._checks import Array
+from .._support import checks, covariance
+from .._support.checks import Array
+from ..data.timeline import Clock
 from ..errors import NumericalError
 from ..filters.method import check_family
 from ..results.base import Result
-from ..timeline import Clock
 
 
 @contextlib.contextmanager
@@ -53,9 +53,9 @@ class ErrorMoments(Result):
 
 
 def _square(value: Any, name: str, size: int) -> Array:
-    cov = _covariance.checked(value, name)
-    _covariance.check_shape(cov.shape, name, size)
-    return _covariance.as_matrix(cov, size)
+    cov = covariance.checked(value, name)
+    covariance.check_shape(cov.shape, name, size)
+    return covariance.as_matrix(cov, size)
 
 
 @dataclass(frozen=True)
@@ -71,18 +71,18 @@ class LinearSystem:
     @classmethod
     def of(cls, G: Any, H: Any, Sigma: Any, Xi: Any, b: Any) -> "LinearSystem":
         is_scalar = all(np.ndim(value) == 0 for value in (G, H, Sigma, Xi, b))
-        G, H = np.atleast_2d(_checks.real_array(G, "G")), _checks.real_array(H, "H")
+        G, H = np.atleast_2d(checks.real_array(G, "G")), checks.real_array(H, "H")
         n = len(G)
         H = H * np.eye(n) if H.ndim == 0 else np.atleast_2d(H)
         if G.shape != (n, n) or H.shape[1:] != (n,):
             raise ValueError(f"G has shape {G.shape} and H has {H.shape}. Give (states, states) and (outputs, states).")
-        root = _covariance.factor(_square(Xi, "Xi", len(H)))
+        root = covariance.factor(_square(Xi, "Xi", len(H)))
         if not root.any(axis=0).all():
             raise ValueError("Xi is singular. Give observation noise with a positive variance in every direction.")
         if not H.any():
             raise ValueError("H is zero, so nothing is observed. Give the outputs' dependence on the state.")
         whitened = np.linalg.solve(root, H)
-        return cls(G, whitened.T @ whitened, _square(Sigma, "Sigma", n), _checks.per_component(b, "b", n), is_scalar)
+        return cls(G, whitened.T @ whitened, _square(Sigma, "Sigma", n), checks.per_component(b, "b", n), is_scalar)
 
     def steady_cov(self, r: float) -> Array:
         """Solves (4.17)."""
@@ -93,7 +93,7 @@ class LinearSystem:
 
         unit = np.sqrt(self.Sigma.max() / (r * self.S.max())) or 1.0  # SciPy's balancing has a limited range
         try:
-            root = _covariance.factor(r * unit * self.S)
+            root = covariance.factor(r * unit * self.S)
             return unit * solve_continuous_are(self.G.T, root, self.Sigma / unit, np.eye(len(self.G)))
         except np.linalg.LinAlgError:
             raise ValueError("The filter has no steady state: H must see every mode that G does not damp.") from None
@@ -164,7 +164,7 @@ def transient(
     G, S, Sigma, n = system.G, system.S, system.Sigma, len(system.G)
     first = system.steady_cov(r) if cov is None else _square(cov, "cov", n)
     spread = first if variance is None else _square(variance, "variance", n)
-    start = np.vstack([first, spread, _checks.per_component(bias, "bias", n)])
+    start = np.vstack([first, spread, checks.per_component(bias, "bias", n)])
 
     def change(flat: Array) -> Array:
         C, P, e = np.split(flat.reshape(-1, n), [n, 2 * n])
@@ -181,7 +181,7 @@ def transient(
     if len(distinct) > 1:
         span = distinct[-1] - distinct[0]
         fastest = np.abs(np.linalg.eigvals(G)).max() + max(r, r - s) * np.sqrt(np.trace(S @ Sigma) / r)
-        _checks.check_turns(fastest, span, "The fastest rate", "End earlier, or use steady_state.")
+        checks.check_turns(fastest, span, "The fastest rate", "End earlier, or use steady_state.")
         lasting = (first + spread).diagonal() / (1 + r * span * (S * first).diagonal())  # a vague start is soon gone
         size = np.sqrt(lasting + Sigma.diagonal() * span) + np.abs(start[-1]) + np.abs(system.b) * span
         size = np.where(size > 0, size, size.max() or 1)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 from ..results.base import Result
 from .moments import LinearSystem, within_floats
 
@@ -38,7 +38,7 @@ class Optimum(Result):
 
     def s_for(self, r: Any) -> Any:
         """The best `s` for each `r`: the curve (4.26). For a scalar system, every pair on it has the least error."""
-        values = _checks.real_array(r, "r")
+        values = checks.real_array(r, "r")
         if (values <= 0).any():
             raise ValueError(f"r must be positive, but has the value {values.min():g}.")
         return (values - np.vectorize(lambda each: _best_gain(self._system, each)[0])(values))[()]
@@ -46,7 +46,7 @@ class Optimum(Result):
     def r_for(self, s: float) -> tuple[float, ...]:
         """The values of `r` that are best with this `s`, rising: two between the `s_bounds`, and one above them."""
         G, k, A = self._scalars()
-        discriminant = (G + A) ** 2 + 4 * k * _checks.real_number(s, "s")
+        discriminant = (G + A) ** 2 + 4 * k * checks.real_number(s, "s")
         if discriminant < 0:
             return ()
         roots = sorted({(G - A + sign * math.sqrt(discriminant)) / 2 for sign in (-1, 1)})

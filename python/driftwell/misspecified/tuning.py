@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 from .._tracing import AFFINE, Scope
-from ..distributions import Gaussian, distribution, moments_of
+from ..data.timeline import Timeline
 from ..errors import warn_of
 from ..filters import Kalman, filter
 from ..model import Model
-from ..noise import Independent, White
-from ..timeline import Timeline
+from ..model.noise import Independent, White
+from ..model.starts import Gaussian, distribution, moments_of
 from .moments import LinearSystem
 from .optimum import Optimum, optimal
 
@@ -80,7 +80,7 @@ def tune(model: Model, times: Any, y: Any, *, prior: Any, t0: Any = None, time_u
 
     The arguments are those of `filter`. Several series are taken to share one `b`.
     """
-    _checks.instance_of(model, "model", Model)
+    checks.instance_of(model, "model", Model)
     G, shift, H, offset, Sigma, noise = _matrices(model)
     n, knots = model.dim, Timeline.of(times, {}, time_unit, t0).knots
     if knots[-1] == knots[0]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._equations import Equations
 from .._tracing import AFFINE, Scope, Symbolic
-from ..noise import Coloured, White
+from ..model.equations import Equations
+from ..model.noise import Coloured, White
 
 _KNOWN: "weakref.WeakKeyDictionary[Equations, dict[Any, Driven]]" = weakref.WeakKeyDictionary()
 

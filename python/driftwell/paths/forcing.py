@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._equations import Equations
-from .._native import core
+from .._support.native import core
 from ..kernels import Kernel, _sources
 from ..kernels.recorded import Smoothed
-from ..noise import White
+from ..model.equations import Equations
+from ..model.noise import White
 from .driven import Driven
 
 _MOST_CELLS = 1e11
@@ -29,7 +29,7 @@ class Forcing:
         self.signals = sum(count for _, count in driven.signals)
         seen = observed and "obs_noise" in equations.kernels
         self._errors = [("obs_noise", equations.functions["observe"].results)] if seen else []
-        self._palettes: dict[float, tuple[Any, Any]] = {}
+        self._noise_sources: dict[float, tuple[Any, Any]] = {}
 
     def _parts(self, drivers: list[tuple[str, int]]) -> Iterator[Kernel]:
         return (
@@ -51,7 +51,7 @@ class Forcing:
         # Smooth noise costs by the cell and not by the step, and a step cannot be interrupted.
         return 100 * min(widths + [part.time_scale for part in parts if not _sources.is_rough(part)], default=math.inf)
 
-    def doubts(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         for name, record in self.records.items():
             if not record.covers(*self.span):
                 yield f"The times run beyond the record of {name!r}, which is zero there. Give a longer record."
@@ -59,15 +59,18 @@ class Forcing:
             if _sources.is_rough(part) and (error := part.markov_error(_sources.FITTED_ORDER)) > 2e-3:
                 yield f"The rough kernel {part!r} was sampled by a Markov form whose correlation is off by {error:.2g}."
 
-    def palettes(self, tol: float | None) -> tuple[Any, Any]:
-        """The `core.Palette`s of the signals and of the observation errors."""
+    def noise_sources(self, tol: float | None) -> tuple[Any, Any]:
+        """The `core.NoiseSources`s of the signals and of the observation errors."""
         # Only the process noise goes unseen, so only its polynomials are cut short to suit the solver.
         accuracy = max(10.0 ** math.floor(math.log10(min(tol or 1e-6, 1e-6) / 2)), _sources.FULL_ACCURACY)
-        if accuracy not in self._palettes:
-            self._palettes[accuracy] = self._palette(self._drivers, accuracy), self._palette(self._errors, accuracy)
-        return self._palettes[accuracy]
+        if accuracy not in self._noise_sources:
+            self._noise_sources[accuracy] = (
+                self._sources_of(self._drivers, accuracy),
+                self._sources_of(self._errors, accuracy),
+            )
+        return self._noise_sources[accuracy]
 
-    def _palette(self, drivers: list[tuple[str, int]], noise_accuracy: float) -> Any:
+    def _sources_of(self, drivers: list[tuple[str, int]], noise_accuracy: float) -> Any:
         # A role keeps its random streams whichever other roles the call draws.
         roles = ["noise", "obs_noise", *(role for role in self.equations.kernels if role.startswith("causes"))]
         terms, first = [], 0
@@ -88,4 +91,4 @@ class Forcing:
                     f"{max(map(abs, self.span)):.3g}. Count time from nearer the start, or use White noise of "
                     "cov * kernel.intensity()."
                 )
-        return core.Palette(terms)
+        return core.NoiseSources(terms)

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks import Array, Shape
-from .._equations import Equations
-from .._executor import MOST_PIECES, Progress, run_pieces
-from .._native import core
-from .._resources import require_memory
-from ..distributions import Gaussian, Samples, drawable
+from .._support.checks import Array, Shape
+from .._support.executor import MOST_PIECES, Progress, run_pieces
+from .._support.native import core
+from .._support.resources import require_memory
+from ..data.timeline import Timeline
 from ..kernels.recorded import Smoothed
 from ..model import Model
-from ..timeline import Timeline
+from ..model.equations import Equations
+from ..model.starts import Gaussian, Samples, drawable
 from .forcing import Forcing
 
 ADAPTIVE = "dop853"
@@ -78,14 +78,14 @@ class Job:
         return vars(self) | {"_forcings": {}}
 
     def ensemble(self) -> Any:
-        start, palettes = drawable(self.start, "x0", self.total), self.forcing.palettes(self.tol)
+        start, noise_sources = drawable(self.start, "x0", self.total), self.forcing.noise_sources(self.tol)
         lanes = min(len(self.paths) * len(self.swept), core.lanes * self.threads)
-        size = 8.0 * sum(palette.memory for palette in palettes) * (lanes if lanes < 3 else max(lanes, core.lanes))
+        size = 8.0 * sum(sources.memory for sources in noise_sources) * (lanes if lanes < 3 else max(lanes, core.lanes))
         require_memory(
             size, "The coloured noise", "Use fewer noisy states or threads, or a kernel with a shorter tail."
         )
         return core.Ensemble(
-            self.timeline.native(), start, self.seed, self.paths.start, len(self.paths), self.swept, *palettes
+            self.timeline.native(), start, self.seed, self.paths.start, len(self.paths), self.swept, *noise_sources
         )
 
     def __call__(self, progress: Progress) -> Outcome:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._checks import Array
-from .._native import core
-from ..distributions import Samples
-from ..timeline import Timeline, spaced_rows
+from .._support.checks import Array
+from .._support.native import core
+from ..data.timeline import Timeline, spaced_rows
+from ..model.starts import Samples
 from .job import Job, Outcome
 
 _CHECKS = 12

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._native import core
-from .._resources import progress_bar, require_memory, thread_count
+from .._support import checks
+from .._support.native import core
+from .._support.resources import progress_bar, require_memory, thread_count
 from .._tracing import is_numeric
-from ..distributions import Density, Gaussian, Samples, distribution
+from ..data.timeline import Signal, Timeline
 from ..errors import NumericalError, warn_of
 from ..kernels.recorded import Smoothed
 from ..model import Model
+from ..model.starts import Density, Gaussian, Samples, distribution
 from ..results.base import keeps_cov
 from ..results.paths import Paths
-from ..timeline import Signal, Timeline
 from .job import Job, run_jobs
 from .stepping import with_stepping
 from .wrapping import breakdowns, wrapped
@@ -76,7 +76,7 @@ def simulate(
         executor: A `concurrent.futures` executor or a Dask client to share the work with.
         progress: Whether to show a bar. By default, long work in a terminal or notebook does.
     """
-    _checks.instance_of(model, "model", Model)
+    checks.instance_of(model, "model", Model)
     model = model.for_call(params, stop=stop)
     given = model.given_inputs(inputs)
     records = {name: value for name, value in given.items() if isinstance(value, Smoothed)}
@@ -85,18 +85,18 @@ def simulate(
     places = {name: Signal(record.times[:1], record.values[:1]) for name, record in records.items()}
     swept = _swept_values(model, sweep)
     values = len(next(iter(swept.values()), [0]))
-    paths = _checks.whole_number(paths, "paths", 1, _MOST_PATHS)
+    paths = checks.whole_number(paths, "paths", 1, _MOST_PATHS)
     whole = Job(
         model=model,
         timeline=Timeline.of(times, given | places, time_unit),
         start=_checked_start(x0, model),
-        seed=_checks.seed_value(seed),
+        seed=checks.seed_value(seed),
         paths=range(paths),
         total=paths,
         values=range(values),
         swept=np.empty((values, 0)),
         swept_shapes={},
-        keep=_checks.one_of(keep, "keep", ("paths", "moments")),
+        keep=checks.one_of(keep, "keep", ("paths", "moments")),
         full_cov=keeps_cov(full_cov, model.dim),
         threads=1 if threads is None and executor is not None else thread_count(threads),
         records=records,
@@ -105,8 +105,8 @@ def simulate(
     _require_room(jobs[0], values)
     for job in jobs:
         job.equations.check_covariances(job.timeline.knots, job.timeline.inputs, job.swept)
-    jobs, doubts = with_stepping(jobs, method, dt, tol, increments)
-    doubts += jobs[0].forcing.doubts()
+    jobs, warnings = with_stepping(jobs, method, dt, tol, increments)
+    warnings += jobs[0].forcing.warnings()
 
     with progress_bar(progress, "simulate") as report:
         try:
@@ -114,7 +114,7 @@ def simulate(
         except NumericalError:  # Adaptive steps crawled. Sliding along jumps costs at every step, so it comes second.
             jobs = [replace(job, slides=True) for job in jobs]
             outcome = run_jobs(jobs, executor, report)
-    warn_of([*doubts, *breakdowns(outcome, whole)])
+    warn_of([*warnings, *breakdowns(outcome, whole)])
     return wrapped(outcome, jobs[0], swept)
 
 
@@ -131,13 +131,13 @@ def _checked_start(x0: Any, model: Model) -> Gaussian | Samples:
 
 
 def _swept_values(model: Model, sweep: Mapping[str, Any] | None) -> dict[str, Any]:
-    _checks.instance_of(sweep, "sweep", Mapping, type(None))
+    checks.instance_of(sweep, "sweep", Mapping, type(None))
     swept = {}
     for name, given in (sweep or {}).items():
         if isinstance(given, list | tuple) and not is_numeric(model.params.get(name, 0)) and not is_numeric(given):
             values = np.fromiter(given, object)
         else:
-            _checks.real_array(given, f"sweep[{name!r}]")
+            checks.real_array(given, f"sweep[{name!r}]")
             values = np.array(given)
         if values.ndim == 0 or len(values) == 0:
             raise ValueError(f"sweep[{name!r}] has shape {values.shape}. Give a list of values, or use params for one.")

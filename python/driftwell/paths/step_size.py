@@ -44,8 +44,8 @@ def _steps_tried(job: Job, tol: float) -> Iterator[float]:
         # The pilot is small beside the job, or quick in itself. The larger it is, the less it must allow for chance.
         quick = min(_PILOT_OPERATIONS / (steps * operations * len(pilot.swept)), USUAL_PATHS)
         count = int(max(quick, min(len(job.paths) // 32, MOST_PATHS // math.isqrt(dim)), 2 * FEWEST_PATHS))
-        is_scout = lost_before == 1 and steps > 1e5  # a few paths show whether any survives yet
-        outcome = trial(pilot, FEWEST_PATHS if is_scout else count, dt)
+        is_probe = lost_before == 1 and steps > 1e5  # a few paths show whether any survives yet
+        outcome = trial(pilot, FEWEST_PATHS if is_probe else count, dt)
         failed = outcome.arrays["failed"]
         # Paths fail because the step is unstable, which a smaller one cures, or because the model itself explodes.
         lost = failed.mean()
@@ -57,7 +57,7 @@ def _steps_tried(job: Job, tol: float) -> Iterator[float]:
                 f"At t = {outcome.first_failure:.6g}, every trial path had failed, even with a step of {dt:.3g}. "
                 "The model explodes, leaves its domain or is extremely stiff: check it, or give bounds, a stop or dt."
             )
-        if is_scout and lost < 1:
+        if is_probe and lost < 1:
             lost_before = math.inf
             continue
         if lost == 1 or (lost > 0 and (steps < 1e4 or lost < 0.7 * lost_before)):

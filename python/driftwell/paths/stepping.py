@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._native import core
+from .._support import checks
+from .._support.checks import Array
+from .._support.native import core
 from .._tracing import AFFINE, SMOOTH
-from ..distributions import Samples
+from ..model.starts import Samples
 from .job import ADAPTIVE, Job
 from .step_size import choose_step
 
@@ -26,11 +26,11 @@ _LOST_ORDER = {
 
 
 def with_stepping(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
-    """The jobs, ready to run, and any doubts about their steps."""
+    """The jobs, ready to run, and any warnings about their steps."""
     _check_method(jobs[0], method, increments)
     if dt is None and increments is None:
         jobs = [
-            replace(job, timeline=job.timeline.with_landmarks(job.forcing.system, job.swept, job.forcing.signals))
+            replace(job, timeline=job.timeline.with_breakpoints(job.forcing.system, job.swept, job.forcing.signals))
             for job in jobs
         ]
     if method == ADAPTIVE or (method is None and jobs[0].forcing.is_smooth):
@@ -40,7 +40,7 @@ def with_stepping(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: A
 
 def _check_method(job: Job, method: Any, increments: Any) -> None:
     if method is not None:
-        _checks.one_of(method, "method", _METHODS)
+        checks.one_of(method, "method", _METHODS)
     if increments is not None and not job.forcing.is_white:
         raise ValueError(
             "increments are for White noise. To drive a model by your own record, use dw.generalised.Smoothed."
@@ -62,7 +62,7 @@ def _may_surprise(job: Job) -> bool:
 
 def _with_tolerance(jobs: list[Job], dt: Any, tol: Any) -> list[Job]:
     first, timeline = jobs[0], jobs[0].timeline
-    if not 1e-14 <= (tol := 1e-8 if tol is None else _checks.positive(tol, "tol")) <= 0.1:
+    if not 1e-14 <= (tol := 1e-8 if tol is None else checks.positive(tol, "tol")) <= 0.1:
         raise ValueError(f"tol must be from 1e-14 to 0.1 for adaptive steps, but is {tol:g}.")
     if dt is not None:
         dt = timeline.check_step(dt)
@@ -72,7 +72,7 @@ def _with_tolerance(jobs: list[Job], dt: Any, tol: Any) -> list[Job]:
 
 
 def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
-    """Gives the jobs their method and step, with any doubts about them."""
+    """Gives the jobs their method and step, with any warnings about them."""
     first, timeline = jobs[0], jobs[0].timeline
     if tol is not None and (dt is not None or increments is not None):
         raise ValueError("tol chooses the fixed step, so it cannot go with dt or increments. Give only one.")
@@ -90,24 +90,24 @@ def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any
         state = first.start.array[0] if isinstance(first.start, Samples) else first.start.mean
         held = np.r_[timeline.inputs[-1], first.swept[-1], np.full(first.forcing.signals, 0.7)]
         structure = core.noise_structure(first.forcing.system, state, timeline.knots[-1], held)
-    doubts, rivals = [], []
+    warnings, rivals = [], []
     if method is None:  # Under weak noise the drift's error counts most, and that of rk4 is the least.
         method, rivals = "srk" if structure in ("additive", "separate") else "heun", ["rk4"]
     elif (method, structure) in _LOST_ORDER:
-        doubts.append(f"On this model {method!r} has strong order {_LOST_ORDER[method, structure]}.")
+        warnings.append(f"On this model {method!r} has strong order {_LOST_ORDER[method, structure]}.")
     if dt is None:
-        if not 1e-8 <= (tol := 1e-2 if tol is None else _checks.positive(tol, "tol")) <= 1:
+        if not 1e-8 <= (tol := 1e-2 if tol is None else checks.positive(tol, "tol")) <= 1:
             raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
         method, dt = choose_step(jobs, [method, *rivals], tol)
     if (work := timeline.span / dt * len(first.paths) * jobs[-1].values.stop) > _MOST_WORK:
         raise ValueError(
             f"The paths need {work:.2g} steps in all, and the limit is {_MOST_WORK:g}. Use fewer, or raise dt."
         )
-    return [replace(job, method=method, dt=dt, increments=increments) for job in jobs], doubts
+    return [replace(job, method=method, dt=dt, increments=increments) for job in jobs], warnings
 
 
 def _checked_increments(job: Job, given: Any, dt: float | None) -> tuple[Array, float]:
-    increments, noises = _checks.real_array(given, "increments"), job.equations.noises_of("noise")
+    increments, noises = checks.real_array(given, "increments"), job.equations.noises_of("noise")
     if increments.ndim != 3 or increments.shape[::2] != (len(job.paths), noises) or increments.size == 0:
         raise ValueError(
             f"increments has shape {increments.shape}, but must be (paths, steps, noises), "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .._support import checks
 from ..errors import NumericalError
 from ..results.paths import Paths
 from .job import Job, Outcome
@@ -24,7 +24,7 @@ def breakdowns(outcome: Outcome, whole: Job) -> Iterator[str]:
             f"{outcome.failures:,} of {total:,} paths failed, the first by t = {outcome.first_failure:.6g}. "
             f"They are flagged in `failed` and left out of the moments. {remedy}"
         )
-    elif "y" in outcome.arrays and not _checks.is_finite(outcome.arrays["y"].sum(axis=(0, 1, 3))[_has_interval(whole)]):
+    elif "y" in outcome.arrays and not checks.is_finite(outcome.arrays["y"].sum(axis=(0, 1, 3))[_has_interval(whole)]):
         yield "Some observations are not finite. Check the domain of observe."
     if not all(np.isfinite(scatter).all() for count, _, scatter in outcome.moments if count):
         yield "The states grew so large that their variance overflowed. Try a smaller dt, or other units."

@@ -7,8 +7,8 @@ from typing import Any
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
 
-from .. import _checks
-from ..results.base import Result
+from .._support import checks
+from ..data.layout import Labelled
 from . import densities, estimates, fits, misspecified, paths
 
 Picture = Callable[..., Any]
@@ -39,13 +39,13 @@ _KINDS: dict[str, dict[str, Picture]] = {
 }
 
 
-def draw(result: Result, kind: str | None, ax: Any, options: dict[str, Any]) -> Any:
+def draw(result: Labelled, kind: str | None, ax: Any, options: dict[str, Any]) -> Any:
     kinds = next(_KINDS[base.__name__] for base in type(result).__mro__ if base.__name__ in _KINDS)
     if getattr(result, "t", None) is None:
         kinds = {name: picture for name, picture in kinds.items() if picture is not misspecified.error}
     if hasattr(kind, "fill_between"):
         raise TypeError("The first argument of plot is the kind of picture. Pass the Axes as ax=.")
-    kind = next(iter(kinds)) if kind is None else _checks.one_of(kind, "kind", kinds)
+    kind = next(iter(kinds)) if kind is None else checks.one_of(kind, "kind", kinds)
     _check_options(kinds[kind], kind, options)
     return kinds[kind](result, ax, **options)
 
@@ -56,7 +56,7 @@ def _check_options(picture: Picture, kind: str, options: dict[str, Any]) -> None
     known = [name for name, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY]
     for name in options:
         if name not in known and not ("style" in parameters and hasattr(Line2D, f"set_{name}")):
-            raise TypeError(f"plot({kind!r}) has no option {name!r}; it has {known}.{_checks.suggestion(name, known)}")
+            raise TypeError(f"plot({kind!r}) has no option {name!r}; it has {known}.{checks.suggestion(name, known)}")
     if "style" in parameters:
         styles = normalize_kwargs({name: options.pop(name) for name in list(options) if name not in known}, Line2D)
         options.update(styles)

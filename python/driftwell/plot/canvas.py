@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 
 TRUTH: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
 _MOST_LEGEND_ENTRIES, _MOST_BAND_POINTS = 14, 10_000
@@ -68,7 +68,7 @@ def finished(axes: Sequence[Any], xlabel: str | None = None, title: str = "", *,
 
 
 def path_count(paths: Any, least: int = 1) -> int:
-    return _checks.whole_number(paths, "paths", least, 10**12)
+    return checks.whole_number(paths, "paths", least, 10**12)
 
 
 def interval_label(level: float) -> str:

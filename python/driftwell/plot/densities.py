@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 
-from .. import _checks
-from .._checks import Array
-from ..results.density import OnGrid
-from ..timeline import spaced_rows
+from .._support import checks
+from .._support.checks import Array
+from ..data.layout import marginal
+from ..data.timeline import spaced_rows
 from . import canvas
 from .view import View
 
@@ -22,7 +22,7 @@ def _marginal(view: View, states: Any, most: int = 2) -> tuple[dict[int, str], A
     chosen = view.chosen("state", view.result.grid.dim, states, most)
     if not 1 <= len(chosen) <= most:
         raise ValueError(f"This picture shows at most {most} states, and at least one, but states names {len(chosen)}.")
-    return chosen, view.pick(OnGrid.marginal(view.result, tuple(chosen)))
+    return chosen, view.pick(marginal(view.result, tuple(chosen)))
 
 
 def _typical_peak(p: Array) -> float:
@@ -96,7 +96,7 @@ def animation(result: Any, ax: Any, *, states: Any = None, index: int = 0, fps: 
     """Save it with `.save("density.gif")`, or show it in a notebook with `HTML(_.to_jshtml())`."""
     from matplotlib.animation import FuncAnimation
 
-    (view,), interval = View.each(result, index), 1000 / _checks.positive(fps, "fps")
+    (view,), interval = View.each(result, index), 1000 / checks.positive(fps, "fps")
     chosen, p = _marginal(view, states)
     panel, show = _snapshot(view, ax, chosen, p[0], _typical_peak(p), cmap)
     if len(chosen) == 1:

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from ..results.base import deviations
+from .._support import checks
+from .._support.checks import Array, deviations
 from . import canvas
 from .view import MOST_PANELS, View
 
@@ -49,7 +48,7 @@ def _output_spread(view: View) -> Array | None:
 def _cause_traces(view: View, truths: Mapping[str, Any]) -> Iterator[Trace]:
     causes = getattr(view.result, "causes", {})
     for name in truths:
-        _checks.one_of(name, "A key of true_causes", causes)
+        checks.one_of(name, "A key of true_causes", causes)
     for name, cause in causes.items():
         mean, std = view.pick(cause.mean), view.pick(cause.std)
         truth = view.aligned(truths.get(name), f"true_causes[{name!r}]", mean)
@@ -97,7 +96,7 @@ def estimate(
     **style: Any,
 ) -> Any:
     (view,), width = View.each(result, index), deviations(level)
-    _checks.instance_of(true_causes, "true_causes", Mapping, type(None))
+    checks.instance_of(true_causes, "true_causes", Mapping, type(None))
     traces = _traces(view, truth, true_causes, states, outputs)
     axes, times = canvas.panels(ax, len(traces)), view.times
     shared = len(set(axes)) < len(axes)
@@ -123,7 +122,7 @@ def estimate(
 
 def derivative(result: Any, ax: Any, *, order: int = 0, states: Any = None, level: float = 0.9, **style: Any) -> Any:
     """One order of motion of a density over generalised states."""
-    order = _checks.whole_number(order, "order", 0, result.mean.shape[1] - 1)
+    order = checks.whole_number(order, "order", 0, result.mean.shape[1] - 1)
     names = [name + "'" * order for name in View(result).names("state", result.mean.shape[-1])]
     moments = {"mean": result.mean[:, order], "std": result.std[:, order]}
     flat = SimpleNamespace(t=result.t, **moments, leading=(), coords_of=result.coords_of | {"state": names})

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from .. import _checks
-from .._checks import Array
+from .._support import checks
+from .._support.checks import Array
 from . import canvas
 
 _CELLS, _COLOUR_RANGE = 60, 30
@@ -25,7 +25,7 @@ def _steady_errors(system: Any, r: Array, s: Array) -> Array:
 
 
 def _rising(values: Any, name: str) -> Array:
-    array = _checks.real_array(values, name)
+    array = checks.real_array(values, name)
     if array.ndim != 1 or len(array) < 2 or (np.diff(array) <= 0).any():
         raise ValueError(f"{name} must be two or more rising values, such as np.linspace(0.1, 2, 50).")
     return array
@@ -34,7 +34,7 @@ def _rising(values: Any, name: str) -> Array:
 def error_map(result: Any, ax: Any, *, r: Any = None, s: Any = None, cmap: Any = "viridis") -> Any:
     """The steady mean squared error. Blank pairs are unstable, or have `s >= r`."""
     r = np.linspace(0.02, 2, _CELLS) * max(result.r, 1) if r is None else _rising(r, "r")
-    _checks.positive(r[0], "The least r")
+    checks.positive(r[0], "The least r")
     best = result.s_for(r) if hasattr(result, "s_for") else None
     marked = np.r_[0, result.s, [] if best is None else best]
     margin = 0.3 * max(np.ptp(marked), r[-1])

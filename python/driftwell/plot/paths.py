@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 
-from .. import _checks
-from .._checks import Array
-from ..results.base import deviations
+from .._support import checks
+from .._support.checks import Array, deviations
 from . import canvas
 from .view import View
 
@@ -125,7 +124,7 @@ def zigzag(result: Any, ax: Any, *, times: Any = None, states: Any = None, paths
     if times is None:
         span = result.trusted.min()
         times = result.t0 + np.linspace(0, 0.999 * span if np.isfinite(span) else 1.0, 200)
-    if (times := _checks.real_array(times, "times")).ndim != 1 or not times.size:
+    if (times := checks.real_array(times, "times")).ndim != 1 or not times.size:
         raise ValueError(f"times has shape {times.shape}. Give a one-dimensional array, such as [0, 0.1, 0.2].")
     x = result(times)[: canvas.path_count(paths)]
     return curves(View(result), ax, times, x, states, style)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from ..results.layout import labels, named_labels
+from .._support import checks
+from .._support.checks import Array
+from ..data.layout import labels, named_labels
 from .canvas import literal
 
 MOST_PANELS = 6
@@ -25,7 +25,7 @@ class View:
         count = cls(result).members
         if index is None:
             return [cls(result, k) for k in range(count)]
-        return [cls(result, _checks.whole_number(index, "index", -count, count - 1) % count)]
+        return [cls(result, checks.whole_number(index, "index", -count, count - 1) % count)]
 
     @property
     def members(self) -> int:
@@ -67,7 +67,7 @@ class View:
     def nearest(self, time: Any) -> int:
         """The row nearest to a number, or to a date if the times are dates."""
         if isinstance(time, numbers.Real) or isinstance(self.times[0], float):
-            return int(np.abs(self.result.t - _checks.real_number(time, "time")).argmin())
+            return int(np.abs(self.result.t - checks.real_number(time, "time")).argmin())
         import pandas as pd
 
         dates, date = pd.DatetimeIndex(self.times), pd.Timestamp(time)
@@ -87,9 +87,9 @@ class View:
             else [wanted]
         )
         places = [
-            _checks.whole_number(entry, argument, -size, size - 1) % size
+            checks.whole_number(entry, argument, -size, size - 1) % size
             if isinstance(entry, numbers.Real)
-            else names.index(_checks.one_of(entry, argument, names))
+            else names.index(checks.one_of(entry, argument, names))
             for entry in wanted
         ]
         return {place: literal(names[place]) for place in places}
@@ -103,7 +103,7 @@ class View:
         """Values to compare with, such as the truth: one row a time, for this series or for all."""
         if given is None:
             return None
-        values = _checks.real_array(given, name, missing=True)
+        values = checks.real_array(given, name, missing=True)
         if self.result.leading and values.shape == (self.members, *like.shape):
             return values[self.index]
         if values.shape != like.shape and (values.shape, like.shape[1:]) != (like.shape[:1], (1,)):

@@ -1,35 +1,23 @@
 """What all results share."""
 
-from dataclasses import dataclass, field, fields
-from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
-from .._optional import require
-from .._pickling import Versioned
+from .._support.checks import Array
+from .._support.optional import require
+from .._support.pickling import Versioned
+from ..data.layout import Labelled, public_fields
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-Axes: TypeAlias = tuple[str, ...]
-
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Result(Versioned):
+class Result(Labelled, Versioned):
     """Arrays with named axes, which can be plotted or handed to pandas and xarray."""
-
-    axes: ClassVar[dict[str, Axes]] = {}
-    """The axes of each attribute that `to_xarray` exports, after the `leading` ones."""
-
-    coords_of: dict[str, Any] = field(default_factory=dict)
-    """Labels along an axis, such as the user's time index under `"time"` and the model's names under `"state"`. An
-    axis along which several parameters change has a mapping from each name to its values."""
-    leading: Axes = ()
-    """Axes that come first in every array, such as a sweep's or `"series"`."""
 
     def plot(self, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:
         """Draws the result with Matplotlib.
@@ -56,14 +44,14 @@ class Result(Versioned):
             *quantities: The attributes to tabulate, such as `"mean"` and `"cov"`. By default, the main ones.
         """
         require("pandas", "to_pandas()")
-        from .conversions import to_frame
+        from ..data.conversions import to_frame
 
         return to_frame(self, quantities)
 
     def to_xarray(self) -> "xr.Dataset":
         """Every array, with named and labelled axes. Times in a time zone become UTC, which netCDF can store."""
         require("xarray", "to_xarray()")
-        from .conversions import to_dataset
+        from ..data.conversions import to_dataset
 
         return to_dataset(self)
 
@@ -80,10 +68,6 @@ class Result(Versioned):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def public_fields(result: Result) -> dict[str, Any]:
-    return {f.name: getattr(result, f.name) for f in fields(result) if not f.name.startswith("_")}
-
-
 def keeps_cov(full_cov: bool, dim: int) -> bool:
     return bool(full_cov) or dim <= 32
 
@@ -92,10 +76,3 @@ def full_covariance(kept: Array | None) -> Array:
     if kept is None:
         raise AttributeError("Above 32 states only std is kept. Pass full_cov=True to keep cov.")
     return kept
-
-
-def deviations(level: Any) -> float:
-    """The half width of a normal interval."""
-    if not 0 < (number := _checks.real_number(level, "level")) < 1:
-        raise ValueError(f"level is a probability, such as 0.9, but is {number:g}.")
-    return -NormalDist().inv_cdf((1 - number) / 2)

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import _checks
-from .._checks import Array
+from .._support.checks import Array
+from ..data.layout import marginal
 from .base import Result
 
 
@@ -30,16 +30,7 @@ class OnGrid(Result):
 
     def marginal(self, axis: int | str | tuple[int | str, ...]) -> Array:
         """The density of one state, or of several in the order given, by number or by name."""
-        dim, names = self.grid.dim, self.coords_of["state"]
-        kept = [
-            names.index(_checks.one_of(k, "axis", names))
-            if isinstance(k, str)
-            else _checks.whole_number(k, "axis", -dim, dim - 1) % dim
-            for k in (axis if isinstance(axis, tuple | list) else [axis])
-        ]
-        if len(set(kept)) < len(kept):
-            raise ValueError(f"axis names a state twice: {axis}.")
-        return np.einsum(self.p, [..., *range(dim)], [..., *kept]) * np.delete(self.grid.spacing, kept).prod()  # type: ignore[arg-type]
+        return marginal(self, axis)
 
     def current(self) -> Array:
         """The probability current `drift p - div(D p)` at the cell centres, with the shape of `p` and then `dim`."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._checks import Array
+from .._support.checks import Array
 from .base import Result, full_covariance
 
 

@@ -2,16 +2,22 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from .._checks import Array
-from .base import Result, deviations
+from .._support.checks import Array, deviations
+from ..model import Model
+from .base import Result
 
-if TYPE_CHECKING:
-    from ..fitting.parameters import Parameters
-    from ..model import Model
+
+class Scale(Protocol):
+    """The unbounded scale that parameters are fitted on."""
+
+    def named(self, vector: Array) -> dict[str, Any]: ...
+    def values(self, free: Array) -> Array: ...
+    def unbounded(self, values: Array) -> Array: ...
+    def slopes(self, free: Array) -> Array: ...
 
 
 def fingerprint(y: Array) -> int:
@@ -57,8 +63,8 @@ class Fit(Result):
     notes: tuple[str, ...]
     evaluations: int
     observations: int
-    model: "Model"
-    _parameters: "Parameters"
+    model: Model
+    _parameters: Scale
     _fingerprint: int
 
     def interval(self, level: float = 0.9) -> dict[str, tuple[Any, Any]]:
@@ -67,7 +73,7 @@ class Fit(Result):
         return {name: (low[name], high[name]) for name in low}
 
     def summary(self) -> str:
-        """A table of the estimates, with the fit's scores and doubts."""
+        """A table of the estimates, with the fit's scores and warnings."""
         columns = zip(self.coords_of["parameter"], self.estimate, self.error, *self._limits(0.9))
         rows = [
             [name, f"{value:.6g}", f"{error:.3g}", f"{low:.4g}", f"{high:.4g}"]

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import _checks, _resources
-from .._checks import Array
+from .._support import checks, resources
+from .._support.checks import Array
 from ..errors import NumericalError, warn_of
 from .base import Result, full_covariance
 
@@ -61,9 +61,9 @@ class Zigzag(Result):
     def __call__(self, times: Any, derivative: int = 0) -> Array:
         """The polynomials, or that derivative of them. It warns of times beyond `trusted`."""
         paths, count, dim = self.coords.shape
-        elapsed = _checks.real_array(times, "times") - self.t0
-        derivative = _checks.whole_number(derivative, "derivative", 0, count - 1)
-        _resources.require_memory(8 * paths * elapsed.size * dim, "The values", "Ask for fewer times at once.")
+        elapsed = checks.real_array(times, "times") - self.t0
+        derivative = checks.whole_number(derivative, "derivative", 0, count - 1)
+        resources.require_memory(8 * paths * elapsed.size * dim, "The values", "Ask for fewer times at once.")
         with np.errstate(over="ignore", invalid="ignore"):
             values = taylor_matrix(elapsed.ravel(), count)[:, derivative] @ self.coords
         longest = np.abs(elapsed).max(initial=0)
@@ -127,7 +127,7 @@ class LinearMoments(Result):
     @functools.cached_property
     def autocov(self) -> Array:
         """Entry `[i, j]` is the covariance of `x(t[i])` with `x(t[j])`: `(times, times, dim, dim)`, made on demand."""
-        _resources.require_memory(40 * self.mean.size**2, "The autocovariance", "Ask for fewer times.")
+        resources.require_memory(40 * self.mean.size**2, "The autocovariance", "Ask for fewer times.")
         return self._autocov()
 
 

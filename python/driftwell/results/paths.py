@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .._checks import Array
-from .._resources import require_memory
+from .._support.checks import Array
+from .._support.resources import require_memory
 from .base import Result, full_covariance
 
 

@@ -1,0 +1,245 @@
+#include "filters/ensemble/ensemble.hpp"
+
+#include "core/errors.hpp"
+#include "core/linalg.hpp"
+#include "filters/cloud.hpp"
+#include "filters/ensemble/analysis.hpp"
+#include "filters/observation_noise.hpp"
+
+namespace driftwell {
+namespace {
+
+/// An exact observation counts as having this deviation, relative to the ensemble's.
+constexpr double kSharpest = 1e-5;
+/// Pieces of pseudo-time for the deterministic update, when the outputs are nonlinear.
+constexpr int kPseudoSteps = 6;
+
+class EnsembleKalman : public Filter {
+ public:
+  EnsembleKalman(const FilterSetup& setup, Terms& terms, const Start& prior, EnsembleOptions options)
+      : options_(std::make_shared<const EnsembleOptions>(std::move(options))),
+        members_(options_->size),
+        extra_(options_->reference.rows()),
+        scale_(1 / std::sqrt(double(members_ - 1))),
+        smoothing_(setup.smoothing),
+        cloud_(setup, prior, members_, options_->seed),
+        obs_noise_(*setup.system),
+        observe_(terms, terms.call(setup.system->observe, terms.x, terms.t), members_),
+        progressive_(options_->update == EnsembleUpdate::deterministic &&
+                     dependence(terms.call(setup.system->observe, terms.x, terms.t), terms.x) > Dependence::affine),
+        anomalies_(members_ + extra_, cloud_.points.cols()),
+        outputs_(members_ + extra_, setup.system->outputs()) {
+    describe(*this, *setup.system, setup.dim, setup.shown);
+    cost = cloud_.cost() + double(members_ * std::min(members_, sizes.outputs) * (sizes.dim + sizes.outputs));
+  }
+
+  std::unique_ptr<Filter> clone() const override { return std::make_unique<EnsembleKalman>(*this); }
+
+  void predict(double from, double to, const double* u, Context context) override {
+    if (!cloud_.move(from, to, u, context)) {
+      throw NumericalError(to,
+                           "a member left the finite numbers. Give the model bounds, a tighter prior or a smaller dt.");
+    }
+  }
+
+  double update(const Observation& row, const Report& report, Context context) override {
+    obs_noise_.read(row);
+    centre();
+    observe(row);
+    if (report.predicted) report.set_prediction(predicted_, spread_ = scale_ * outputs_.topRows(members_));
+    obs_noise_.widen(report);
+    if (smoothing_) forecasts_.push_back(cloud_.points);
+    const double log_density = obs_noise_.count() > 0 ? assimilate(row, context.team) : 0;
+    if (smoothing_) analyses_.push_back(cloud_.points);
+    write(report);
+    return log_density;
+  }
+
+  // Each analysis is regressed on the forecast that it led to. Inflation stands for noise that the model lacks, and
+  // weakens that link as noise would.
+  void smooth(const Report& report, Context context) override {
+    Subspace subspace;
+    for (Index row = std::ssize(analyses_) - 2; row >= 0; --row) {
+      Matrix& forecast = forecasts_[row + 1];
+      Matrix correction = cloud_.points - forecast;
+      for (Index k = 0; k < forecast.cols(); ++k) {
+        const double mean = forecast.col(k).mean(), norm = (forecast.col(k).array() -= mean).matrix().norm();
+        const double unit = norm > 1e-13 * std::abs(mean) ? 1 / norm : 0;
+        forecast.col(k) *= unit;
+        correction.col(k) *= unit;
+      }
+      subspace.find(forecast, correction);
+      const double damping = std::pow(std::max(options_->inflation, 1.0), -2),
+                   least = (forecast.cols() < members_ ? 1e-15 : 1e-12) * subspace.values.maxCoeff();
+      for (Index k = 0; k < subspace.values.size(); ++k) {
+        subspace.projected.col(k) *= subspace.values[k] > least ? damping / subspace.values[k] : 0;
+      }
+      cloud_.points = std::move(analyses_[row]);
+      centre();
+      Matrix coordinates(subspace.values.size(), forecast.cols());
+      multiply_transposed(subspace.basis, anomalies_.topRows(members_), coordinates);
+      multiply(subspace.projected, coordinates, correction);
+      cloud_.points += correction;
+      cloud_.confine();
+      centre();
+      write(report.at(row, sizes));
+      context.pacer.tick(cost);
+    }
+  }
+
+ private:
+  void centre() {
+    mean_ = cloud_.points.colwise().mean();
+    anomalies_.topRows(members_) = cloud_.points.rowwise() - mean_.transpose();
+    if (extra_) anomalies_.bottomRows(extra_) = options_->reference / scale_;
+  }
+
+  void write(const Report& report) {
+    if (report.mean)
+      report.set_belief(sizes, mean_.data(), spread_ = scale_ * anomalies_.topLeftCorner(members_, sizes.shown));
+  }
+
+  /// Sets the outputs' mean and anomalies.
+  void observe(const Observation& row) {
+    auto own = outputs_.topRows(members_);
+    observe_(cloud_.points, row.time, row.u, own);
+    Matrix back(extra_, sizes.outputs);
+    if (extra_) {
+      observe_(options_->reference.rowwise() + mean_.transpose(), row.time, row.u, outputs_.bottomRows(extra_));
+      observe_((-options_->reference).rowwise() + mean_.transpose(), row.time, row.u, back);
+    }
+    predicted_.resize(sizes.outputs);
+    for (Index k = 0; k < sizes.outputs; ++k) {
+      if (periods[k] > 0) {
+        const double reference = own(0, k);
+        for (double& angle : own.col(k)) angle = reference + wrapped(angle - reference, periods[k]);
+      }
+      own.col(k).array() -= predicted_[k] = own.col(k).mean();
+      for (Index i = 0; i < extra_; ++i) {
+        outputs_(members_ + i, k) = wrapped(outputs_(members_ + i, k) - back(i, k), periods[k]) / (2 * scale_);
+      }
+    }
+    if (!outputs_.allFinite())
+      throw NumericalError(
+          row.time, "a member's outputs are not finite. Check the domain of observe, and give the model bounds.");
+  }
+
+  /// Whitens the outputs that are there, for a share of the row's precision. Returns the log of the Jacobian.
+  double whiten_outputs(const Observation& row, double share) {
+    const Index count = obs_noise_.count();
+    const bool stochastic = options_->update == EnsembleUpdate::stochastic;
+    whitened_.resize(outputs_.rows(), count);
+    probes_.resize(stochastic ? 1 + members_ : 1, count);
+    double log_jacobian = 0, pivot = 0, log_pivot = 0;
+    for (Index k = 0; k < count; ++k) {
+      const Index output = obs_noise_.seen()[k];
+      whitened_.col(k) = scale_ * outputs_.col(output);
+      probes_(0, k) = wrapped(row.y[output] - predicted_[output], periods[output]);
+      const double own = obs_noise_.is_diagonal() ? obs_noise_.deviations()[output] : obs_noise_.root()(k, k);
+      const double next =
+          own > 0 ? own : kSharpest * whitened_.col(k).norm() + 1e-13 * std::abs(predicted_[output]) + 1e-150;
+      if (std::exchange(pivot, next) != next) log_pivot = std::log(pivot);
+      for (Index j = 0; j < k && !obs_noise_.is_diagonal(); ++j) {
+        whitened_.col(k) -= obs_noise_.root()(j, k) * whitened_.col(j);
+        probes_(0, k) -= obs_noise_.root()(j, k) * probes_(0, j);
+      }
+      whitened_.col(k) *= 1 / pivot;
+      probes_(0, k) /= pivot;
+      log_jacobian -= log_pivot;
+    }
+    if (share != 1) {
+      whitened_ *= std::sqrt(share);
+      probes_.row(0) *= std::sqrt(share);
+    }
+    if (stochastic) {
+      cloud_.draw(0, members_, count, normals_);
+      probes_.bottomRows(members_) = normals_.rowwise() - normals_.colwise().mean();
+    }
+    return log_jacobian;
+  }
+
+  void solve() { analysis_.solve(whitened_, probes_, members_, options_->r, options_->s); }
+
+  double assimilate(const Observation& row, Team& team) {
+    const double log_jacobian = whiten_outputs(row, 1);
+    solve();
+    const double log_density = log_jacobian + analysis_.log_density();
+    // The pieces grow geometrically, so that each shrinks the sharpest direction by the same factor.
+    const int pieces = progressive_ ? kPseudoSteps : 1;
+    const double growth = progressive_ ? std::log1p(options_->r * analysis_.sharpness()) + 1e-9 : 1;
+    const auto done = [&](int piece) { return std::expm1(growth * piece / pieces) / std::expm1(growth); };
+    for (int piece = 0; piece < pieces; ++piece) {
+      if (piece > 0) observe(row);
+      if (progressive_) {
+        whiten_outputs(row, done(piece + 1) - done(piece));
+        solve();
+      }
+      options_->localisation.starts.empty() ? analysis_.apply(anomalies_, cloud_.points) : apply_locally(team);
+      cloud_.confine();
+      centre();
+    }
+    if (options_->inflation == 1 && !options_->rotate) return log_density;
+    auto own = anomalies_.topRows(members_);
+    own *= options_->inflation;
+    if (options_->rotate) {
+      cloud_.draw(0, members_, members_, normals_);
+      rotate_anomalies(own, normals_);
+    }
+    cloud_.points = own.rowwise() + mean_.transpose();
+    cloud_.confine();
+    centre();
+    return log_density;
+  }
+
+  /// Each state gets its own analysis, in which an output's precision is scaled by its weight.
+  void apply_locally(Team& team) {
+    const auto& [starts, outputs, weights] = options_->localisation;
+    std::vector<Index> column(sizes.outputs, -1);
+    for (Index k = 0; k < obs_noise_.count(); ++k) column[obs_noise_.seen()[k]] = k;
+    team.for_ranges(std::ssize(starts) - 1,
+                    [&, &starts = starts, &outputs = outputs, &weights = weights](Index begin, Index end, Index) {
+                      Analysis local;
+                      Matrix near, probes;
+                      Pacer pacer(team.monitor());
+                      for (Index state = begin; state < end; ++state) {
+                        near.resize(whitened_.rows(), starts[state + 1] - starts[state]);
+                        probes.resize(probes_.rows(), near.cols());
+                        Index count = 0;
+                        for (Index k = starts[state]; k < starts[state + 1]; ++k) {
+                          if (column[outputs[k]] < 0) continue;
+                          near.col(count) = std::sqrt(weights[k]) * whitened_.col(column[outputs[k]]);
+                          probes.col(count) = probes_.col(column[outputs[k]]);
+                          probes(0, count++) *= std::sqrt(weights[k]);
+                        }
+                        if (count == 0) continue;
+                        local.solve(near.leftCols(count), probes.leftCols(count), members_, options_->r, options_->s);
+                        local.apply(anomalies_.col(state), cloud_.points.col(state));
+                        pacer.tick(double(members_ * count * count));
+                      }
+                    });
+  }
+
+  std::shared_ptr<const EnsembleOptions> options_;
+  Index members_, extra_;
+  double scale_;
+  bool smoothing_;
+  Cloud cloud_;
+  ObservationNoise obs_noise_;
+  PointMap observe_;
+  bool progressive_;
+  Analysis analysis_;
+  /// The reference's root follows the members, as rows of its own.
+  Matrix anomalies_, outputs_;
+  Matrix whitened_, probes_, normals_, spread_;
+  Vector mean_, predicted_;
+  std::vector<Matrix> forecasts_, analyses_;
+};
+
+}  // namespace
+
+std::unique_ptr<Filter> ensemble_filter(const FilterSetup& setup, const Start& prior, EnsembleOptions options) {
+  Terms terms(*setup.system);
+  return std::make_unique<EnsembleKalman>(setup, terms, prior, std::move(options));
+}
+
+}  // namespace driftwell

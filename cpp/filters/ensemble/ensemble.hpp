@@ -1,0 +1,31 @@
+#pragma once
+
+#include "filters/gaussian/kalman.hpp"
+#include "model/start.hpp"
+
+namespace driftwell {
+
+enum class EnsembleUpdate { sqrt, stochastic, deterministic };
+
+/// For each state, the outputs that its analysis uses and their weights, in compressed rows.
+struct Localisation {
+  std::vector<Index> starts, outputs;
+  std::vector<double> weights;
+};
+
+struct EnsembleOptions {
+  Index size;
+  double r, s;
+  EnsembleUpdate update;
+  double inflation;
+  bool rotate;
+  /// A root of the matrix that is added to the ensemble's covariance in the gain, as in (4.9) and (4.10).
+  Matrix reference;
+  Localisation localisation;
+  std::uint64_t seed;
+};
+
+/// The ensemble Kalman filter of the (r, s) family, with an ensemble Rauch-Tung-Striebel smoother.
+std::unique_ptr<Filter> ensemble_filter(const FilterSetup& setup, const Start& prior, EnsembleOptions options);
+
+}  // namespace driftwell

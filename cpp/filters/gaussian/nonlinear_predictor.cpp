@@ -1,0 +1,227 @@
+// Points follow the drift, and the noise that enters on the way is carried by the Jacobian at the middle. An interval
+// is cut wherever that noise is a large part of the belief and the drift or the diffusion bends across it.
+#include "core/errors.hpp"
+#include "core/linalg.hpp"
+#include "filters/coefficients.hpp"
+#include "filters/gaussian/predictors.hpp"
+#include "filters/gaussian/transition.hpp"
+#include "filters/integrator.hpp"
+#include "filters/roots.hpp"
+
+namespace driftwell {
+namespace {
+
+/// The system without its noise. If `linearised`, a second half of the state follows the derivative of the flow.
+System flow_system(Terms& terms, bool linearised) {
+  System flow = terms.system;
+  const Exprs drift = terms.drift(terms.x, terms.t), tangent = terms.graph.variables(linearised ? flow.dim() : 0);
+  const Exprs arguments = join({terms.x, tangent, {terms.t}, terms.u});
+  const Exprs rates = linearised ? join({drift, directional_derivative(drift, terms.x, tangent)}) : drift;
+  flow.drift = Function(arguments, rates);
+  flow.noise = Function(arguments, Exprs(rates.size(), terms.graph.zero()));
+  flow.lower.resize(rates.size(), -kInfinity);
+  flow.upper.resize(rates.size(), kInfinity);
+  return flow;
+}
+
+bool is_affine(Terms& terms) { return dependence(terms.drift(terms.x, terms.t), terms.x) <= Dependence::affine; }
+
+class NonlinearPredictor : public Predictor {
+ public:
+  NonlinearPredictor(std::shared_ptr<const System> system, Terms& terms, const SparseEntries& noise, Index dim,
+                     bool linearised, double dt)
+      : system_(std::move(system)),
+        size_(system_->dim()),
+        dim_(dim),
+        noises_(terms.noises()),
+        linearised_(linearised),
+        affine_(is_affine(terms)),
+        steady_noise_(!system_->noise.uses(0, size_ + 1)),
+        shortest_(std::isfinite(dt) ? dt : 0),
+        flow_(flow_system(terms, linearised), std::nullopt, linearised ? size_ : 2 * size_ + 1,
+              noises_ == 0 && std::isfinite(dt) ? 0
+              : affine_                         ? 1e-9
+                                                : 3e-4,
+              dt, linearised),
+        jacobian_(terms, noises_ ? jacobian(terms.drift(terms.x, terms.t), terms.x) : Exprs{}),
+        centre_drift_(terms, terms.drift(terms.x, terms.t)),
+        drift_(terms, terms.drift(terms.x, terms.t), 2 * size_ + 1),
+        noise_(terms, noise.values, steady_noise_ || linearised ? 1 : 2 * size_ + 1),
+        reached_(noises_),
+        points_(Matrix::Zero(2 * size_ + 1, size_)) {
+    for (Index k = 0; k < std::ssize(noise.places); ++k)
+      reached_[noise.places[k].second].push_back({noise.places[k].first, k});
+  }
+
+  std::unique_ptr<Predictor> clone() const override { return std::make_unique<NonlinearPredictor>(*this); }
+
+  double advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer) override {
+    if (noises_ == 0) {
+      launch(belief);
+      flow_.run(from, to, u, pacer);
+      land(image);
+      gather_root(image);
+      widen(image, image.rest.rows());
+      return to;
+    }
+    const Matrix opening = diffusion(belief.mean, belief.root, from, u);
+    for (;;) {
+      const double least = std::max({shortest_, 1e-6 * (to - from), 8 * kEpsilon * std::abs(to)});
+      const Index pieces = step_count(to - from, std::max(length_, least));
+      const double end = pieces == 1 ? to : from + (to - from) / double(pieces), length = end - from;
+      const double excess = attempt(from, end, u, belief, opening, image, pacer);
+      const double proposed = length * (excess >= 0 ? std::clamp(0.8 / std::sqrt(excess), 0.1, 4.0) : 0.1);
+      const bool accepted = excess <= 1 || length_ <= least || length <= least;
+      length_ = excess < 0.3 ? std::max(proposed, length_) : proposed;
+      if (accepted) return end;
+    }
+  }
+
+  void take_root(const Image&, Triangulariser& triangulariser, Matrix& root) override {
+    if (widening_.rows() == 0) return root.swap(root_);
+    triangulariser.stack(widening_.rows() + size_, size_) << widening_, root_;
+    root = triangulariser.reduce();
+  }
+
+ private:
+  void launch(const Belief& belief) {
+    auto points = flow_.points();
+    if (!linearised_) return void(radii_ = place_points(belief.mean, belief.root, *system_, points));
+    points.leftCols(size_).rowwise() = belief.mean.transpose();
+    points.rightCols(size_) = belief.root;
+  }
+
+  void land(Image& image) {
+    const auto points = flow_.points();
+    if (!linearised_) return summarise_points(points, radii_, image);
+    image.mean = points.row(0).head(size_);
+    image.slope = points.rightCols(size_);
+    image.rest.resize(0, size_);
+  }
+
+  /// The mean of G G' over a belief.
+  const Matrix& diffusion(const Vector& mean, ConstMatrixRef root, double time, const double* u) {
+    const Index count = steady_noise_ || linearised_ ? 1 : points_.rows();
+    if (!steady_noise_) place_points(mean, root, *system_, points_);
+    Matrix values(count, noise_.results());
+    noise_(points_.topRows(count), time, u, values);
+    if (values.size() == noise_values_.size() && values == noise_values_) return diffusion_;
+    noise_values_ = values;
+    values.bottomRows(count - 1) *= 1 / (2 * kRadius * kRadius);
+    values.row(0) *= 1 - double(count - 1) / (2 * kRadius * kRadius);
+    diffusion_.setZero(size_, size_);
+    for (const auto& states : reached_) {
+      for (const auto& [j, second] : states) {
+        for (const auto& [i, first] : states) diffusion_(i, j) += values.col(first).dot(noise_values_.col(second));
+      }
+    }
+    return diffusion_;
+  }
+
+  /// By Hermite's cubic. If that is far off, the drift will seem to bend, and the interval is cut.
+  Vector midpoint(const Vector& start, const Vector& end, double from, double to, const double* u) {
+    Vector middle = (start + end) / 2;
+    centre_drift_.refresh(start.data(), from, u);
+    middle += (to - from) / 8 * ConstVectorMap(centre_drift_.values(), size_);
+    centre_drift_.refresh(end.data(), to, u);
+    middle -= (to - from) / 8 * ConstVectorMap(centre_drift_.values(), size_);
+    for (Index k = 0; k < size_; ++k) middle[k] = std::clamp(middle[k], system_->lower[k], system_->upper[k]);
+    return middle;
+  }
+
+  /// Returns the error of the noise's treatment, over what is allowed.
+  double attempt(double from, double to, const double* u, const Belief& belief, const Matrix& opening, Image& image,
+                 Pacer& pacer) {
+    const double length = to - from, middle = from + length / 2;
+    launch(belief);
+    flow_.run(from, to, u, pacer);
+    land(image);
+    jacobian_.refresh(midpoint(belief.mean, flow_.points().row(0).head(size_).transpose(), from, to, u).data(), middle,
+                      u);
+    const Matrix slope = jacobian_.matrix(size_, size_).transpose();
+    pacer.tick(double(4 * size_ * size_ * size_));
+
+    const Index misfit = image.rest.rows();
+    const auto add_noise = [&](const Matrix& rate) {
+      transition_.solve(slope, rate, length, affine_ ? 1e-12 : 1e-4, false);
+      const Matrix root = pivoted_root(transition_.cov);
+      image.rest.conservativeResize(misfit + root.rows(), size_);
+      image.rest.bottomRows(root.rows()) = root;
+    };
+    add_noise(opening);
+    if (!transition_.cov.allFinite()) return image.mean[0] = kNaN;
+    const Matrix& root = gather_root(image);
+    const Eigen::ArrayXd variances = root.colwise().squaredNorm().array() + 1e-300;
+    double error = 0;
+    if (!steady_noise_) {
+      const Eigen::ArrayXd first_guess = transition_.cov.diagonal();
+      add_noise((opening + diffusion(image.mean, root, to, u)) / 2);
+      gather_root(image);
+      error = ((transition_.cov.diagonal().array() - first_guess).abs() / variances).maxCoeff() * 10;
+    }
+
+    // How far the drift at the new belief's points is from the linear one that carried the noise.
+    const Vector radii = place_points(image.mean, root, *system_, points_);
+    Matrix rates(points_.rows(), size_), linear(size_, size_);
+    drift_(points_, to, u, rates);
+    multiply(root, jacobian_.matrix(size_, size_), linear);
+    Eigen::ArrayXd misses(size_);
+    for (Index k = 0; k < size_; ++k) {
+      const auto moved = rates.col(k).array() - rates(0, k);
+      const auto expected = radii.array() * linear.col(k).array();
+      misses[k] = (moved.segment(1, size_) - expected).square().sum() + (moved.tail(size_) + expected).square().sum();
+    }
+    const double bend = length * std::sqrt((misses / (variances + 1e-20 * image.mean.array().square())).maxCoeff() / 6);
+    const double share = (transition_.cov.diagonal().array() / variances).head(dim_).maxCoeff();
+    widen(image, misfit);
+    return (error + share * std::expm1(bend)) / (affine_ && !system_->is_bounded() ? 1e-4 : 0.03);
+  }
+
+  const Matrix& gather_root(const Image& image) {
+    Predictor::take_root(image, triangulariser_, root_);
+    return root_;
+  }
+
+  /// The misfit of the points' linear fit is no independent noise: it recurs from step to step. Its covariance Omega is
+  /// therefore raised by Omega / gamma, with gamma^2 = tr(P^-1 Omega) / dim, which keeps a chaotic model on track.
+  void widen(Image& image, Index misfits) {
+    widening_.resize(0, size_);
+    if (affine_ || linearised_) return;
+    auto misfit = image.rest.topRows(misfits);
+    Matrix whitened = misfit.leftCols(dim_), root = root_.topLeftCorner(dim_, dim_);
+    for (Index k = 0; k < dim_; ++k) root(k, k) *= root(k, k) > 1e-12 * root.col(k).norm();
+    whiten_rows(root, whitened);
+    const double gamma = whitened.norm() / std::sqrt(double(dim_));
+    if (gamma > 0) {
+      widening_ = misfit / std::sqrt(gamma);
+      misfit *= std::sqrt(1 + 1 / gamma);
+    }
+  }
+
+  std::shared_ptr<const System> system_;
+  Index size_, dim_, noises_;
+  bool linearised_, affine_, steady_noise_;
+  double shortest_, length_ = kInfinity;
+  Integrator flow_;
+  Coefficients jacobian_, centre_drift_;
+  PointMap drift_, noise_;
+  /// For each noise, the states that it reaches and the numbers of those entries.
+  std::vector<std::vector<std::pair<Index, Index>>> reached_;
+  Vector radii_;
+  Matrix points_, noise_values_, diffusion_;
+  /// The last image's root before it was widened, and the rows that widening added.
+  Matrix root_, widening_;
+  Transition transition_;
+  Triangulariser triangulariser_;
+};
+
+}  // namespace
+
+std::unique_ptr<Predictor> nonlinear_predictor(std::shared_ptr<const System> system, Index dim, bool linearised,
+                                               double dt) {
+  Terms terms(*system);
+  return std::make_unique<NonlinearPredictor>(system, terms, SparseEntries(terms.diffusion(terms.x, terms.t)), dim,
+                                              linearised, dt);
+}
+
+}  // namespace driftwell

@@ -1,0 +1,36 @@
+/// How a Gaussian belief moves through time.
+#pragma once
+
+#include "filters/filter.hpp"
+#include "filters/gaussian/sigma_points.hpp"
+#include "filters/roots.hpp"
+
+namespace driftwell {
+
+class Predictor {
+ public:
+  virtual ~Predictor() = default;
+  virtual std::unique_ptr<Predictor> clone() const = 0;
+
+  /// If the move is the same linear map as the last one, applies it to the mean alone and returns true.
+  virtual bool repeat(double, double, const double*, Vector&) { return false; }
+  /// Maps the belief towards `to`, as far as one Gaussian approximation holds, and returns the time reached.
+  virtual double advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer) = 0;
+  /// The triangular root of the image that `advance` has just made.
+  virtual void take_root(const Image& image, Triangulariser& triangulariser, Matrix& root) {
+    StridedRows stack = triangulariser.stack(image.slope.rows() + image.rest.rows(), image.slope.cols());
+    stack.topRows(image.slope.rows()) = image.slope;
+    stack.bottomRows(image.rest.rows()) = image.rest;
+    root = triangulariser.reduce();
+  }
+};
+
+/// Exact, for a drift that is affine in the state, additive noise, and neither changing with time.
+bool has_exact_transition(Terms& terms);
+std::unique_ptr<Predictor> exact_predictor(Terms& terms);
+
+/// By sigma points, or by the derivative of the flow. `dim` counts the states that are the model's own.
+std::unique_ptr<Predictor> nonlinear_predictor(std::shared_ptr<const System> system, Index dim, bool linearised,
+                                               double dt);
+
+}  // namespace driftwell

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <deque>
+
+#include "filters/filter.hpp"
+#include "filters/generalised/energy.hpp"
+#include "generalised/embedding.hpp"
+
+namespace driftwell {
+
+/// The latest samples of each output, and the sampling interval that they keep.
+class Window {
+ public:
+  /// With no `embedding`, a row holds the derivatives themselves, order by order.
+  Window(std::vector<double> periods, Index order, Index lookahead, std::optional<Embedding> embedding);
+
+  /// Takes in a row, and those that it may look ahead to.
+  void take(const Observation& row);
+
+  /// The median of the last few intervals, so that a stream knows it as soon as a batch does. Zero before the first.
+  double unit() const { return unit_; }
+
+  /// The derivatives at the row's time, of the outputs whose samples reach that time. Returns how far back those
+  /// samples go without a break, as a time.
+  double embed(const Observation& row, Embedded& y);
+
+ private:
+  struct Sample {
+    double time, value;
+  };
+
+  std::vector<double> periods_;
+  Index order_, lookahead_, taken_ahead_ = -1;
+  std::optional<Embedding> embedding_;
+  std::vector<std::deque<Sample>> samples_;
+  std::deque<double> intervals_;
+  double unit_ = 0;
+  std::vector<double> offsets_, values_, weighed_;
+  Matrix weights_;
+};
+
+}  // namespace driftwell

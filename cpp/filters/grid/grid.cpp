@@ -1,0 +1,216 @@
+#include "filters/grid/grid.hpp"
+
+#include "core/errors.hpp"
+#include "density/resolution.hpp"
+#include "density/stepper.hpp"
+#include "density/summary.hpp"
+#include "filters/grid/likelihood.hpp"
+
+namespace driftwell {
+namespace {
+
+using namespace density;
+
+/// The estimated L1 error, the mass in features a cell wide, and the density at an open wall times the deviation,
+/// above which a result is doubtful.
+constexpr double kMostError = 0.05, kMostUnresolved = 0.45, kMostAtWall = 2e-3;
+
+class GridFilter : public Filter {
+ public:
+  GridFilter(std::shared_ptr<const System> system, const Grid& grid, const double* prior, const GridOptions& options)
+      : system_(std::move(system)),
+        grid_(grid),
+        options_(options),
+        density_(grid),
+        likelihood_(*system_, grid, options.r, options.s),
+        belief_(grid.size),
+        weights_(grid.size) {
+    describe(*this, *system_, grid.dim, grid.dim);
+    sizes.extras = grid.cells() + 2 * grid.dim;
+    cost = 100 * double(grid.cells());
+    grid.pack(prior, density_.state.data());
+  }
+
+  std::unique_ptr<Filter> clone() const override { return std::make_unique<GridFilter>(*this); }
+
+  void predict(double from, double to, const double* u, Context context) override {
+    Team alone(1, context.team.monitor());
+    begin(to - from).advance(team_for(context, alone), density_, from, to, u);
+    moved_ = true;
+    if (options_.smoothing) legs_.push_back({from, to, {u, u + system_->held()}});
+  }
+
+  double update(const Observation& row, const Report& report, Context context) override {
+    Team alone(1, context.team.monitor());
+    Team& team = team_for(context, alone);
+    gather(team);
+    const bool seen = likelihood_.read(row, belief_.data(), report, team);
+    double log_density = 0;
+    if (seen) {
+      predicted_ = belief_;
+      log_density = likelihood_.select(row.time, belief_.data(), weights_.data(), team);
+      scatter(team);
+    }
+    write(belief_, report);
+    if (warning.empty()) diagnose(row, seen, team);
+    if (options_.smoothing) past_.push_back({belief_, seen ? weights_ : Buffer(), std::exchange(legs_, {})});
+    return log_density;
+  }
+
+  /// The smoothed density is the filtered one times the expectation of all later rows' weights.
+  void smooth(const Report& report, Context context) override {
+    Team alone(1, context.team.monitor());
+    Team& team = team_for(context, alone);
+    DensityState later(grid_);
+    std::fill_n(later.state.begin(), grid_.size, 1.0);
+    for (Index row = std::ssize(past_) - 1; row > 0; --row) {
+      const Row& next = past_[row];
+      for (std::size_t i = 0; i < next.weights.size(); ++i) later.state[i] *= next.weights[i];
+      scale(team, later.state.data(), grid_.size, 1 / l1_norm(team, later.state.data(), grid_.size));
+      for (auto leg = next.legs.rbegin(); leg != next.legs.rend(); ++leg)
+        begin(leg->to - leg->from).pull_back(team, later, leg->from, leg->to, leg->held.data());
+      for (Index i = 0; i < grid_.size; ++i) belief_[i] = past_[row - 1].belief[i] * std::max(later.state[i], 0.0);
+      const double sum = total(team, belief_.data(), grid_.size);
+      if (!(sum > 0))
+        throw NumericalError("The smoother lost the density, as later rows contradict earlier ones on this grid.");
+      scale(team, belief_.data(), grid_.size, 1 / sum);
+      write(belief_, report.at(row - 1, sizes));
+      context.pacer.tick(cost);
+    }
+  }
+
+ private:
+  struct Leg {
+    double from, to;
+    std::vector<double> held;
+  };
+  struct Row {
+    Buffer belief, weights;
+    /// The predictions since the row before.
+    std::vector<Leg> legs;
+  };
+  /// A stepper is only tables and scratch, so a copy of the filter makes its own.
+  struct Lazy : std::unique_ptr<Stepper> {
+    Lazy() = default;
+    Lazy(const Lazy&) : std::unique_ptr<Stepper>() {}
+  };
+
+  Stepper& stepper() {
+    if (!stepper_) stepper_.reset(new Stepper(grid_, *system_, nullptr));
+    return *stepper_;
+  }
+  Stepper& begin(double span) {
+    stepper().begin({.tol = options_.tol, .span = span, .longest_step = options_.dt, .share = 0});
+    return stepper();
+  }
+  Team& team_for(Context context, Team& alone) const { return grid_.useful_threads() > 1 ? context.team : alone; }
+
+  /// From the population to `belief_`, which holds the cells and the atoms on one scale.
+  void gather(Team& team) {
+    std::copy_n(density_.state.begin(), grid_.span, belief_.begin());
+    repair(team, grid_, belief_.data());
+    if (!grid_.absorbs()) return;
+    scale(team, belief_.data(), grid_.span, std::exp(density_.log_survival));
+    for (Index i = grid_.span; i < grid_.size; ++i) belief_[i] = std::max(density_.absorbed[i - grid_.span], 0.0);
+    scale(team, belief_.data(), grid_.size, 1 / total(team, belief_.data(), grid_.size));
+  }
+
+  void scatter(Team& team) {
+    const double inside = total(team, belief_.data(), grid_.span);
+    if (inside > 0) {
+      std::copy_n(belief_.begin(), grid_.span, density_.state.begin());
+      scale(team, density_.state.data(), grid_.span, 1 / inside);
+    }
+    density_.log_survival = grid_.absorbs() ? std::log(inside) : 0;
+    std::copy(belief_.begin() + grid_.span, belief_.end(), density_.absorbed.begin());
+    density_.disturb();
+  }
+
+  void write(const Buffer& belief, const Report& report) {
+    const int dim = grid_.dim;
+    moments(grid_, belief.data(), belief.data() + grid_.span, mean_.data(), cov_.data());
+    if (report.mean) std::copy_n(mean_.begin(), dim, report.mean);
+    if (report.cov) std::copy_n(cov_.begin(), dim * dim, report.cov);
+    for (int k = 0; report.std && k < dim; ++k) report.std[k] = deviation(k);
+    if (!report.extras) return;
+    grid_.unpack(belief.data(), 1 / grid_.volume(), report.extras);
+    wall_totals(grid_, belief.data() + grid_.span, report.extras + grid_.cells());
+  }
+  double deviation(int k) const { return std::sqrt(cov_[k * (grid_.dim + 1)]); }
+
+  /// The posterior's mass in the cells where the prediction, along axis k, changes too fast for the differences that
+  /// made it. This is how an observation far out in a tail shows.
+  double built_on_noise(int k) const {
+    const Axis& axis = grid_.axes[k];
+    const Index step = k == grid_.last ? 1 : axis.stride * grid_.pitch;
+    double mass = 0;
+    for (Index i = 0; i < grid_.span; ++i) {
+      if (belief_[i] < 1e-5 * 64 / double(grid_.span) || weights_[i] < 30) continue;
+      const Index at = k == grid_.last ? i % grid_.pitch : i / step % axis.cells;
+      const double below = predicted_[i + (axis.inside(at - 1) - at) * step], here = predicted_[i],
+                   above = predicted_[i + (axis.inside(at + 1) - at) * step];
+      const bool at_wall = axis.inside(at - 1) == at || axis.inside(at + 1) == at;
+      if (!at_wall && (std::max(below, above) > 5 * here || std::min(below, above) < here / 5)) mass += belief_[i];
+    }
+    return mass;
+  }
+
+  void diagnose(const Observation& row, bool seen, Team& team) {
+    std::array<double, 2 * kMostAxes> edges;
+    edge_masses(grid_, belief_.data(), edges.data());
+    FokkerPlanckOperator& generator = stepper().generator;
+    generator.update(team, row.time, row.u);
+    const bool moved = moved_ && !generator.is_zero();
+    for (int k = 0; k < grid_.dim && warning.empty(); ++k) {
+      const Axis& axis = grid_.axes[k];
+      const auto where = [&] { return "At t = " + to_text(row.time) + ", along axis " + std::to_string(k) + ", "; };
+      const auto finer = [&] { return " Use about " + std::to_string(2 * axis.cells) + " cells there, or more."; };
+      const double at_wall = std::max(options_.open[2 * k] * edges[2 * k], options_.open[2 * k + 1] * edges[2 * k + 1]);
+      if ((seen || moved) && at_wall * std::max(deviation(k) / axis.spacing(), 1.0) > kMostAtWall) {
+        const double reach = 6 * deviation(k) + (axis.upper - axis.lower) / 4;
+        warning = where() + "the density has reached the edge of the grid. Widen it to about [" +
+                  to_text(std::min(axis.lower, mean_[k] - reach)) + ", " +
+                  to_text(std::max(axis.upper, mean_[k] + reach)) +
+                  "], or say that the walls are real with walls=\"reflecting\".";
+      } else if (seen && moved && built_on_noise(k) > 0.1) {
+        warning = where() + "the observation lies far out in a tail that the grid does not resolve." + finer();
+      } else if (seen && moved && deviation(k) < 1.5 * axis.spacing() &&
+                 resolution(team, generator, belief_.data(), k).unresolved > kMostUnresolved) {
+        warning = where() + "the density is hardly wider than a cell." + finer();
+      } else if (seen && !moved && deviation(k) < 0.55 * axis.spacing() && is_spread(predicted_)) {
+        warning = where() + "the observation is sharper than a cell." + finer();
+      } else if (seen && density_.spatial_error[k] > kMostError) {
+        warning = where() + "the grid is too coarse for the density's motion." + finer();
+      }
+      // A row corrects old errors along with everything else.
+      if (seen) density_.spatial_error[k] *= 0.5;
+    }
+  }
+
+  /// Whether a belief is more than a point start.
+  bool is_spread(const Buffer& belief) const {
+    return std::ranges::count_if(belief, [](double p) { return p > 0; }) > 1 << grid_.dim;
+  }
+
+  std::shared_ptr<const System> system_;
+  Grid grid_;
+  GridOptions options_;
+  Lazy stepper_;
+  DensityState density_;
+  GridLikelihood likelihood_;
+  Buffer belief_, predicted_, weights_;
+  std::array<double, kMostAxes> mean_{};
+  std::array<double, kMostAxes * kMostAxes> cov_{};
+  bool moved_ = false;
+  std::vector<Leg> legs_;
+  std::vector<Row> past_;
+};
+
+}  // namespace
+
+std::unique_ptr<Filter> grid_filter(std::shared_ptr<const System> system, const Grid& grid, const double* prior,
+                                    const GridOptions& options) {
+  return std::make_unique<GridFilter>(std::move(system), grid, prior, options);
+}
+
+}  // namespace driftwell

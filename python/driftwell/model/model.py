@@ -1,0 +1,316 @@
+"""The model: a user's functions, traced once, with their noise and parameters."""
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from .._support import checks
+from .._support.checks import Array, Shape
+from .._support.native import core
+from .._support.pickling import check_version
+from .._tracing import STATE, Signature, Traced, same_value
+from ..data.labels import check_order, entry_labels
+from . import parameters
+from .equations import Equations, structural_params
+from .noise import Coloured, Independent, Noise, White
+
+MOST_STATES = 100_000
+_PARTNERS = {"log_likelihood": "y", "fitness": "z"}
+
+
+def _distinct_names(names: Any, argument: str) -> tuple[str, ...]:
+    found = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in found) or len(set(found)) < len(found):
+        raise ValueError(f"{argument} must be distinct strings, but got {found!r:.80}.")
+    return found
+
+
+class Model:
+    """A stochastic dynamical system and how it is observed. It is immutable, and can be shared between threads.
+
+    Functions are plain NumPy, and their arguments are matched by name: `t` is time, the first other argument is the
+    state, and the rest are inputs, causes or parameters. They are traced once, here.
+
+    Args:
+        drift: The deterministic rate of change, shape `(dim,)`. None is zero.
+        dim: The number of states.
+        noise: `White`, `Coloured`, or None for no noise.
+        observe: The outputs as a function of the state. With `obs_noise` alone, the state itself is observed.
+        obs_noise: `Independent`, `White` or `Coloured`.
+        log_likelihood: In place of `observe` and `obs_noise`, the log density of one row `y`.
+        params: Values of parameters, which override the defaults in the functions' signatures.
+        inputs: The names of known inputs, whose values each call gives.
+        causes: Unknown inputs, each with a `Coloured` prior.
+        bounds: `(lower, upper)`, each a number, a vector or None. Steps and sigma points stay within them.
+        obs_period: The period of each output that is an angle, and None or 0 for the others.
+        names: A name for each state.
+    """
+
+    def __init__(
+        self,
+        drift: Callable[..., Any] | None = None,
+        *,
+        dim: int,
+        noise: White | Coloured | None = None,
+        observe: Callable[..., Any] | None = None,
+        obs_noise: Noise | None = None,
+        log_likelihood: Callable[..., Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        inputs: Iterable[str] = (),
+        causes: Mapping[str, Coloured] | None = None,
+        bounds: tuple[Any, Any] | None = None,
+        obs_period: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        self.dim = checks.whole_number(dim, "dim", 1, MOST_STATES)
+        self.noise, self.obs_noise, self.obs_period = noise, obs_noise, copy.deepcopy(obs_period)
+        self.inputs = _distinct_names(inputs, "inputs")
+        checks.instance_of(causes, "causes", Mapping, type(None))
+        self._causes = dict(causes or {})
+        self.names = tuple(f"x{k}" for k in range(self.dim)) if names is None else _distinct_names(names, "names")
+        if len(self.names) != self.dim:
+            raise ValueError(f"names has {len(self.names)} entries, but dim is {self.dim}. Give one for each state.")
+        self.bounds = self._checked_bounds(bounds)
+        self._check_noises(observe, log_likelihood)
+
+        self._params: dict[str, Any] = {}
+        self._defaults: dict[str, Any] = {}
+        self._parts: dict[Any, Traced] = {}
+        self._equations: dict[Any, Equations] = {}
+        functions = {"drift": drift, "observe": observe, "log_likelihood": log_likelihood}
+        functions["diffusion"] = noise.diffusion if isinstance(noise, White) else None
+        self._add_functions(functions | dict(self._settings()), params, functions)
+        if unused := [name for name in (*self.inputs, *self._causes) if name not in self._argument_names()]:
+            raise ValueError(f"No function has an argument {unused[0]!r}. Add it, or drop it from inputs or causes.")
+        self._check_equations()
+        self._sealed = True
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        """Every parameter's value. Objects such as dicts are copies, so changing one leaves the model as it is."""
+        return MappingProxyType({name: parameters.snapshot(value) for name, value in self._params.items()})
+
+    @property
+    def causes(self) -> Mapping[str, Coloured]:
+        return MappingProxyType(self._causes)
+
+    def with_params(self, **values: Any) -> "Model":
+        """A copy with other values of some parameters."""
+        return self.for_call(values)
+
+    def drift(self, x: Any, t: float = 0.0, **inputs: Any) -> Array:
+        """The traced drift at states `x` of shape `(..., dim)`, given a value for each input and cause."""
+        return self._evaluate(x, t, inputs, derivative=False)
+
+    def jacobian(self, x: Any, t: float = 0.0, **inputs: Any) -> Array:
+        """The exact derivative of the drift, shape `(..., dim, dim)`."""
+        return self._evaluate(x, t, inputs, derivative=True)
+
+    def __repr__(self) -> str:
+        noises = [f"{role}={type(noise).__name__}" for role, noise in self.noises().items()]
+        lists = {"params": list(self._params), "inputs": list(self.inputs)}
+        return f"Model({', '.join([f'dim={self.dim}', *noises, *(f'{k}={v}' for k, v in lists.items() if v)])})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_sealed" in vars(self):
+            raise AttributeError("A Model is immutable. Use model.with_params(...), or build another.")
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _unpickle, (core.version, cloudpickle.dumps(vars(self) | {"_equations": {}}))
+
+    # What follows is for the solvers.
+
+    def for_call(self, params: Mapping[str, Any] | None, **functions: Callable[..., Any] | None) -> "Model":
+        """This model with a call's own parameters and functions, such as `stop` or `fitness`."""
+        if not params and all(function is None for function in functions.values()):
+            return self
+        changed = object.__new__(Model)
+        vars(changed).update(vars(self), _params=dict(self._params), _parts=dict(self._parts), _equations={})
+        vars(changed).update(_defaults=dict(self._defaults))
+        changed._add_functions(functions, params, functions)
+        changed._check_equations()
+        return changed
+
+    def given_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+        """A call's inputs in the model's order, followed by the causes that the call supplies."""
+        if inputs is not None and not hasattr(inputs, "keys"):
+            raise TypeError(f'inputs must map names to values, such as {{"u": array}}, but got {inputs!r:.60}.')
+        given, known = {} if inputs is None else dict(inputs), (*self.inputs, *self._causes)
+        for name in given.keys() - known:
+            raise ValueError(f"The model has no input {name!r}; it has {list(known)}.{checks.suggestion(name, known)}")
+        for name in set(self.inputs) - given.keys():
+            raise ValueError(f"The model needs the input {name!r}. Pass inputs={{{name!r}: array}}, one row a time.")
+        return {name: given[name] for name in known if name in given}
+
+    def equations(self, known: Mapping[str, Shape], outputs: int | None = None) -> Equations:
+        """The model with its parameters filled in.
+
+        Args:
+            known: The inputs, supplied causes and swept parameters, which stay arguments.
+            outputs: The length of a row of data, which a `log_likelihood` needs.
+        """
+        outputs = outputs if self.has_likelihood else None
+        key = (tuple(known.items()), outputs)
+        if (equations := self._equations.get(key)) is None:
+            shapes = self._shapes() | {name: known[name] for name in known if name not in self._params}
+            parts = {
+                role: part.fitted(shapes | self.partner_shape(role, outputs), self._params)
+                for role, part in self._parts.items()
+                if outputs or role != "log_likelihood"  # without data, the length of a row is unknown
+            }
+            self._parts.update(parts)  # Another thread may replace these with other shapes at any moment.
+            equations = self._equations[key] = Equations(self, self._params, parts, dict(known), outputs)
+        return equations
+
+    @property
+    def has_likelihood(self) -> bool:
+        return "log_likelihood" in self._parts
+
+    def check_outputs(self, labels: Sequence[Any] | None) -> None:
+        """Refuses data whose columns are in another order than the states that they observe, or than their errors."""
+        if labels is not None and self.obs_noise is not None:
+            check_order(labels, () if "observe" in self._parts else self.names, "y")
+            check_order(labels, self.obs_noise._labels, "y", "the cov of obs_noise has")
+
+    def part(self, role: str) -> Traced | None:
+        """One of the user's functions, or a covariance that is a function."""
+        return self._parts.get(role)
+
+    def noises(self) -> dict[str, Noise]:
+        """By role: `"noise"`, `"obs_noise"`, then the causes."""
+        named = {"noise": self.noise, "obs_noise": self.obs_noise}
+        found: dict[str, Noise] = {role: noise for role, noise in named.items() if noise is not None}
+        return found | {f"causes[{name!r}]": cause for name, cause in self._causes.items()}
+
+    def cause_shape(self, name: str) -> Shape:
+        cause = self._causes[name]
+        return cause.mean.shape or (() if callable(cause.cov) else cause.cov.shape[:1])
+
+    def partner_shape(self, role: Any, outputs: int | None = None) -> dict[str, Shape]:
+        """Of the argument that a likelihood or a fitness takes beside the state."""
+        return {_PARTNERS[role]: (self.dim if role == "fitness" else outputs or 1,)} if role in _PARTNERS else {}
+
+    def _checked_bounds(self, bounds: Any) -> tuple[Array, Array]:
+        if bounds is not None and (not hasattr(bounds, "__len__") or len(bounds) != 2):
+            raise ValueError(f"bounds must be a pair (lower, upper), such as (0, None), but got {bounds!r:.60}.")
+        sides, given = [], list[Any]((None, None) if bounds is None else bounds)
+        for side, free, name in zip(given, (-np.inf, np.inf), ("lower", "upper")):
+            check_order(entry_labels(side), self.names, f"The {name} bound")
+            filled = checks.without_none(side, free)
+            sides.append(checks.frozen(checks.per_component(filled, f"The {name} bound", self.dim, infinite=True)))
+        if (sides[0] >= sides[1]).any():
+            raise ValueError(f"bounds must have lower < upper in every state, but got {sides[0]} and {sides[1]}.")
+        return sides[0], sides[1]
+
+    def _check_noises(self, observe: Any, log_likelihood: Any) -> None:
+        checks.instance_of(self.noise, "noise", White, Coloured, type(None))
+        checks.instance_of(self.obs_noise, "obs_noise", Independent, White, Coloured, type(None))
+        for name in _distinct_names(self._causes, "causes"):
+            checks.instance_of(self._causes[name], f"causes[{name!r}]", Coloured)
+        if self.noise is not None:
+            check_order(self.noise._labels, self.names, "The cov of noise")
+        if self.obs_noise is not None and observe is None:
+            check_order(self.obs_noise._labels, self.names, "The cov of obs_noise")
+        _distinct_names(["t", *self.inputs, *self._causes], "Time (t), the inputs and the causes")
+        if log_likelihood is not None and (observe is not None or self.obs_noise is not None):
+            raise ValueError("log_likelihood replaces observe and obs_noise. Give one description or the other.")
+        if isinstance(self.obs_noise, White) and self.obs_noise.diffusion is not None:
+            raise ValueError(
+                "obs_noise cannot have a diffusion. For errors that depend on the state, use log_likelihood."
+            )
+        if any(isinstance(noise, Coloured) and noise.mean.any() for noise in (self.noise, self.obs_noise)):
+            raise ValueError("Only a cause can have a mean. Add a noise's mean to drift or observe instead.")
+
+    def _settings(self) -> Iterator[tuple[Any, Callable[..., Any]]]:
+        """The functions that take no state: covariances by their noise's role, and kernels' widths by a pair."""
+        for role, noise in self.noises().items():
+            if callable(noise.cov):
+                yield role, noise.cov
+            if isinstance(noise, Coloured):
+                yield from (((role, k), width) for k, width in enumerate(noise.kernel.functions()))
+
+    def _shapes(self) -> dict[str, Shape]:
+        """Of the arguments that vary. An input counts as a scalar until a call shows otherwise."""
+        causes = {name: self.cause_shape(name) for name in self._causes}
+        return {STATE: (self.dim,), "t": ()} | dict.fromkeys(self.inputs, ()) | causes
+
+    def _argument_names(self) -> set[str]:
+        return {name for part in self._parts.values() for name in part.signature.names}
+
+    def _add_functions(self, functions: Mapping[Any, Any], params: Any, of_state: Collection[str]) -> None:
+        """Sets the parameters, then traces the functions by role. Those not `of_state` are the `_settings`."""
+        given, pending, defaults = parameters.checked(params, self.names), [], dict[str, Any]()
+        inherited = {(name,) for name in self._params.keys() - given.keys()}
+        for role, function in functions.items():
+            if function is None:
+                continue
+            label, shapes = role, self._shapes() | self.partner_shape(role)
+            if type(role) is tuple:
+                label, shapes = f"The kernel of {role[0]}", {}
+            elif role not in of_state:
+                label, shapes = f"The cov of {role}", {name: shapes[name] for name in ("t", *self.inputs)}
+            if not callable(function):
+                raise TypeError(f"{label} must be a function, but got {function!r:.60}.")
+            valued = {*shapes, *given, *self._params}
+            signature = Signature.of(function, label, valued, has_state=role in of_state)
+            if role in of_state and STATE not in signature.names and signature.names[:1] in inherited:
+                raise ValueError(
+                    f"The first argument of {label}, {signature.names[0]!r}, could be the state or the model's "
+                    "parameter of that name. If it is the state, rename it; if not, put the state before it."
+                )
+            for name in (name for name in signature.names if name not in shapes):
+                if name in signature.defaults:
+                    value = parameters.stored(name, signature.defaults[name], self.names, is_used=name not in valued)
+                    if name not in given and not (name in self._params and same_value(value, self._params[name])):
+                        parameters.check_agreement(name, self._defaults.get(name, value), value)
+                    self._defaults.setdefault(name, value)
+                    if name not in valued:
+                        defaults[name] = value
+                elif name not in valued:
+                    remedy = "For noise that depends on the state, use White(diffusion=...). " * (role == "noise")
+                    raise ValueError(
+                        f"{label} has an argument {name!r} with no value. {remedy}Give it a default, a value in "
+                        f"params, or a place in inputs.{checks.suggestion(name, [*given, *self.inputs])}"
+                    )
+            pending.append((role, function, label, signature, shapes))
+
+        used = {*self._params, *(n for *_, signature, shapes in pending for n in signature.names if n not in shapes)}
+        parameters.check_changes(given, self._params, used, lambda: structural_params(self._parts))
+        self._params.update(defaults | given)
+        for role, function, label, signature, shapes in pending:
+            guessed = (*self.inputs, *("y" * (role == "log_likelihood")))
+            self._parts[role] = Traced(function, label, signature, shapes, self._params, self.bounds, guessed)
+
+    def _check_equations(self) -> None:
+        """Finds wrong shapes and covariances now, unless they may hang on the shapes of data not yet seen."""
+        if not self.inputs:
+            self.equations({})
+
+    def _evaluate(self, x: Any, t: float, inputs: Mapping[str, Any], derivative: bool) -> Array:
+        check_order(entry_labels(x), self.names, "x")
+        states = checks.real_array(x, "x", missing=True, infinite=True)
+        if states.shape[-1:] != (self.dim,):
+            raise ValueError(f"x has shape {states.shape}, but its last axis must have length dim, {self.dim}.")
+        means = {name: np.full(self.cause_shape(name), cause.mean) for name, cause in self._causes.items()}
+        values = {name: checks.real_array(v, name) for name, v in self.given_inputs(means | dict(inputs)).items()}
+        equations = self.equations({name: value.shape for name, value in values.items()})
+        function = equations.drift_jacobian if derivative else equations.functions["drift"]
+        rest = np.concatenate([[checks.real_number(t, "t")], *map(np.ravel, values.values())])
+        points = states.reshape(-1, self.dim)
+        results = function(np.hstack([points, np.broadcast_to(rest, (len(points), len(rest)))]))
+        return results.reshape(states.shape + (self.dim,) * derivative)
+
+
+def _unpickle(version: str, payload: bytes) -> Model:
+    import pickle
+
+    check_version(version)
+    model = object.__new__(Model)
+    vars(model).update(pickle.loads(payload))
+    return model

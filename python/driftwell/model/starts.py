@@ -1,0 +1,128 @@
+"""Starts and priors. A plain number or vector is a point."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._support import checks, covariance
+from .._support.checks import Array
+from .._support.native import core
+from .._support.resources import require_memory
+from ..data.labels import check_order, entry_labels, row_labels, shared_labels
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """A normal distribution.
+
+    Attributes:
+        mean: A vector, or one number for every component.
+        cov: A scalar (times the identity), a vector (the diagonal) or a matrix. It may be singular.
+    """
+
+    mean: Any
+    cov: Any
+    _labels: tuple[Any, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_labels", shared_labels("Gaussian", mean=self.mean, cov=self.cov))
+        object.__setattr__(self, "mean", checks.frozen(checks.real_array(self.mean, "The mean of Gaussian")))
+        object.__setattr__(self, "cov", covariance.checked(self.cov, "The cov of Gaussian"))
+
+    def matrix(self) -> Array:
+        """The covariance as a matrix, once `distribution` has given the mean its size."""
+        return covariance.as_matrix(self.cov, len(self.mean))
+
+    def root(self) -> Array:
+        """A square factor of the covariance, or a vector of deviations if that is diagonal."""
+        return covariance.factor(self.cov) if self.cov.ndim == 2 else np.full(len(self.mean), np.sqrt(self.cov))
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Equally weighted points.
+
+    Attributes:
+        array: Shape `(count, dim)`, or `(count,)` for one state.
+    """
+
+    array: Any
+    _labels: tuple[Any, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_labels", row_labels(self.array, "Samples"))
+        array = checks.real_array(self.array, "Samples")
+        if array.ndim not in (1, 2) or array.size == 0:
+            raise ValueError(f"Samples has shape {array.shape}. Give an array of shape (count, dim).")
+        object.__setattr__(self, "array", checks.frozen(array.reshape(len(array), -1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """A density on a grid, which is scaled to mass 1.
+
+    Attributes:
+        values: An array of the grid's shape, or a function of the state.
+    """
+
+    values: Array | Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.values):
+            object.__setattr__(self, "values", checks.frozen(checks.real_array(self.values, "Density")))
+
+
+_POINT = Gaussian(0.0, 0.0)
+
+
+def _centred(normal: Gaussian, mean: Array) -> Gaussian:
+    """A copy with another mean, which spares checking the covariance again."""
+    moved = object.__new__(Gaussian)
+    vars(moved).update(vars(normal), mean=checks.frozen(mean))
+    return moved
+
+
+def distribution(value: Any, name: str, dim: int, states: Sequence[str] = ()) -> Gaussian | Samples | Density:
+    """Checks a start or a prior against the model's states. A point becomes a Gaussian with no variance."""
+    if isinstance(value, Density):
+        return value
+    check_order(value._labels if isinstance(value, Gaussian | Samples) else entry_labels(value), states, name)
+    if isinstance(value, Samples):
+        if value.array.shape[1] != dim:
+            raise ValueError(
+                f"{name} holds samples of shape {value.array.shape}, but dim is {dim}. Give (count, {dim})."
+            )
+        return value
+    if isinstance(value, Gaussian):
+        covariance.check_shape(value.cov.shape, f"The cov of {name}", dim)
+        if value.mean.shape == (dim,):
+            return value
+        return _centred(value, checks.per_component(value.mean, f"The mean of {name}", dim))
+    point = checks.real_array(value, name)
+    if point.shape not in ((), (dim,)):
+        raise ValueError(
+            f"{name} has shape {point.shape}, but dim is {dim}. Give a point of shape ({dim},), "
+            f"or dw.Samples(array) with an array of shape (count, {dim})."
+        )
+    return _centred(_POINT, np.full(dim, point))
+
+
+def drawable(start: Gaussian | Samples | Density, name: str, total: int) -> Any:
+    """The `core.Start` that `total` paths are drawn from."""
+    if isinstance(start, Samples):
+        return core.Start(start.array, np.empty(0), total)
+    normal = moments_of(start, name)
+    return core.Start(normal.mean[None], normal.root() if normal.cov.any() else np.empty(0), total)
+
+
+def moments_of(start: Gaussian | Samples | Density, name: str) -> Gaussian:
+    """The Gaussian with the same mean and covariance."""
+    if isinstance(start, Density):
+        raise TypeError(f"{name} is a Density, which needs a grid. Give a Gaussian or Samples here.")
+    if isinstance(start, Gaussian):
+        return start
+    points = start.array
+    require_memory(40.0 * points.shape[1] ** 2, f"The covariance of {name}", "Give a Gaussian with a diagonal cov.")
+    return Gaussian(points.mean(axis=0), np.atleast_2d(np.cov(points.T)) if len(points) > 1 else 0.0)
