@@ -4,6 +4,7 @@
 #include "density/replicator.hpp"
 #include "density/resolution.hpp"
 #include "density/summary.hpp"
+#include "stepping/runge_kutta.hpp"
 
 namespace driftwell::density {
 namespace {
@@ -88,6 +89,25 @@ py::tuple describe(Stepper& stepper, const Array& masses) {
   return py::make_tuple(repaired, to_array(mean), to_array(cov), to_array(edges), to_array(found));
 }
 
+/// Solves dy/dt = rate((t, y)) by one step of the classical method from each time to the next.
+Array follow(const py::object& rate, const Array& start, const Array& times) {
+  const Index size = start.size();
+  Monitor monitor;
+  Team alone(1, monitor);
+  Workspace work(round_up(size, kLanes));
+  Buffer y(work.size);
+  std::copy_n(start.data(), size, y.data());
+  const Rate slope = [&](double t, const double* at, double* out) {
+    std::copy_n(input(Array(call_python(rate, py::make_tuple(t, Array(size, at)))), size), size, out);
+  };
+  for (Index k = 1; k < times.size(); ++k) {
+    const double t = times.data()[k - 1];
+    runge_kutta_step<tableau_id("rk4")>(alone, slope, t, times.data()[k] - t, y.data(), work);
+    y.swap(work[0]);
+  }
+  return Array(size, y.data());
+}
+
 void bind(py::module_& module) {
   local_class<Stepper>(module, "DensityStepper")
       .def(py::init([](const AxisList& axes, const System& system, const Function* fitness) {
@@ -107,6 +127,7 @@ void bind(py::module_& module) {
         return rates;
       });
 
+  module.def("follow", follow);
   module.def("replicate", [](const Array& payoff, const Array& inheritance, const Array& rates, const Array& start,
                              const Array& times, double tol, const py::object& progress) {
     const Game game{to_matrix(payoff), to_matrix(inheritance), to_matrix(rates)};

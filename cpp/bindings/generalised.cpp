@@ -1,8 +1,10 @@
 #include "bindings/expressions.hpp"
+#include "core/transition.hpp"
 #include "generalised/embedding.hpp"
 #include "generalised/flow.hpp"
 #include "generalised/ozaki.hpp"
 #include "generalised/rows.hpp"
+#include "tape/kinks.hpp"
 
 namespace driftwell {
 namespace {
@@ -53,6 +55,25 @@ Index map_arrays(const RowMap& map, const py::list& arguments, const py::array& 
   return failures;
 }
 
+/// For each length h, exp(A h) - I and the covariance that noise of the rate `d` builds up.
+Array transitions(const Array& a, const Array& d, const Array& lengths) {
+  const Index n = a.ndim() == 2 ? a.shape(0) : 0;
+  expect(n > 0 && has_shape(a, {n, n}) && has_shape(d, {n, n}), "two square matrices");
+  Array results({lengths.size(), Index(2), n, n});
+  RowMatrixMap rows(results.mutable_data(), 2 * n * lengths.size(), n);
+  const Matrix drift = to_matrix(a), rate = to_matrix(d);
+  run_released(py::none(), [&](Monitor& monitor) {
+    Pacer pacer(monitor);
+    Transition move;
+    for (Index k = 0; k < lengths.size(); ++k) {
+      move.solve(drift, rate, lengths.data()[k], Transition::with_change);
+      rows.middleRows(2 * n * k, 2 * n) << move.change, move.cov;
+      pacer.tick(double(10 * n * n * n + 2000));
+    }
+  });
+  return results;
+}
+
 }  // namespace
 
 void bind_generalised(py::module_& module) {
@@ -99,6 +120,11 @@ void bind_generalised(py::module_& module) {
     });
     return coords;
   });
+  module.def("balanced_norm", [](const Array& a) {
+    expect(a.ndim() == 2 && a.size() > 0 && a.shape(0) == a.shape(1), "a square matrix");
+    return balanced_norm(to_matrix(a));
+  });
+  module.def("transitions", transitions);
   module.def("ozaki_path", [](const Function& field, const Array& start, const Timeline& timeline, Index controlled,
                               double tolerance, const py::array& path, const py::object& progress) {
     const Index n = start.size();

@@ -22,13 +22,6 @@ Moments moments_from_state(const py::handle& state) {
   return moments;
 }
 
-Method method_named(const std::string& name) {
-  const std::vector<std::string> names{"euler", "milstein", "heun", "srk", "rk4"};
-  const auto found = std::ranges::find(names, name);
-  expect(found != names.end(), "a known method");
-  return Method(found - names.begin());
-}
-
 void check_fit(const System& system, const Ensemble& ensemble) {
   expect(ensemble.start.dim() == system.dim(), "a start of the system's size");
   expect(ensemble.timeline.inputs.cols() + ensemble.swept.cols() + ensemble.signals.rows() == system.held(),
@@ -46,6 +39,13 @@ void check_scheme(const System& system, const Ensemble& ensemble, double dt, con
 
 void bind_paths(py::module_& module) {
   module.attr("leaf_paths") = kLeafPaths;
+  py::list fixed, adaptive;
+  for (const Method& method : fixed_step_methods()) fixed.append(method.name);
+  for (const Tableau& tableau : kTableaus) {
+    if (tableau.for_paths && tableau.error_order > 0) adaptive.append(tableau.name);
+  }
+  module.attr("fixed_step_methods") = py::tuple(fixed);
+  module.attr("adaptive_methods") = py::tuple(adaptive);
   module.def("total_steps", total_steps);
 
   local_class<Ensemble>(module, "Ensemble")
@@ -101,12 +101,12 @@ void bind_paths(py::module_& module) {
 
   module.def(
       "adaptive_scheme",
-      [](const System& system, const Ensemble& ensemble, double tolerance, double dt,
+      [](const System& system, const Ensemble& ensemble, const std::string& method, double tolerance, double dt,
          const std::optional<Function>& stop, bool slides) {
         check_scheme(system, ensemble, dt, stop);
         for (const NoiseSources::Term& term : ensemble.signals.terms)
           expect(std::isfinite(term.source->cell()), "smooth noise");
-        return adaptive_scheme(system, ensemble, tolerance, dt, stop, slides);
+        return adaptive_scheme(system, ensemble, tableau_id(method), tolerance, dt, stop, slides);
       },
       py::keep_alive<0, 2>());
 

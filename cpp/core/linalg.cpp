@@ -8,26 +8,6 @@
 namespace driftwell {
 namespace {
 
-/// Replaces a by D^-1 a D, with powers of two in D that even out its rows and columns. Returns D.
-Vector balance(Matrix& a) {
-  Vector scale = Vector::Ones(a.rows());
-  for (int sweep = 0, changed = 1; changed && sweep < 20; ++sweep) {
-    changed = 0;
-    for (Index i = 0; i < a.rows(); ++i) {
-      const double own = std::exchange(a(i, i), 0), floor = std::max(std::abs(own), 0.25);
-      const double column = std::max(a.col(i).lpNorm<1>(), floor), row = std::max(a.row(i).lpNorm<1>(), floor);
-      if (const double factor = std::ldexp(1.0, std::ilogb(row / column) / 2); factor > 2 || factor < 0.5) {
-        a.col(i) *= factor;
-        a.row(i) /= factor;
-        scale[i] *= factor;
-        changed = 1;
-      }
-      a(i, i) = own;
-    }
-  }
-  return scale;
-}
-
 template <class Left>
 void multiply_in_parts(const Left& a, ConstMatrixRef b, MatrixRef out) {
   constexpr Index kColumns = 256;
@@ -123,33 +103,6 @@ Matrix pivoted_root(ConstMatrixRef cov, double negligible) {
     open[pivot] = 0;
   }
   return columns.leftCols(rank).transpose();
-}
-
-// The series and the squarings work on exp(a) - I, which keeps the digits of slow modes beside fast ones.
-Matrix exponential(Matrix a) {
-  const Index n = a.rows();
-  if (!a.allFinite()) return Matrix::Constant(n, n, kNaN);
-  const Vector scale = balance(a);
-  const int squarings = std::max(0, std::ilogb(a.cwiseAbs().colwise().sum().maxCoeff() + 1e-300) + 3);
-  a *= std::ldexp(1.0, -squarings);
-  Matrix square(n, n), cube(n, n), sum = Matrix::Zero(n, n), work(n, n);
-  multiply(a, a, square);
-  multiply(a, square, cube);
-  double coefficient = 1 / 479001600.0;  // Twelve terms reach rounding for a norm below 1/4.
-  for (int k = 12; k > 0; k -= 3) {
-    if (k < 12) {
-      multiply(cube, sum, work);
-      sum.swap(work);
-    }
-    sum += coefficient * (cube + k * square + k * (k - 1) * a);
-    coefficient *= k * (k - 1) * (k - 2);
-  }
-  for (int k = 0; k < squarings; ++k) {
-    multiply(sum, sum, work);
-    sum = 2 * sum + work;
-  }
-  sum.diagonal().array() += 1;
-  return scale.asDiagonal() * sum * scale.cwiseInverse().asDiagonal();
 }
 
 void symmetric_eigen(ConstMatrixRef a, Vector& values, Matrix& vectors) {

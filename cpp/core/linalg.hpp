@@ -41,9 +41,6 @@ Matrix pivoted_root(ConstMatrixRef cov, double negligible);
 /// With only rounding counted as negligible.
 inline Matrix pivoted_root(ConstMatrixRef cov) { return pivoted_root(cov, 4 * double(cov.rows()) * kEpsilon); }
 
-/// The matrix exponential, by scaling and squaring after balancing, so that the units of the rows do not matter.
-Matrix exponential(Matrix a);
-
 /// Of a symmetric matrix, whose lower triangle is read. The values rise. Throws NumericalError if it fails.
 void symmetric_eigen(ConstMatrixRef a, Vector& values, Matrix& vectors);
 

@@ -51,6 +51,16 @@ DRIFTWELL_INLINE V load(const double* from) {
 DRIFTWELL_INLINE void store(double* to, double value) { *to = value; }
 DRIFTWELL_INLINE void store(double* to, Batch value) { value.store_unaligned(to); }
 
+/// The batch itself, or its first lane.
+template <class V>
+DRIFTWELL_INLINE V narrowed(Batch value) {
+  if constexpr (std::is_same_v<V, double>) {
+    return value.first();
+  } else {
+    return value;
+  }
+}
+
 DRIFTWELL_INLINE Bits to_bits(Batch x) { return xsimd::bitwise_cast<std::uint64_t>(x); }
 DRIFTWELL_INLINE Batch from_bits(Bits x) { return xsimd::bitwise_cast<double>(x); }
 

@@ -117,4 +117,13 @@ class Team {
   std::exception_ptr error_;
 };
 
+/// Runs `work(i)` for the first index of each batch up to `size`.
+template <class Work>
+void for_batches(Team& team, Index size, Work work) {
+  team.for_ranges(size / kLanes, [&](Index begin, Index end, Index) {
+    const Work local = work;  // so that its stores cannot alias its captures
+    for (Index i = begin * kLanes; i < end * kLanes; i += kLanes) local(i);
+  });
+}
+
 }  // namespace driftwell

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "density/operator.hpp"
-#include "density/runge_kutta.hpp"
+#include "stepping/runge_kutta.hpp"
 
 namespace driftwell::density {
 

@@ -94,14 +94,6 @@ double sum_of(Team& team, Index size, Term term) {
   });
 }
 
-template <class Work>
-void for_batches(Team& team, Index size, Work work) {
-  team.for_ranges(size / kLanes, [&](Index begin, Index end, Index) {
-    const Work local = work;  // so that its stores cannot alias its captures
-    for (Index i = begin * kLanes; i < end * kLanes; i += kLanes) local(i);
-  });
-}
-
 double total(Team& team, const double* values, Index size);
 double l1_norm(Team& team, const double* values, Index size);
 double dot(Team& team, const double* a, const double* b, Index size);

@@ -1,6 +1,6 @@
 #include "density/propagators.hpp"
 
-#include "core/linalg.hpp"
+#include "core/transition.hpp"
 #include "model/timeline.hpp"
 
 namespace driftwell::density {
@@ -9,14 +9,14 @@ namespace {
 constexpr Index kMostEntries = 600;
 constexpr std::size_t kMostIntervals = 4;
 
-Matrix dense_operator(Team& team, FokkerPlanckOperator& generator, double factor) {
+Matrix dense_operator(Team& team, FokkerPlanckOperator& generator) {
   const Grid& grid = generator.grid;
   Matrix matrix = Matrix::Zero(grid.size, grid.size);
   Buffer unit(grid.size + kLanes), rate(unit.size());
   for (Index i = 0; i < grid.span; ++i) {
     if (i % grid.pitch >= grid.columns) continue;
     unit[i] = 1;
-    generator.apply(team, unit.data(), Flux::central, {rate.data(), factor});
+    generator.apply(team, unit.data(), Flux::central, {rate.data()});
     unit[i] = 0;
     matrix.col(i) = ConstVectorMap(rate.data(), grid.size);
   }
@@ -42,8 +42,12 @@ const Matrix* Propagators::find(Team& team, FokkerPlanckOperator& generator, dou
   }
   current_ = entry - entries_.begin();
   // In sweeps, the exponential costs about size^2 / 4, and a product with it size / 8.
-  if (entry->matrix.size() == 0 && entry->sweeps > size * (size + entry->legs) / 4)
-    entry->matrix = exponential(dense_operator(team, generator, to - from));
+  if (entry->matrix.size() == 0 && entry->sweeps > size * (size + entry->legs) / 4) {
+    Transition transition;
+    transition.solve(dense_operator(team, generator), Matrix(), to - from, Transition::with_change);
+    entry->matrix = std::move(transition.change);
+    entry->matrix.diagonal().array() += 1;
+  }
   return entry->matrix.size() ? &entry->matrix : nullptr;
 }
 

@@ -1,7 +1,8 @@
 #include "density/replicator.hpp"
 
-#include "core/errors.hpp"
-#include "density/runge_kutta.hpp"
+#include "density/grid.hpp"
+#include "stepping/integrate.hpp"
+#include "stepping/runge_kutta.hpp"
 
 namespace driftwell::density {
 
@@ -34,36 +35,36 @@ void replicate(const Game& game, const double* start, const std::vector<double>&
   };
 
   Budget budget{tol, times.back() - times.front()};
-  double t = times.front(), step = 1 / (game.payoff.cwiseAbs().maxCoeff() + game.rates.cwiseAbs().sum());
-  for (std::size_t row = 0; row < times.size(); ++row) {
-    Clock clock(t, times[row]);
-    while (t < times[row]) {
-      const double h = clock.next_step(t, step);
-      runge_kutta_step(team, kDormandPrince, rate, t, h, state.data(), work);
-      double error = 0;
-      for (Index i = 0; i < n; ++i) {
-        const double y = work[0][i], slip = std::abs(work[1][i]);
-        if (in_logs && state[i] == -kInfinity) continue;
-        // A share that mutation is only now creating has no relative accuracy to keep.
-        const double size = in_logs ? 1 : state[i] > 0 ? std::max({state[i], std::abs(y), kNegligible}) : 1e-30;
-        error = std::isfinite(y) ? std::max(error, slip / size) : kInfinity;
-      }
-      const double ratio = error / std::max(budget.allowed(h), 1e-14),
-                   factor = step_factor(ratio, kDormandPrince.error_order);
-      step = ratio <= 1 && factor >= 1 ? std::max(step, h * factor) : h * factor;
-      pacer.tick(double(5 * n * n + 300), ratio <= 1 ? h / budget.span : 0);
-      if (ratio > 1) continue;
-      state.swap(work[0]);
-      for (Index i = 0; i < n && !in_logs; ++i) {
-        if (state[i] < -1e-12)
-          throw NumericalError(t,
-                               "a share turned negative, as a negative fitness means negative births. Add a "
-                               "constant to payoff, or give mutation as rates, with rows that sum to 0.");
-        state[i] = std::max(state[i], 0.0);
-      }
-      ++budget.spent;
-      t = h == times[row] - t ? times[row] : t + h;
+  const auto attempt = [&](const Step& step) {
+    const int order = runge_kutta_step<kDormandPrince>(team, rate, step.from, step.h, state.data(), work);
+    pacer.tick(double(5 * n * n + 300));
+    double error = 0;
+    for (Index i = 0; i < n; ++i) {
+      const double y = work[0][i], slip = std::abs(work[1][i]);
+      if (in_logs && state[i] == -kInfinity) continue;
+      // A share that mutation is only now creating has no relative accuracy to keep.
+      const double size = in_logs ? 1 : state[i] > 0 ? std::max({state[i], std::abs(y), kNegligible}) : 1e-30;
+      error = std::isfinite(y) ? std::max(error, slip / size) : kInfinity;
     }
+    return StepError<double>{error / std::max(budget.allowed(step.h), 1e-14), double(order)};
+  };
+  const auto accept = [&](const Step& step) {
+    state.swap(work[0]);
+    for (Index i = 0; i < n && !in_logs; ++i) {
+      if (state[i] < -1e-12) {
+        throw NumericalError(step.from,
+                             "a share turned negative, as a negative fitness means negative births. Add a "
+                             "constant to payoff, or give mutation as rates, with rows that sum to 0.");
+      }
+      state[i] = std::max(state[i], 0.0);
+    }
+    ++budget.spent;
+    pacer.tick(0, step.h / budget.span);
+  };
+
+  Controller<double> controller{.proposal = 1 / (game.payoff.cwiseAbs().maxCoeff() + game.rates.cwiseAbs().sum())};
+  for (std::size_t row = 0; row < times.size(); ++row) {
+    if (row > 0) integrate(controller, times[row - 1], times[row], {}, attempt, accept);
     read(state.data());
     VectorMap(shares + row * n, n) = x;
     log_growth[row] = state[n];

@@ -56,11 +56,11 @@ Stepper::Attempt Stepper::polynomial_step(const Run& run, double h, double allow
   return {error, 10};
 }
 
-/// The density is inspected only between steps, so a leap may replace its mass no more than a few times over.
+/// The density is inspected only between steps, so a Faber step may replace its mass no more than a few times over.
 double Stepper::faber_length(const Run& run, double stable, double room) {
   constexpr double kFewestSteps = 3, kLongest = 2000, kMostTurnover = 6;
   const DensityState& density = run.density;
-  double length = std::min({room, density.leap, kLongest * stable});
+  double length = std::min({room, density.chooser.faber_proposal(), kLongest * stable});
   if (!density.smooth || length < kFewestSteps * stable) return 0;
   generator.apply(run.team, density.state.data(), run.flux, {work_[1].data()});
   const double pace =
@@ -197,10 +197,9 @@ void Stepper::select_only(Run run, double t, double end) {
     if (!selection->is_local()) exponentiate(logs);
     std::copy_n(selection->rates(team, time, run.held, masses), span, out);
   };
-  Clock clock(t, end);
-  while (t < end) {
-    const double h = clock.next_step(t, std::min({density.step, settings_.longest_step, settings_.span / 8}));
-    runge_kutta_step(team, kDormandPrince, growth, t, h, density.logs.data(), work_);
+  const auto attempt_step = [&](const Step& step) {
+    const int order = runge_kutta_step<kDormandPrince>(team, growth, step.from, step.h, density.logs.data(), work_);
+    team.monitor().poll();
     const double *logs = work_[0].data(), *errors = work_[1].data();
     // A rare trait may yet take over, so it counts as much as its rarity allows: errors are relative to its log.
     const double top = *std::max_element(logs, logs + span);
@@ -209,14 +208,17 @@ void Stepper::select_only(Run run, double t, double end) {
       if (logs[i] > -kInfinity)
         error = std::max(error, (std::abs(errors[i]) - 1e-14 * std::abs(logs[i])) / (1 + top - logs[i]));
     }
-    const double ratio = error / budget_.allowed(h);
-    density.step = h * step_factor(ratio, kDormandPrince.error_order);
-    team.monitor().poll(ratio <= 1 ? h / settings_.span : 0);
-    if (ratio > 1) continue;
-    settle(logs);
+    return StepError<double>{error / budget_.allowed(step.h), double(order)};
+  };
+  const auto accept_step = [&](const Step& step) {
+    settle(work_[0].data());
     ++budget_.spent;
-    t = h == end - t ? end : t + h;
-  }
+    team.monitor().poll(step.h / settings_.span);
+    t = step.to;
+  };
+  StepLimits limits = kStepLimits;
+  limits.longest = std::min(settings_.longest_step, settings_.span / 8);
+  integrate(density.chooser.controller, t, end, limits, attempt_step, accept_step);
 }
 
 }  // namespace driftwell::density

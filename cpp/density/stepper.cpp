@@ -16,8 +16,6 @@ constexpr Region kMonotoneRegion{2.2, 0.55, false};
 constexpr double kSmoothFront = 0.01;
 /// The limiter's switching is not smooth, so tighter control of a step there would only chase its spatial error.
 constexpr double kMonotoneStepError = 1e-5;
-/// A run that costs no more than this many implicit steps is not worth trying one for.
-constexpr double kFewestToTry = 25;
 constexpr int kLowestImplicitOrder = 3, kHighestImplicitOrder = 6;
 
 }  // namespace
@@ -48,15 +46,15 @@ void Stepper::begin(const Settings& settings) {
 void Stepper::advance(Team& team, DensityState& density, double t, double end, const double* held) {
   Run run{team, density, held, density.monotone ? Flux::monotone : Flux::central};
   if (end <= t) return;
-  if (!generator.is_zero()) return integrate(run, t, end);
+  if (!generator.is_zero()) return mutate(run, t, end);
   if (selection) select_only(run, t, end);
 }
 
 void Stepper::pull_back(Team& team, DensityState& function, double t, double end, const double* held) {
-  if (end > t && !generator.is_zero()) integrate({team, function, held, Flux::adjoint}, -end, -t);
+  if (end > t && !generator.is_zero()) mutate({team, function, held, Flux::adjoint}, -end, -t);
 }
 
-Stepper::Scheme Stepper::explicit_scheme(const Run& run) const {
+Scheme Stepper::explicit_scheme(const Run& run) const {
   if (run.flux == Flux::monotone) return Scheme::monotone;
   return selection || generator.depends_on_time() ? Scheme::runge_kutta : Scheme::polynomial;
 }
@@ -85,84 +83,77 @@ Stepper::Limits Stepper::limits(const Run& run, Scheme scheme, double t) {
           advantage};
 }
 
-std::pair<Stepper::Scheme, double> Stepper::choose_step(const Run& run, const Limits& limit, double left) {
-  DensityState& density = run.density;
+SchemeChooser::Prospects Stepper::prospects(const Run& run, const Limits& limit, double left) {
   const Scheme scheme = explicit_scheme(run);
-  const double stable = limit.stable;
-  // An implicit step pays once it is as long as the explicit steps that cost the same.
   const double room = std::min(limit.longest, left);
-  const double leap = scheme == Scheme::polynomial ? faber_length(run, stable, room) : 0;
-  const double per_sweep = leap > 0 ? leap / FaberSeries(generator.outline(), leap).sweeps()
-                                    : stable / (scheme == Scheme::polynomial ? 16 : 10);
-  const double break_even = per_sweep * implicit_order_ * (implicit_order_ + 1) * (grid.dim == 1 ? 5 : 2.5);
-  const bool trial = !density.implicit && (leap > 0 || density.step >= stable) && room > break_even &&
-                     (settings_.span > kFewestToTry * break_even || density.implicit_steps > 0) &&
-                     (density.wait -= leap > 0 ? Index(leap / per_sweep / 16) + 1 : 1) < 0;
-  if (trial) {
-    density.implicit = true;
-    density.step = 1.5 * break_even;
-  }
-  if (density.implicit && std::min(density.step, room) < (density.step < room ? 0.7 * break_even : 0.3 * break_even)) {
-    density.implicit = false;
-    density.wait = density.patience += density.patience / 2;
-  }
-  if (density.implicit) return {Scheme::implicit, density.step};
-  return leap > 0 ? std::pair(Scheme::leap, leap) : std::pair(scheme, std::min(density.step, stable));
+  const double faber = scheme == Scheme::polynomial ? faber_length(run, limit.stable, room) : 0;
+  const double per_sweep = faber > 0 ? faber / FaberSeries(generator.outline(), faber).sweeps()
+                                     : limit.stable / (scheme == Scheme::polynomial ? 16 : 10);
+  const double implicit_sweeps = implicit_order_ * (implicit_order_ + 1) * (grid.dim == 1 ? 5 : 2.5);
+  return {scheme, limit.stable, room, settings_.span, faber, per_sweep, implicit_sweeps};
 }
 
-void Stepper::integrate(Run run, double t, double end) {
+StepError<double> Stepper::attempt(const Run& run, Scheme scheme, const Step& step) {
+  // What little survives an absorbing wall needs fewer digits.
+  const double survival = std::exp(run.density.log_survival), loosest = survival > 0 ? 1e-7 : 1e-3;
+  double allowed = std::max(budget_.allowed(step.h), std::min(budget_.allowed(step.h) / survival, loosest));
+  if (scheme == Scheme::monotone) allowed = std::max(allowed, kMonotoneStepError);
+  Attempt made;
+  if (scheme == Scheme::polynomial) {
+    made = polynomial_step(run, step.h, allowed);
+  } else if (scheme == Scheme::faber) {
+    made = faber_step(run, step.h, allowed);
+  } else if (scheme == Scheme::implicit) {
+    made = implicit_step(run, step.from, step.h);
+  } else {
+    const Rate slope = [&](double time, const double* state, double* out) { rate(run, time, state, out); };
+    const auto take =
+        scheme == Scheme::monotone ? runge_kutta_step<tableau_id("shu_osher")> : runge_kutta_step<kDormandPrince>;
+    made.order = take(run.team, slope, step.from, step.h, run.density.state.data(), work_);
+    made.error = error_norm(run, work_[1].data());
+  }
+  const StepError<double> error{std::max(made.error, 0.0) / allowed, double(made.order)};
+  if (scheme == Scheme::implicit && Controller<double>::factor(error) < 1.5)
+    implicit_order_ = std::min(implicit_order_ + 1, kHighestImplicitOrder);
+  return error;
+}
+
+void Stepper::mutate(Run run, double from, double to) {
   DensityState& density = run.density;
   const bool forward = run.flux != Flux::adjoint;
-  const Rate slope = [&](double time, const double* state, double* out) { rate(run, time, state, out); };
-  Pacer pacer(run.team.monitor());
-  Clock clock(t, end);
-  generator.update(run.team, forward ? t : -t, run.held);
+  generator.update(run.team, forward ? from : -from, run.held);
   if (forward && density.disturbed) inspect(run, 0);
-  if (repeat_step(run, t, end)) return;
-  while (t < end) {
+  if (repeat_step(run, from, to)) return;
+
+  Pacer pacer(run.team.monitor());
+  Limits limit{};
+  Scheme scheme{};
+  const auto choose = [&](double t) {
     generator.update(run.team, forward ? t : -t, run.held);
-    const Limits limit = limits(run, explicit_scheme(run), t);
-    const auto [scheme, wanted_length] = choose_step(run, limit, end - t);
-    const double h = clock.next_step(t, std::min(wanted_length, limit.longest));
-
-    // What little survives an absorbing wall needs fewer digits.
-    const double survival = std::exp(density.log_survival), loosest = survival > 0 ? 1e-7 : 1e-3;
-    double allowed = std::max(budget_.allowed(h), std::min(budget_.allowed(h) / survival, loosest));
-    if (run.flux == Flux::monotone && !density.implicit) allowed = std::max(allowed, kMonotoneStepError);
-    Attempt attempt;
-    if (scheme == Scheme::polynomial) {
-      attempt = polynomial_step(run, h, allowed);
-    } else if (scheme == Scheme::leap) {
-      attempt = faber_step(run, h, allowed);
-    } else if (scheme == Scheme::implicit) {
-      attempt = implicit_step(run, t, h);
-    } else {
-      const Tableau& tableau = scheme == Scheme::monotone ? kShuOsher : kDormandPrince;
-      runge_kutta_step(run.team, tableau, slope, t, h, density.state.data(), work_);
-      attempt = {error_norm(run, work_[1].data()), tableau.error_order};
-    }
-    const double ratio = std::max(attempt.error, 0.0) / allowed, factor = step_factor(ratio, attempt.order);
-    const bool accepted = ratio <= 1;
-    // A step that was cut short says nothing against the length that was wanted.
-    double& wanted = scheme == Scheme::leap ? density.leap : density.step;
-    wanted = accepted && factor >= 1 ? std::max(h * factor, wanted) : h * factor;
-    if (scheme == Scheme::implicit && factor < 1.5)
-      implicit_order_ = std::min(implicit_order_ + 1, kHighestImplicitOrder);
-    pacer.tick(20 * (selection ? selection->cost() : double(grid.span)),
-               accepted ? settings_.share * h / settings_.span : 0);
-    if (!accepted) continue;
-
+    limit = limits(run, explicit_scheme(run), t);
+    const SchemeChooser::Prospects ahead = prospects(run, limit, to - t);
+    scheme = density.chooser.choose(ahead);
+    if (scheme == Scheme::implicit) return limit.longest;
+    return std::min(limit.longest, scheme == Scheme::faber ? ahead.faber : limit.stable);
+  };
+  const auto attempt_step = [&](const Step& step) {
+    pacer.tick(20 * (selection ? selection->cost() : double(grid.span)));
+    return attempt(run, scheme, step);
+  };
+  const auto accept_step = [&](const Step& step) {
+    pacer.tick(0, settings_.share * step.h / settings_.span);
     ++budget_.spent;
-    ++(density.implicit ? density.implicit_steps : density.explicit_steps);
-    t = h == end - t ? end : t + h;
+    ++(scheme == Scheme::implicit ? density.implicit_steps : density.explicit_steps);
     density.state.swap(work_[0]);
-    if (!forward) continue;
+    if (!forward) return;
     accept(run);
-    density.log_advantage += h * limit.advantage;
-    density.unwatched += h;
-    const bool is_due = --density.unwatched_steps < 0 || (t == end && density.unwatched > limit.stable / 2);
-    if (is_due || density.implicit || scheme == Scheme::leap) inspect(run, std::exchange(density.unwatched, 0));
-  }
+    density.log_advantage += step.h * limit.advantage;
+    density.unwatched += step.h;
+    const bool is_due = --density.unwatched_steps < 0 || (step.to == to && density.unwatched > limit.stable / 2);
+    if (is_due || scheme == Scheme::implicit || scheme == Scheme::faber)
+      inspect(run, std::exchange(density.unwatched, 0));
+  };
+  integrate(density.chooser.controller, from, to, kStepLimits, attempt_step, accept_step, choose);
 }
 
 void Stepper::accept(const Run& run) {
@@ -217,8 +208,8 @@ void Stepper::inspect(Run& run, double elapsed) {
   }
   if (std::exchange(density.disturbed, false)) {
     density.disturbed_until = density.explicit_steps + 40;
-    density.monotone = density.implicit = false;
-    density.leap = kInfinity;
+    density.monotone = false;
+    density.chooser.restart();
   }
   // A density far from rough cannot become so within a few explicit steps, unless it is being squeezed fast.
   density.smooth = std::ranges::max(along, {}, &Resolution::roughness).roughness < kSmooth;

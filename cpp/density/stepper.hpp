@@ -2,9 +2,11 @@
 #pragma once
 
 #include "density/alternating.hpp"
+#include "density/chooser.hpp"
 #include "density/faber.hpp"
 #include "density/propagators.hpp"
 #include "density/selection.hpp"
+#include "stepping/integrate.hpp"
 
 namespace driftwell::density {
 
@@ -40,15 +42,13 @@ struct DensityState {
   }
 
   // What the stepper has learnt.
-  bool disturbed = true, smooth = true, monotone = false, implicit = false;
-  double step = kInfinity, leap = kInfinity;
+  bool disturbed = true, smooth = true, monotone = false;
+  SchemeChooser chooser;
   /// The count of explicit steps up to which a jump may stem from the last disturbance.
   Index disturbed_until = 0;
   /// The time since the resolution was last inspected, and the steps that may still pass without it.
   double unwatched = 0;
   Index unwatched_steps = 0;
-  /// Explicit steps until the next try of an implicit one, and how long the wait after that will be.
-  Index wait = 0, patience = 4;
 };
 
 struct Settings {
@@ -81,7 +81,6 @@ class Stepper {
   void pull_back(Team& team, DensityState& function, double t, double end, const double* held);
 
  private:
-  enum class Scheme { polynomial, leap, runge_kutta, monotone, implicit };
   /// What one call works with.
   struct Run {
     Team& team;
@@ -89,6 +88,10 @@ class Stepper {
     const double* held;
     Flux flux;
   };
+  static constexpr StepLimits kStepLimits{.complaint = "the density needs over 1e10 more steps",
+                                          .remedy =
+                                              "Check the units of the rates, or end the grid before they are so large. "
+                                              "If they last only briefly, add the end of that spell to the times."};
   /// The fluxes turn monotone above the first roughness, and central again below the second.
   static constexpr double kRough = 0.42, kSmooth = 0.15;
 
@@ -103,12 +106,12 @@ class Stepper {
     double stable, longest, advantage;
   };
 
-  void integrate(Run run, double t, double end);
+  void mutate(Run run, double t, double end);
   void select_only(Run run, double t, double end);
   Scheme explicit_scheme(const Run& run) const;
   Limits limits(const Run& run, Scheme scheme, double t);
-  /// The cheapest scheme for the next step, and the length that it would take.
-  std::pair<Scheme, double> choose_step(const Run& run, const Limits& limit, double left);
+  SchemeChooser::Prospects prospects(const Run& run, const Limits& limit, double left);
+  StepError<double> attempt(const Run& run, Scheme scheme, const Step& step);
   /// The length of a Faber series step, or zero if short steps would serve as well.
   double faber_length(const Run& run, double stable, double room);
   Attempt faber_step(const Run& run, double h, double allowed);

@@ -11,15 +11,15 @@ constexpr Index kStreamLanes = 16, kProbes = 32;
 
 /// Probes judge a step by its error along one path, so they need the best strong order.
 Method probe_method(Terms& terms) {
-  if (terms.noises() == 0) return Method::rk4;
-  return terms.is_additive() || terms.noises() == 1 || is_diagonal(terms) ? Method::srk : Method::heun;
+  if (terms.noises() == 0) return method_named("rk4");
+  return terms.is_additive() || terms.noises() == 1 || is_diagonal(terms) ? method_named("srk") : method_named("heun");
 }
 
 /// The points need only the weak order, in which Heun's method matches that one on additive noise, with half the draws.
 Method points_method(Terms& terms, bool has_dt) {
   const bool timeless = !terms.system.drift.uses(terms.system.dim());  // else they must look at the probes' times
-  if (terms.noises() > 0 && terms.is_additive() && (has_dt || timeless)) return Method::heun;
-  return terms.noises() > 0 && has_dt ? Method::euler : probe_method(terms);
+  if (terms.noises() > 0 && terms.is_additive() && (has_dt || timeless)) return method_named("heun");
+  return terms.noises() > 0 && has_dt ? method_named("euler") : probe_method(terms);
 }
 
 }  // namespace

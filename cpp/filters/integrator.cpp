@@ -1,31 +1,19 @@
 #include "filters/integrator.hpp"
 
-#include "core/errors.hpp"
-#include "density/runge_kutta.hpp"
 #include "model/timeline.hpp"
-#include "stepping/stall.hpp"
+#include "stepping/symbolic.hpp"
 
 namespace driftwell {
 namespace {
 
 /// Dormand and Prince's pair takes seven slopes where whole and half steps take eleven, but it can miss a kink.
 Tape embedded_tape(Terms& terms) {
-  const density::Tableau& tableau = density::kDormandPrince;
   const Expr h = terms.graph.variable();
-  std::vector<Exprs> slopes{terms.drift(terms.x, terms.t)};
-  const auto moved = [&](const Exprs& from, const double* weights, double factor = 1) {
-    Exprs state = from;
-    for (std::size_t k = 0; k < slopes.size(); ++k) state = state + (factor * weights[k] * h) * slopes[k];
-    return state;
-  };
-  Exprs next;
-  for (int k = 1; k < tableau.stages; ++k) {
-    next = moved(terms.x, tableau.a[k - 1]);
-    slopes.push_back(terms.drift(next, terms.t + tableau.node(k) * h));
-  }
+  const SymbolicStep step(kTableaus[kDormandPrince], terms.x, terms.t, h, h,
+                          [&](const Exprs& state, Expr time) { return terms.drift(state, time); });
   // Tripled, its estimate leaves about the margin that halving does.
-  return Tape({join({terms.x, {terms.t, h}, terms.u}), join({next, moved(next, tableau.error, 3)})},
-              1 + terms.system.held());
+  const Exprs next = step.result(), rough = next + 3.0 * step.error();
+  return Tape({join({terms.x, {terms.t, h}, terms.u}), join({next, rough})}, 1 + terms.system.held());
 }
 
 /// Of (x, normals, t, h, u): the next state, and if `checked`, a rougher one.
@@ -34,7 +22,7 @@ Tape step_tape(const System& system, std::optional<Method> given, bool checked) 
   if (checked && !given && !system.is_bounded() &&
       dependence(terms.drift(terms.x, terms.t), join({terms.x, {terms.t}})) <= Dependence::smooth)
     return embedded_tape(terms);
-  const Method method = given.value_or(Method::rk4);
+  const Method method = given.value_or(method_named("rk4"));
   if (!checked) return Tape(step_function(terms, method), 1 + system.held());
   const Index normals = normals_per_step(terms, method);
   const Exprs early = terms.graph.variables(normals), late = terms.graph.variables(normals);
@@ -141,30 +129,26 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
     return;
   }
   // Under noise, or at a jump in the drift, the error may not fall with the step. The shortest one then stands.
-  const double shortest = std::max((to - from) * 1e-12, 8 * kEpsilon * std::abs(to));
-  const double exponent = draws_ ? -0.6 : -0.2;
-  StallDetector stall(from, 50'000, 5e6);
-  for (double time = from; time < to;) {
-    const bool at_floor = next_step_ <= shortest;
-    const Index steps = step_count(to - time, std::max(std::min(next_step_, largest_), shortest));
-    const double h = (to - time) / double(steps);
-    attempt(time, h);
+  const StepLimits limits{
+      .shortest = std::max((to - from) * 1e-12, 8 * kEpsilon * std::abs(to)),
+      .longest = largest_,
+      .window = 50'000,
+      .most_left = std::max(5e6, 2 * (to - from) / largest_),
+      .complaint = "one prediction needs over 5 million steps",
+      .remedy = "The model is exploding or too stiff, or a kernel is so narrow that White noise should stand for it."};
+  const auto attempt_step = [&](const Step& step) {
+    attempt(step.from, step.h);
     pacer.tick(cost_);
-    const double excess = error(std::max(2 * h / (to - from), 0.01));
-    if (stall.has_stalled(time, to) && next_step_ < largest_) {
-      throw NumericalError(time,
-                           "one prediction needs over 5 million steps. The model is exploding or too stiff, or a "
-                           "kernel is so narrow that White noise should stand for it.");
-    }
+    const double excess = error(std::max(2 * step.h / (to - from), 0.01));
     // Points that only choose the steps may be lost. The filter then deals with its own.
-    if (excess == kInfinity && at_floor && !(ends && replace_lost_points())) throw lost(time);
-    const double proposed = h * std::clamp(0.8 * std::pow(excess, exponent), 0.1, 4.0);
-    next_step_ = excess < 0.3 ? std::max(proposed, next_step_) : proposed;
-    if (excess == kInfinity || (excess > 1 && !at_floor)) continue;
+    if (excess == kInfinity && step.is_shortest && !(ends && replace_lost_points())) throw lost(step.from);
+    // Under noise the error along a path falls by a power between 3/2 and 2.
+    return StepError<double>{excess, draws_ ? 5.0 / 3 : 5};
+  };
+  integrate(controller_, from, to, limits, attempt_step, [&](const Step& step) {
     machine_.flip();
-    time = steps == 1 ? to : time + h;
-    if (ends) ends->push_back(time);
-  }
+    if (ends) ends->push_back(step.to);
+  });
 }
 
 }  // namespace driftwell

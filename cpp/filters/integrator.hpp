@@ -3,6 +3,7 @@
 #include "core/random.hpp"
 #include "core/threads.hpp"
 #include "paths/steps.hpp"
+#include "stepping/integrate.hpp"
 #include "tape/machine.hpp"
 
 namespace driftwell {
@@ -40,7 +41,8 @@ class Integrator {
   Machine machine_;
   Normals normals_;
   Index points_, dim_, held_, draws_;
-  double tolerance_, largest_, cost_, next_step_ = kInfinity;
+  double tolerance_, largest_, cost_;
+  Controller<double> controller_;
   bool tangents_;
   Vector starts_, scales_;
 };

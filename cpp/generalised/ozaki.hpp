@@ -7,12 +7,9 @@
 
 namespace driftwell {
 
-/// Advances dx/dt = f(x) by h, exactly when f is affine (Ozaki's local linearisation):
+/// Solves a stiff equation by Ozaki's (1992) local linearisation, which is exact when f is affine:
 ///   x += h phi1(h J) f(x),  phi1(z) = (e^z - 1) / z.
-/// J may be singular, so phi1 comes from one augmented exponential, not from an inverse.
-void ozaki_step(ConstMatrixRef jacobian, ConstVectorRef flow, double h, VectorRef x);
-
-/// Solves a stiff equation by Ozaki steps, each checked against two of half its length.
+/// Each step is checked against two of half its length.
 ///
 /// `field` maps (x, t, inputs) to dx/dt and then its Jacobian in (x, t), row by row. The local error of the first
 /// `controlled` components stays below `tolerance` times the largest size that each has had. Writes a row of `path`

@@ -5,47 +5,28 @@
 
 #include "core/errors.hpp"
 #include "core/linalg.hpp"
+#include "core/transition.hpp"
 #include "tape/product.hpp"
 
 namespace driftwell {
 namespace {
 
-Matrix times(const Matrix& a, const Matrix& b) {
-  Matrix product(a.rows(), b.cols());
-  multiply(a, b, product);
-  return product;
-}
-
 /// From (state, normals) to (new state, mean over the step, new value).
 RowMatrix transition(const Matrix& F, const Vector& output, double h) {
-  // The mean is one more state. A series gives a short step, and doubling the rest, which cannot overflow.
+  // The mean is one more state.
   const Index n = F.rows();
   Matrix a = Matrix::Zero(n + 1, n + 1), spread = a;
   a.topLeftCorner(n, n) = h * F;
   a.row(n).head(n) = output.transpose();
   spread.topLeftCorner(n, n) = -h * (F + F.transpose());
-  const int doublings = std::max(0, std::ilogb(a.cwiseAbs().colwise().sum().maxCoeff()) + 3);
-  a *= std::ldexp(1.0, -doublings);
-  spread *= std::ldexp(1.0, -doublings);
-  Matrix power = a, change = a, cov = spread;
-  for (Index k = 2; k < 14 + 2 * n; ++k) {
-    const Matrix half = times(a, spread) / double(k);
-    spread = half + half.transpose();
-    power = times(a, power) / double(k);
-    cov += spread;
-    change += power;
-  }
-  const Matrix identity = Matrix::Identity(n + 1, n + 1);
-  for (int k = 0; k < doublings; ++k) {
-    const Matrix move = identity + change;
-    cov += times(times(move, cov), move.transpose());
-    change += times(move, change);
-  }
+  Transition move;
+  move.solve(a, spread, 1, Transition::with_change);
+  move.change.diagonal().array() += 1;
   RowMatrix step = RowMatrix::Zero(n + 2, 2 * n + 1);
-  step.topLeftCorner(n + 1, n) = (identity + change).leftCols(n);
-  const Matrix root = pivoted_root(cov, 1e-13);  // a short step makes cov nearly singular
+  step.topLeftCorner(n + 1, n) = move.change.leftCols(n);
+  const Matrix root = pivoted_root(move.cov, 1e-13);  // a short step makes cov nearly singular
   step.block(0, n, n + 1, root.rows()) = root.transpose();
-  step.row(n + 1) = times(output.transpose(), step.topRows(n));
+  step.row(n + 1) = output.transpose().lazyProduct(step.topRows(n)).eval();
   return step;
 }
 

@@ -1,15 +1,20 @@
 #include "paths/methods.hpp"
 
+#include <algorithm>
+
+#include "core/errors.hpp"
+#include "stepping/symbolic.hpp"
+
 namespace driftwell {
 
 Exprs euler(const StepContext& step) {
-  const auto& [terms, x, t, h, normals] = step;
+  const auto& [terms, x, t, h, normals, tableau] = step;
   return x + step.noise(x, t, normals) + h * step.drift(x, t);
 }
 
 // With the Stratonovich drift, the double integrals sum to half the derivative of G dW along G dW.
 Exprs milstein(const StepContext& step) {
-  const auto& [terms, x, t, h, normals] = step;
+  const auto& [terms, x, t, h, normals, tableau] = step;
   const Exprs kick = step.noise(x, t, normals), at = terms.graph.variables(std::ssize(x));
   const Exprs along = terms.graph.variables(std::ssize(x)), w = terms.graph.variables(terms.noises());
   const Function bend(join({at, along, w, {terms.t}, terms.u}),
@@ -18,24 +23,30 @@ Exprs milstein(const StepContext& step) {
          0.5 * bend(join({terms.confined(x), kick, normals, {t}, terms.u}));
 }
 
-Exprs heun(const StepContext& step) {
-  const auto& [terms, x, t, h, normals] = step;
-  const auto change = [&step](const Exprs& state, Expr time) {
-    return step.noise(state, time, step.normals) + step.h * step.drift(state, time, Calculus::stratonovich);
+Exprs runge_kutta(const StepContext& step) {
+  const auto& [terms, x, t, h, normals, tableau] = step;
+  const Expr one = terms.graph.constant(1), scale = normals.empty() ? h : one, share = normals.empty() ? one : h;
+  const auto slope = [&step, share](const Exprs& state, Expr time) {
+    return step.noise(state, time, step.normals) + share * step.drift(state, time, Calculus::stratonovich);
   };
-  const Exprs first = change(x, t);
-  return x + 0.5 * (first + change(x + first, t + h));
+  return SymbolicStep(*tableau, x, t, h, scale, slope).result();
 }
 
-Exprs rk4(const StepContext& step) {
-  const auto& [terms, x, t, h, normals] = step;
-  const auto slope = [&step](const Exprs& state, Expr time) {
-    return step.drift(state, time, Calculus::stratonovich) + step.noise(state, time, 1.0 / step.h * step.normals);
-  };
-  const Expr half = 0.5 * h;
-  const Exprs a = slope(x, t), b = slope(x + half * a, t + half), c = slope(x + half * b, t + half);
-  const Exprs d = slope(x + h * c, t + h);
-  return x + (1.0 / 6 * h) * (a + 2.0 * (b + c) + d);
+const std::vector<Method>& fixed_step_methods() {
+  static const std::vector<Method> methods = [] {
+    std::vector<Method> all{{"euler", euler}, {"milstein", milstein}, {"srk", srk, nullptr, 2}};
+    for (const Tableau& tableau : kTableaus) {
+      if (tableau.for_paths && tableau.error_order == 0) all.push_back({tableau.name, runge_kutta, &tableau});
+    }
+    return all;
+  }();
+  return methods;
+}
+
+Method method_named(std::string_view name) {
+  const auto found = std::ranges::find(fixed_step_methods(), name, &Method::name);
+  expect(found != fixed_step_methods().end(), "a known method");
+  return *found;
 }
 
 }  // namespace driftwell

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/system.hpp"
+#include "stepping/tableaus.hpp"
 
 namespace driftwell {
 
@@ -10,6 +11,7 @@ struct StepContext {
   const Exprs& x;
   Expr t, h;
   const Exprs& normals;
+  const Tableau* tableau;
 
   Exprs drift(const Exprs& state, Expr time, Calculus calculus = Calculus::ito) const {
     return terms.drift(terms.confined(state), time, calculus);
@@ -25,14 +27,23 @@ Exprs euler(const StepContext& step);
 /// Milstein, without Levy areas: strong order 1 for commutative noise, weak order 1.
 Exprs milstein(const StepContext& step);
 
-/// Stochastic Heun, on the Stratonovich form: strong order 1 for commutative noise; weak order 1 (2 for additive).
-Exprs heun(const StepContext& step);
-
 /// Roessler's SRIW1 (2010): strong order 3/2 and weak order 2 for additive or separate noise.
 Exprs srk(const StepContext& step);
 
-/// Classical Runge-Kutta, of order 4. White noise is a constant force over the step, with the orders of `heun`.
-Exprs rk4(const StepContext& step);
+/// Any tableau, on the Stratonovich form, with white noise as a constant force over the step (Wong and Zakai, 1965):
+/// strong order 1 for commutative noise, and weak order 1 (2 for additive).
+Exprs runge_kutta(const StepContext& step);
+
+struct Method {
+  std::string_view name;
+  Exprs (*build)(const StepContext&);
+  const Tableau* tableau = nullptr;
+  /// That a step takes for each noise. Each has the variance h: the Brownian increments come first, then their areas.
+  Index normals = 1;
+};
+
+const std::vector<Method>& fixed_step_methods();
+Method method_named(std::string_view name);
 
 /// Whether each noise acts on one state of its own, and depends on no other.
 bool is_diagonal(Terms& terms);

@@ -2,25 +2,9 @@
 
 #include <set>
 
+#include "tape/kinks.hpp"
+
 namespace driftwell {
-namespace {
-
-/// A value that is constant while `y` stays on one smooth piece.
-std::optional<Expr> piece_of(Expr y) {
-  const Node node = y.graph->nodes[y.id];
-  const Expr a = y.graph->at(node.in[0]), b = y.graph->at(node.in[1]);
-  // clang-format off
-  switch (node.op) {
-    case Op::sign: case Op::floor: case Op::ceil: case Op::rint: case Op::less: case Op::less_equal: return y;
-    case Op::absolute: return apply(Op::sign, a);
-    case Op::minimum: case Op::maximum: return a < b;
-    case Op::remainder: return apply(Op::rint, (a - y) / b);
-    default: return {};
-  }
-  // clang-format on
-}
-
-}  // namespace
 
 Schedule schedule_of(const System& system, Index count) {
   Graph graph;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tape/kinks.hpp"
+
 namespace driftwell {
 namespace {
 
@@ -21,8 +23,9 @@ Surfaces surfaces_of(const Function& drift) {
   Surfaces surfaces;
   for (NodeId id = 0; id < std::ssize(drift.nodes); ++id) {
     const auto [op, in] = drift.nodes[id];
-    if (op == Op::sign) surfaces[{in[0], -1}].push_back({id, 1, -1});
-    if (op != Op::less && op != Op::less_equal) continue;
+    const auto [seam, jumps] = kink_of(op);
+    if (jumps && seam == Seam::zero) surfaces[{in[0], -1}].push_back({id, 1, -1});
+    if (!jumps || seam != Seam::tie) continue;
     const NodeId a = operand(in[0]), b = operand(in[1]);
     surfaces[{std::max(a, b), std::min(a, b)}].push_back({id, double(a < b), double(a > b)});
   }

@@ -1,7 +1,6 @@
 #include "paths/steps.hpp"
 
 #include "core/random.hpp"
-#include "paths/methods.hpp"
 #include "tape/machine.hpp"
 
 namespace driftwell {
@@ -78,8 +77,6 @@ NoiseStructure noise_structure(Terms& terms, const std::vector<double>& state, d
   return commutes(terms, state, time, held) ? NoiseStructure::commutative : NoiseStructure::general;
 }
 
-Index normals_per_step(const Terms& terms, Method method) { return terms.noises() * (method == Method::srk ? 2 : 1); }
-
 Exprs joined_normals(Terms& terms, Method method, const Exprs& x, Expr h, const Exprs& early, Exprs late) {
   const Exprs signs = reflections(terms, method, x, terms.t, 0.5 * h, std::sqrt(0.5) * early);
   for (std::size_t k = 0; k < late.size(); ++k) late[k] = signs[k] * late[k];
@@ -91,14 +88,13 @@ Exprs joined_normals(Terms& terms, Method method, const Exprs& x, Expr h, const 
 }
 
 Exprs free_step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
-  constexpr Exprs (*builders[])(const StepContext&) = {euler, milstein, heun, srk, rk4};
-  return builders[int(method)]({terms, x, t, h, normals});
+  return method.build({terms, x, t, h, normals, method.tableau});
 }
 
 Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
   const Exprs next = free_step(terms, method, x, t, h, normals);
   if (!terms.system.is_bounded()) return next;
-  return method == Method::rk4 && normals.empty() ? terms.confined(next) : settle_at_bounds(terms, next, t + h);
+  return normals.empty() ? terms.confined(next) : settle_at_bounds(terms, next, t + h);
 }
 
 Function step_function(Terms& terms, Method method) {

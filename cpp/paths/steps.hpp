@@ -1,11 +1,9 @@
 /// One step of a path, as expressions. Ensembles, particles and sigma points all compile it into their own tape.
 #pragma once
 
-#include "model/system.hpp"
+#include "paths/methods.hpp"
 
 namespace driftwell {
-
-enum class Method { euler, milstein, heun, srk, rk4 };
 
 /// In rising order of difficulty. `separate`: there is one noise, or each acts on its own state and depends on no
 /// other. `commutative`: the order in which the noises act does not matter.
@@ -15,8 +13,7 @@ enum class NoiseStructure { additive, separate, commutative, general };
 NoiseStructure noise_structure(Terms& terms, const std::vector<double>& state, double time,
                                const std::vector<double>& held);
 
-/// The normals that a step takes, each of variance h: the Brownian increments, then for `srk` as many for their areas.
-Index normals_per_step(const Terms& terms, Method method);
+inline Index normals_per_step(const Terms& terms, Method method) { return terms.noises() * method.normals; }
 
 /// The normals of a whole step from x, given those of its two halves, each scaled to the variance of the whole. After a
 /// reflection it follows them with the mirror image of their noise, which is as likely.

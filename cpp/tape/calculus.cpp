@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "tape/kinks.hpp"
+
 namespace driftwell {
 namespace {
 
@@ -95,10 +97,6 @@ void for_columns(const std::vector<const Gradient*>& gradients, Expr zero, Visit
 }
 
 }  // namespace
-
-bool is_piecewise_linear(Op op) {
-  return op == Op::add || op == Op::subtract || (op >= Op::negative && op <= Op::where);
-}
 
 Expr chain_rule(Expr y, Expr da, Expr db, Expr dc) {
   Graph& graph = *y.graph;

@@ -9,9 +9,6 @@ namespace driftwell {
 /// Jacobians and Taylor series are both built on it.
 Expr chain_rule(Expr node, Expr da, Expr db, Expr dc);
 
-/// Whether an operation is linear between its kinks and jumps.
-bool is_piecewise_linear(Op op);
-
 /// The derivative of `values` as `variables` move along `direction`.
 Exprs directional_derivative(const Exprs& values, const Exprs& variables, const Exprs& direction);
 

@@ -5,6 +5,7 @@
 
 #include "core/threads.hpp"
 #include "tape/kernels.hpp"
+#include "tape/kinks.hpp"
 
 namespace driftwell {
 

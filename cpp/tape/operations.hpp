@@ -39,19 +39,6 @@ constexpr int arity(Op op) {
   return table[int(op)];
 }
 
-/// Whether its slope can be infinite where its value is finite, as that of a root is at zero.
-constexpr bool is_steep(Op op) {
-  using enum Op;
-  return op == sqrt || op == cbrt || op == power || op == hypot || op == arcsin || op == arccos || op == arccosh ||
-         op == arctan2;
-}
-
-/// Whether it can be finite at an infinite argument, as an exponential is on the left.
-constexpr bool has_flat_tail(Op op) {
-  using enum Op;
-  return op == exp || op == expm1 || op == tanh || op == arctan || op == erf || op == erfc || op == power;
-}
-
 /// `guarded_multiply` is zero where the product is not finite and a factor is below this. Derivatives use it where a
 /// function is flat and its argument has overflowed, or it is infinitely steep and its argument does not move.
 inline constexpr double kFlat = 1e-150;

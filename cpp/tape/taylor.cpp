@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "tape/calculus.hpp"
+#include "tape/kinks.hpp"
 
 namespace driftwell {
 namespace {
@@ -111,22 +112,6 @@ void Taylor::extend_call(NodeId call) {
         "it with NumPy's functions so that it can be traced, or use flow=\"local\".");
   }
   called_[call] = moving ? routine->tangent(arguments, direction) : Exprs(routine->results(), graph.zero());
-}
-
-Exprs switches(const Exprs& values) {
-  if (values.empty()) return {};
-  Graph& graph = *values[0].graph;
-  Exprs found;
-  for (const NodeId id : graph.needed_by(values)) {
-    const auto [op, in] = graph.nodes[id];
-    const Expr a = graph.at(in[0]), b = graph.at(in[1]);
-    if (op == Op::absolute || op == Op::sign) found.push_back(a);
-    if (op >= Op::minimum && op <= Op::less_equal) found.push_back(a - b);
-    if (op == Op::floor || op == Op::ceil) found.push_back(a - apply(Op::rint, a));
-    if (op == Op::rint) found.push_back(a - apply(Op::floor, a) - 0.5);
-    if (op == Op::remainder) found.push_back(a - apply(Op::rint, a / b) * b);
-  }
-  return found;
 }
 
 }  // namespace driftwell

@@ -37,7 +37,4 @@ class Taylor {
   std::unordered_map<NodeId, Exprs> called_;
 };
 
-/// One expression for each kink or jump in `values`, which is zero there. A series holds until the first of them is.
-Exprs switches(const Exprs& values);
-
 }  // namespace driftwell

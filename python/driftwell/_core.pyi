@@ -277,11 +277,13 @@ class Online:
 def adaptive_scheme(
     arg0: System,
     arg1: Ensemble,
-    arg2: typing.SupportsFloat | typing.SupportsIndex,
+    arg2: str,
     arg3: typing.SupportsFloat | typing.SupportsIndex,
-    arg4: Function | None,
-    arg5: bool,
+    arg4: typing.SupportsFloat | typing.SupportsIndex,
+    arg5: Function | None,
+    arg6: bool,
 ) -> Scheme: ...
+def balanced_norm(arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> float: ...
 def breakpoints(
     arg0: System,
     arg1: Timeline,
@@ -320,6 +322,11 @@ def ensemble_filter(
     arg11: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg12: typing.SupportsInt | typing.SupportsIndex,
 ) -> Filter: ...
+def follow(
+    arg0: typing.Any,
+    arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+) -> numpy.typing.NDArray[numpy.float64]: ...
 def generalised(
     arg0: Graph,
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
@@ -469,6 +476,11 @@ def taylor(
     arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
 ) -> numpy.typing.NDArray[numpy.int32]: ...
 def total_steps(arg0: Timeline, arg1: typing.SupportsFloat | typing.SupportsIndex) -> int: ...
+def transitions(
+    arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+) -> numpy.typing.NDArray[numpy.float64]: ...
 def white_scheme(
     arg0: System,
     arg1: Ensemble,
@@ -486,8 +498,10 @@ def zigzag(
     arg5: bool,
 ) -> numpy.typing.NDArray[numpy.int32]: ...
 
+adaptive_methods: tuple
 cloud_group: int
 eigen_version: str
+fixed_step_methods: tuple
 lanes: int
 leaf_paths: int
 most_operations: int

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import driftwell as dw
+from driftwell._support.native import core
 
 STEPS = 2.0 ** -np.arange(3, 7)
 FINE = 1024
@@ -106,3 +107,17 @@ def test_rk4_has_strong_order_two_where_the_drift_commutes_with_the_noise(calcul
     increments = brownian(1000, 1)
     exact = np.exp(0.2 - 0.32 * (calculus == "ito") + 0.8 * increments.sum(axis=1))
     assert strong_order(geometric(calculus), 1, "rk4", increments, exact) == pytest.approx(2, abs=0.13)
+
+
+ORDERS = {"euler": 1, "milstein": 1, "srk": 2, "heun": 2, "rk4": 4, "dop853": 8}
+
+
+@pytest.mark.parametrize("method", core.fixed_step_methods + core.adaptive_methods)
+def test_every_method_has_its_published_order_without_noise(method):
+    model, options = (
+        dw.Model(lambda x, t: x**2 * np.cos(t), dim=1),
+        {"tol": 0.1} if method in core.adaptive_methods else {},
+    )
+    steps = np.array([1 / 2, 1 / 3, 1 / 4]) / (1 if ORDERS[method] > 4 else 16)
+    ends = [dw.simulate(model, 0.5, [0, 1], dt=dt, method=method, **options).x[0, -1, 0] for dt in steps]
+    assert fitted_order(steps, np.array(ends) - 1 / (2 - np.sin(1))) == pytest.approx(ORDERS[method], rel=0.08)

@@ -1,7 +1,7 @@
 #include "core/linalg.hpp"
+#include "core/transition.hpp"
 #include "filters/coefficients.hpp"
 #include "filters/gaussian/predictors.hpp"
-#include "filters/gaussian/transition.hpp"
 #include "filters/roots.hpp"
 
 namespace driftwell {
@@ -33,7 +33,8 @@ class ExactPredictor : public Predictor {
     return true;
   }
 
-  double advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer&) override {
+  void advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer&,
+               const Absorb& absorb) override {
     if (matrices_.refresh(nullptr, from, u)) load_matrices();
     const Step& step = step_for(to - from, to);
     move_mean(u, true, image.mean = belief.mean);
@@ -41,7 +42,7 @@ class ExactPredictor : public Predictor {
     multiply(belief.root, step.change, image.slope);
     image.slope += belief.root;
     image.rest = step.noise;
-    return to;
+    absorb(to);
   }
 
  private:
@@ -78,7 +79,7 @@ class ExactPredictor : public Predictor {
       steps_.emplace_back();
     else
       current_ = ++replaced_ % kRemembered;
-    transition_.solve(drift_, diffusion_, interval, kEpsilon, true);
+    transition_.solve(drift_, diffusion_, interval, Transition::with_integral);
     Step& step = steps_[current_];
     step.interval = interval;
     step.change = transition_.change.transpose();

@@ -46,13 +46,13 @@ class Kalman : public Filter {
       return confine();
     }
     settled_ = false;
-    for (double time = from; time < to; ++moves_) {
-      time = predictor_->advance(time, to, u, belief_, moved_, context.pacer);
+    predictor_->advance(from, to, u, belief_, moved_, context.pacer, [this](double time) {
       if (!std::isfinite(moved_.mean.sum() + moved_.slope.squaredNorm() + moved_.rest.squaredNorm())) {
         throw NumericalError(time, "the prediction left the finite numbers. Check the model, and its bounds.");
       }
       absorb();
-    }
+      ++moves_;
+    });
   }
 
   double update(const Observation& row, const Report& report, Context) override {

@@ -2,9 +2,9 @@
 // is cut wherever that noise is a large part of the belief and the drift or the diffusion bends across it.
 #include "core/errors.hpp"
 #include "core/linalg.hpp"
+#include "core/transition.hpp"
 #include "filters/coefficients.hpp"
 #include "filters/gaussian/predictors.hpp"
-#include "filters/gaussian/transition.hpp"
 #include "filters/integrator.hpp"
 #include "filters/roots.hpp"
 
@@ -55,26 +55,23 @@ class NonlinearPredictor : public Predictor {
 
   std::unique_ptr<Predictor> clone() const override { return std::make_unique<NonlinearPredictor>(*this); }
 
-  double advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer) override {
+  void advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer,
+               const Absorb& absorb) override {
     if (noises_ == 0) {
       launch(belief);
       flow_.run(from, to, u, pacer);
       land(image);
       gather_root(image);
       widen(image, image.rest.rows());
-      return to;
+      return absorb(to);
     }
-    const Matrix opening = diffusion(belief.mean, belief.root, from, u);
-    for (;;) {
-      const double least = std::max({shortest_, 1e-6 * (to - from), 8 * kEpsilon * std::abs(to)});
-      const Index pieces = step_count(to - from, std::max(length_, least));
-      const double end = pieces == 1 ? to : from + (to - from) / double(pieces), length = end - from;
-      const double excess = attempt(from, end, u, belief, opening, image, pacer);
-      const double proposed = length * (excess >= 0 ? std::clamp(0.8 / std::sqrt(excess), 0.1, 4.0) : 0.1);
-      const bool accepted = excess <= 1 || length_ <= least || length <= least;
-      length_ = excess < 0.3 ? std::max(proposed, length_) : proposed;
-      if (accepted) return end;
-    }
+    const StepLimits limits{.shortest = std::max({shortest_, 1e-6 * (to - from), 8 * kEpsilon * std::abs(to)})};
+    const auto attempt_step = [&](const Step& step) {
+      const double excess = attempt(step.from, step.to, u, belief, image, pacer);
+      // The shortest step stands whatever its error. If its image is not finite, the filter says so.
+      return StepError<double>{step.is_shortest && !(excess < kInfinity) ? 1 : excess, 2};
+    };
+    integrate(controller_, from, to, limits, attempt_step, [&](const Step& step) { absorb(step.to); });
   }
 
   void take_root(const Image&, Triangulariser& triangulariser, Matrix& root) override {
@@ -130,9 +127,9 @@ class NonlinearPredictor : public Predictor {
   }
 
   /// Returns the error of the noise's treatment, over what is allowed.
-  double attempt(double from, double to, const double* u, const Belief& belief, const Matrix& opening, Image& image,
-                 Pacer& pacer) {
+  double attempt(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer) {
     const double length = to - from, middle = from + length / 2;
+    opening_ = diffusion(belief.mean, belief.root, from, u);
     launch(belief);
     flow_.run(from, to, u, pacer);
     land(image);
@@ -143,19 +140,19 @@ class NonlinearPredictor : public Predictor {
 
     const Index misfit = image.rest.rows();
     const auto add_noise = [&](const Matrix& rate) {
-      transition_.solve(slope, rate, length, affine_ ? 1e-12 : 1e-4, false);
+      transition_.solve(slope, rate, length, Transition::cov_only, affine_ ? 1e-12 : 1e-4);
       const Matrix root = pivoted_root(transition_.cov);
       image.rest.conservativeResize(misfit + root.rows(), size_);
       image.rest.bottomRows(root.rows()) = root;
     };
-    add_noise(opening);
+    add_noise(opening_);
     if (!transition_.cov.allFinite()) return image.mean[0] = kNaN;
     const Matrix& root = gather_root(image);
     const Eigen::ArrayXd variances = root.colwise().squaredNorm().array() + 1e-300;
     double error = 0;
     if (!steady_noise_) {
       const Eigen::ArrayXd first_guess = transition_.cov.diagonal();
-      add_noise((opening + diffusion(image.mean, root, to, u)) / 2);
+      add_noise((opening_ + diffusion(image.mean, root, to, u)) / 2);
       gather_root(image);
       error = ((transition_.cov.diagonal().array() - first_guess).abs() / variances).maxCoeff() * 10;
     }
@@ -201,14 +198,15 @@ class NonlinearPredictor : public Predictor {
   std::shared_ptr<const System> system_;
   Index size_, dim_, noises_;
   bool linearised_, affine_, steady_noise_;
-  double shortest_, length_ = kInfinity;
+  double shortest_;
+  Controller<double> controller_;
   Integrator flow_;
   Coefficients jacobian_, centre_drift_;
   PointMap drift_, noise_;
   /// For each noise, the states that it reaches and the numbers of those entries.
   std::vector<std::vector<std::pair<Index, Index>>> reached_;
   Vector radii_;
-  Matrix points_, noise_values_, diffusion_;
+  Matrix points_, noise_values_, diffusion_, opening_;
   /// The last image's root before it was widened, and the rows that widening added.
   Matrix root_, widening_;
   Transition transition_;

@@ -14,8 +14,11 @@ class Predictor {
 
   /// If the move is the same linear map as the last one, applies it to the mean alone and returns true.
   virtual bool repeat(double, double, const double*, Vector&) { return false; }
-  /// Maps the belief towards `to`, as far as one Gaussian approximation holds, and returns the time reached.
-  virtual double advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer) = 0;
+  /// Makes the image the belief, which has reached that time.
+  using Absorb = std::function<void(double time)>;
+  /// Maps the belief to `to`, in pieces over each of which one Gaussian approximation holds.
+  virtual void advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer,
+                       const Absorb& absorb) = 0;
   /// The triangular root of the image that `advance` has just made.
   virtual void take_root(const Image& image, Triangulariser& triangulariser, Matrix& root) {
     StridedRows stack = triangulariser.stack(image.slope.rows() + image.rest.rows(), image.slope.cols());

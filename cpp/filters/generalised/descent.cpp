@@ -82,44 +82,27 @@ void StiffExponential::advance(const Matrix& a, const Matrix& forcing, double h,
   z += ConstVectorMap(state, n);
 }
 
-bool fehlberg(const std::function<void(double, const Vector&, Vector&)>& rates, double span, double tolerance,
-              Vector& z, double& step, Pacer& pacer) {
-  constexpr double nodes[] = {0, 1. / 4, 3. / 8, 12. / 13, 1, 1. / 2};
-  constexpr double weights[][6] = {{},
-                                   {1. / 4},
-                                   {3. / 32, 9. / 32},
-                                   {1932. / 2197, -7200. / 2197, 7296. / 2197},
-                                   {439. / 216, -8, 3680. / 513, -845. / 4104},
-                                   {-8. / 27, 2, -3544. / 2565, 1859. / 4104, -11. / 40},
-                                   {16. / 135, 0, 6656. / 12825, 28561. / 56430, -9. / 50, 2. / 55},
-                                   {1. / 360, 0, -128. / 4275, -2197. / 75240, 1. / 50, 2. / 55}};
-  Vector slopes[6], trial;
-  const auto combine = [&](int row, double h) {
-    for (int k = 0; k < std::min(row, 6); ++k) trial += h * weights[row][k] * slopes[k];
+void fehlberg(const Rate& rates, double span, double tolerance, Vector& z, Controller<double>& controller,
+              Context context, double time) {
+  const Index size = z.size();
+  Team alone(1, context.team.monitor());
+  Workspace work(round_up(size, kLanes));
+  Buffer state(work.size);
+  std::copy_n(z.data(), size, state.data());
+  const auto attempt = [&](const Step& step) {
+    const int order = runge_kutta_step<tableau_id("fehlberg")>(alone, rates, step.from, step.h, state.data(), work);
+    context.pacer.tick(double(20 * size * size));
+    const double largest = ConstVectorMap(work[0].data(), size).lpNorm<Eigen::Infinity>();
+    const double excess = ConstVectorMap(work[1].data(), size).lpNorm<1>() / (tolerance * largest + 1e-300);
+    if (step.is_shortest && !(excess <= 1)) {
+      throw NumericalError(time,
+                           "the filter's equation needs over a million Fehlberg steps a sample. Use the Ozaki "
+                           "integrator, or a lower rate.");
+    }
+    return StepError<double>{excess, double(order)};
   };
-  for (double tau = 0; tau < span;) {
-    if (step < 1e-6) return false;
-    const double h = std::min(step, span - tau);
-    for (int stage = 0; stage < 6; ++stage) {
-      trial = z;
-      combine(stage, h);
-      rates(tau + nodes[stage] * h, trial, slopes[stage]);
-    }
-    trial.setZero();
-    combine(7, h);
-    const double error = trial.lpNorm<1>();
-    trial = z;
-    combine(6, h);
-    const double excess = error / (tolerance * trial.lpNorm<Eigen::Infinity>() + 1e-300);
-    if (excess <= 1) {
-      z = trial;
-      tau = h == span - tau ? span : tau + h;
-    }
-    if (h == step || !(excess <= 1))
-      step = h * (excess >= 0 ? std::clamp(0.85 * std::pow(excess, -0.2), 0.1, 4.0) : 0.1);
-    pacer.tick(double(20 * z.size() * z.size()));
-  }
-  return true;
+  integrate(controller, 0, span, {.shortest = 1e-6}, attempt, [&](const Step&) { state.swap(work[0]); });
+  z = ConstVectorMap(state.data(), size);
 }
 
 }  // namespace driftwell

@@ -2,10 +2,9 @@
 ///   d mu / d tau = D mu - rate grad F(mu, y(tau)).
 #pragma once
 
-#include <functional>
-
-#include "core/matrix.hpp"
-#include "core/threads.hpp"
+#include "filters/filter.hpp"
+#include "stepping/integrate.hpp"
+#include "stepping/runge_kutta.hpp"
 
 namespace driftwell {
 
@@ -24,8 +23,8 @@ class StiffExponential {
 };
 
 /// Solves z' = rates(tau, z) from 0 to `span` by adaptive Runge-Kutta-Fehlberg steps. The local error stays below
-/// `tolerance` times the largest entry. Returns false if the equation is too stiff for that to be practical.
-bool fehlberg(const std::function<void(double, const Vector&, Vector&)>& rates, double span, double tolerance,
-              Vector& z, double& step, Pacer& pacer);
+/// `tolerance` times the largest entry. If the equation is too stiff for that, the error names `time`.
+void fehlberg(const Rate& rates, double span, double tolerance, Vector& z, Controller<double>& controller,
+              Context context, double time);
 
 }  // namespace driftwell

@@ -15,7 +15,8 @@ constexpr double kErrorWeight = 1.0 / 8, kSlowWeight = 1.0 / 100;
 struct Track {
   double rate;
   Vector mu;
-  double score = 0, step = 0.1;
+  double score = 0;
+  Controller<double> controller{.proposal = 0.1};
 };
 
 class Generalised : public Filter {
@@ -76,8 +77,8 @@ class Generalised : public Filter {
     for (Track& track : tracks_) {
       for (const auto& [from, to, known] : pending_) {
         const double split = informed - from < 1e-6 * unit_ ? from : std::min(informed, to);
-        advance(track, from, split, known.data(), row.time, false, context.pacer);
-        advance(track, split, to, known.data(), row.time, true, context.pacer);
+        advance(track, from, split, known.data(), row.time, false, context);
+        advance(track, split, to, known.data(), row.time, true, context);
       }
     }
     pending_.clear();
@@ -175,7 +176,7 @@ class Generalised : public Filter {
   }
 
   void advance(Track& track, double from, double to, const double* known, double row_time, bool informed,
-               Pacer& pacer) {
+               Context context) {
     if (to <= from) return;
     const auto embedded_at = [&](double time) -> const Embedded& {
       moving_ = y_;
@@ -184,15 +185,12 @@ class Generalised : public Filter {
     };
     if (options_.fehlberg) {
       Vector z = track.mu.cwiseQuotient(units_);
-      const auto field = [&](double tau, const Vector& at, Vector& out) {
-        out.resize(size_);
-        rates(track, at.cwiseProduct(units_), from + tau * unit_, known, embedded_at(from + tau * unit_), out);
+      const Rate field = [&](double tau, const double* at, double* out) {
+        const double time = from + tau * unit_;
+        rates(track, ConstVectorMap(at, size_).cwiseProduct(units_), time, known, embedded_at(time),
+              VectorMap(out, size_));
       };
-      if (!fehlberg(field, (to - from) / unit_, 1e-7, z, track.step, pacer)) {
-        throw NumericalError(from,
-                             "the filter's equation needs over a million Fehlberg steps a sample. Use the Ozaki "
-                             "integrator, or a lower rate.");
-      }
+      fehlberg(field, (to - from) / unit_, 1e-7, z, track.controller, context, from);
       track.mu = z.cwiseProduct(units_);
       return confine(track);
     }
@@ -217,7 +215,7 @@ class Generalised : public Filter {
       exponential_.advance(matrix_, forcing_, h / unit_, change_);
       track.mu += change_.cwiseProduct(units_);
       confine(track);
-      pacer.tick(double(size_ * size_ * size_));
+      context.pacer.tick(double(size_ * size_ * size_));
     }
   }
 

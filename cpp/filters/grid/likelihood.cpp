@@ -2,7 +2,8 @@
 
 #include <numbers>
 
-#include "core/errors.hpp"
+#include "stepping/integrate.hpp"
+#include "stepping/runge_kutta.hpp"
 
 namespace driftwell {
 
@@ -149,18 +150,15 @@ Buffer GridLikelihood::solve_tilt(const double* masses, double* weights, Team& t
     }
   };
   Team alone(1, team.monitor());
-  Clock clock(0, 1);
-  for (double u = 0, step = 1; u < 1;) {
-    const double h = clock.next_step(u, step);
-    runge_kutta_step(alone, kDormandPrince, rate, u, h, tilt.data(), work);
-    // An error in the tilt changes the density by that much times the spread of the errors.
-    const double ratio = ConstVectorMap(work[1].data(), count).cwiseAbs().dot(spreads.cwiseMax(1e-3)) / 1e-8;
-    step = h * step_factor(ratio, kDormandPrince.error_order);
+  Controller<double> controller;
+  const auto attempt = [&](const Step& step) {
+    const int order = runge_kutta_step<kDormandPrince>(alone, rate, step.from, step.h, tilt.data(), work);
     team.monitor().poll();
-    if (!(ratio <= 1)) continue;
-    tilt.swap(work[0]);
-    u = h == 1 - u ? 1 : u + h;
-  }
+    // An error in the tilt changes the density by that much times the spread of the errors.
+    const double error = ConstVectorMap(work[1].data(), count).cwiseAbs().dot(spreads.cwiseMax(1e-3));
+    return StepError<double>{error / 1e-8, double(order)};
+  };
+  integrate(controller, 0, 1, {}, attempt, [&](const Step&) { tilt.swap(work[0]); });
   return tilt;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "density/runge_kutta.hpp"
+#include "density/grid.hpp"
 #include "filters/observation_noise.hpp"
 
 namespace driftwell {

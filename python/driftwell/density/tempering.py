@@ -1,5 +1,6 @@
 """Bayes' rule as selection: the path from a prior to a posterior."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from .._support import checks
 from .._support.checks import Array
+from .._support.native import core
 from ..model import Model
 from ..results.density import Tempering
 from .evolve import evolve
@@ -60,30 +62,30 @@ class _Transport:
         grid = self.grid
         if given.shape[1:] != (grid.dim,) and (given.ndim, grid.dim) != (1, 1):
             raise ValueError(f"samples has shape {given.shape}. Give an array of shape (count, {grid.dim}).")
-        x, t = given.reshape(-1, grid.dim), 0.0
-        start, spread = self._field(t)
-        while t < 1:
-            h = min(1 - t, _ARC / max(spread, 1))
-            (middle, _), (end, spread) = self._field(t + h / 2), self._field(t + h)
-            k1 = self._at(start, x)
-            k2 = self._at(middle, x + h / 2 * k1)
-            k3 = self._at(middle, x + h / 2 * k2)
-            x = x + h / 6 * (k1 + 2 * k2 + 2 * k3 + self._at(end, x + h * k3))
-            start, t = end, 1.0 if h == 1 - t else t + h
+        times = [0.0]
+        while times[-1] < 1:
+            times.append(min(times[-1] + _ARC / max(self._speed(times[-1]), 1), 1))
+        field = functools.lru_cache(1)(lambda t: velocity_field(grid, *self._log_density(t)))
+        x = core.follow(lambda at: self._at(field(at[0]), at[1].reshape(-1, grid.dim)), given, np.array(times))
+        x = x.reshape(-1, grid.dim)
         wrapped = grid.lower + (x - grid.lower) % (grid.upper - grid.lower)
         return np.where([grid.is_periodic(k) for k in range(grid.dim)], wrapped, x).reshape(given.shape)
 
-    def _field(self, t: float) -> tuple[Array, float]:
-        """The velocity, and the path's speed in the Fisher-Rao metric."""
+    def _log_density(self, t: float) -> tuple[Array, Array]:
+        """Up to a constant, and its rate of change."""
         growth = self.log_likelihood
         if not np.isfinite(growth[self.prior > 0]).all():
             raise ValueError("The likelihood is zero where the prior is not, and no smooth flow can empty a region.")
         growth = np.where(self.prior > 0, growth, 0)
         with np.errstate(divide="ignore"):
-            log_p = np.log(self.prior) + t * growth
+            return np.log(self.prior) + t * growth, growth
+
+    def _speed(self, t: float) -> float:
+        """Of the path, in the Fisher-Rao metric."""
+        log_p, growth = self._log_density(t)
         weights = np.exp(log_p - log_p.max())
         variance = np.average((growth - np.average(growth, weights=weights)) ** 2, weights=weights)
-        return velocity_field(self.grid, log_p, growth), float(np.sqrt(variance))
+        return float(np.sqrt(variance))
 
     def _at(self, field: Array, x: Array) -> Array:
         from scipy.ndimage import map_coordinates

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from .._support.checks import Array
+from .._support.native import core
 from ..kernels import FourierSeries, Kernel
 from ..model.starts import Gaussian
 
-_TERMS = 14
 _POINTS = 16
 _BATCH_ENTRIES = 1 << 19
 
@@ -26,19 +26,13 @@ class Response:
     def __init__(
         self, A: Array, b: Array, noise_cov: Array, kernel: Kernel | None, start: Gaussian, times: Array, t0: float
     ) -> None:
-        from scipy.linalg import matrix_balance
-
         self.A, self.b, self.noise_cov, self.kernel, self.start, self.t0 = A, b, noise_cov, kernel, start, t0
         self.elapsed = times - t0
         self.intervals = np.diff(times, prepend=t0)
-        self.speed = float(np.abs(matrix_balance(A, permute=False)[0]).sum(axis=0).max())
-        # The Taylor terms of Phi - I and of L, in powers of r / unit.
-        self.unit = 1 / self.speed if self.speed else float(self.elapsed[-1]) or 1.0
-        step, self.terms = A * self.unit, np.empty((_TERMS, 2, *A.shape))
-        self.terms[0] = step, noise_cov * self.unit
-        for k in range(1, _TERMS):
-            power, spread = step @ self.terms[k - 1]
-            self.terms[k] = power / (k + 1), (spread + spread.T) / (k + 1)
+        # The norm is exact only where it is over 1/2, so it is taken over the whole time.
+        span = float(self.elapsed[-1]) or 1.0
+        self.speed = core.balanced_norm(A * span) / span
+        self.unit = 1 / self.speed if self.speed else span
         self.moves, self.white = self._propagators(self.intervals)
 
     def mean(self) -> Array:
@@ -102,15 +96,10 @@ class Response:
         return result
 
     def _propagators(self, lengths: Array) -> tuple[Array, Array]:
-        """Phi and L. The doubling works on Phi - I, which keeps the digits of slow modes beside fast ones."""
-        doublings = max(0, math.frexp(lengths.max(initial=0) / self.unit)[1] + 2)
-        powers = np.vander(np.ldexp(lengths / self.unit, -doublings), _TERMS + 1, increasing=True)[:, 1:]
-        change, spread = np.tensordot(powers, self.terms, 1).swapaxes(0, 1)
-        identity = np.eye(len(self.A))
-        for _ in range(doublings):
-            move = identity + change
-            change, spread = change + move @ change, spread + move @ spread @ move.mT
-        return identity + change, spread
+        """Phi and L."""
+        distinct, places = np.unique(lengths, return_inverse=True)
+        change, spread = core.transitions(self.A, self.noise_cov, distinct)[places].swapaxes(0, 1)
+        return change + np.eye(len(self.A)), spread
 
     def _forced(self, frequency: float, columns: Array) -> Array:
         """The response from rest to the forcing `columns * cos(frequency t)`."""

@@ -20,8 +20,6 @@ from ..model.equations import Equations
 from ..model.starts import Gaussian, Samples, drawable
 from .forcing import Forcing
 
-ADAPTIVE = "dop853"
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -90,10 +88,10 @@ class Job:
 
     def __call__(self, progress: Progress) -> Outcome:
         forcing, ensemble = self.forcing, self.ensemble()
-        if self.method == ADAPTIVE:
+        if self.method in core.adaptive_methods:
             assert self.tol is not None
             scheme = core.adaptive_scheme(
-                forcing.system, ensemble, self.tol, self.dt or math.inf, forcing.stop, self.slides
+                forcing.system, ensemble, self.method, self.tol, self.dt or math.inf, forcing.stop, self.slides
             )
         else:
             assert self.dt is not None

@@ -10,19 +10,11 @@ from .._support.checks import Array
 from .._support.native import core
 from .._tracing import AFFINE, SMOOTH
 from ..model.starts import Samples
-from .job import ADAPTIVE, Job
+from .job import Job
 from .step_size import choose_step
 
-_METHODS = ("euler", "milstein", "heun", "srk", "rk4", ADAPTIVE)
 _LOOKS_AT_TIME = 64
 _MOST_WORK = 1e16
-_LOST_ORDER = {
-    ("milstein", "general"): "1/2, not 1, since the noises do not commute",
-    ("heun", "general"): "1/2, not 1, since the noises do not commute",
-    ("rk4", "general"): "1/2, not 1, since the noises do not commute",
-    ("srk", "general"): "1/2, not 3/2, since the noise is neither additive nor diagonal",
-    ("srk", "commutative"): "1/2, not 3/2, since the noise is neither additive nor diagonal",
-}
 
 
 def with_stepping(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
@@ -33,19 +25,19 @@ def with_stepping(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: A
             replace(job, timeline=job.timeline.with_breakpoints(job.forcing.system, job.swept, job.forcing.signals))
             for job in jobs
         ]
-    if method == ADAPTIVE or (method is None and jobs[0].forcing.is_smooth):
-        return _with_tolerance(jobs, dt, tol), []
+    if method in core.adaptive_methods or (method is None and jobs[0].forcing.is_smooth):
+        return _with_tolerance(jobs, method or "dop853", dt, tol), []
     return _with_steps(jobs, method, dt, tol, increments)
 
 
 def _check_method(job: Job, method: Any, increments: Any) -> None:
     if method is not None:
-        checks.one_of(method, "method", _METHODS)
+        checks.one_of(method, "method", core.fixed_step_methods + core.adaptive_methods)
     if increments is not None and not job.forcing.is_white:
         raise ValueError(
             "increments are for White noise. To drive a model by your own record, use dw.generalised.Smoothed."
         )
-    if method == ADAPTIVE and not job.forcing.is_smooth:
+    if method in core.adaptive_methods and not job.forcing.is_smooth:
         kind = "white noise" if job.forcing.is_white else "rough coloured noise"
         raise ValueError(f"method={method!r} cannot follow {kind}. Leave method out, and one that can is chosen.")
 
@@ -60,7 +52,7 @@ def _may_surprise(job: Job) -> bool:
     return max(dependences) > SMOOTH or (max(dependences) > AFFINE and min(dependences) == 0)
 
 
-def _with_tolerance(jobs: list[Job], dt: Any, tol: Any) -> list[Job]:
+def _with_tolerance(jobs: list[Job], method: str, dt: Any, tol: Any) -> list[Job]:
     first, timeline = jobs[0], jobs[0].timeline
     if not 1e-14 <= (tol := 1e-8 if tol is None else checks.positive(tol, "tol")) <= 0.1:
         raise ValueError(f"tol must be from 1e-14 to 0.1 for adaptive steps, but is {tol:g}.")
@@ -68,7 +60,7 @@ def _with_tolerance(jobs: list[Job], dt: Any, tol: Any) -> list[Job]:
         dt = timeline.check_step(dt)
     elif _may_surprise(first):
         dt = timeline.span / _LOOKS_AT_TIME or None
-    return [replace(job, method=ADAPTIVE, dt=dt, tol=tol) for job in jobs]
+    return [replace(job, method=method, dt=dt, tol=tol) for job in jobs]
 
 
 def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
@@ -93,8 +85,12 @@ def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any
     warnings, rivals = [], []
     if method is None:  # Under weak noise the drift's error counts most, and that of rk4 is the least.
         method, rivals = "srk" if structure in ("additive", "separate") else "heun", ["rk4"]
-    elif (method, structure) in _LOST_ORDER:
-        warnings.append(f"On this model {method!r} has strong order {_LOST_ORDER[method, structure]}.")
+    elif method == "srk" and structure in ("general", "commutative"):
+        warnings.append(
+            f"On this model {method!r} has strong order 1/2, not 3/2, since the noise is neither additive nor diagonal."
+        )
+    elif structure == "general":
+        warnings.append(f"On this model {method!r} has strong order 1/2, not 1, since the noises do not commute.")
     if dt is None:
         if not 1e-8 <= (tol := 1e-2 if tol is None else checks.positive(tol, "tol")) <= 1:
             raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")

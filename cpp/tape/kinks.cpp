@@ -1,0 +1,35 @@
+#include "tape/kinks.hpp"
+
+namespace driftwell {
+
+std::optional<Expr> piece_of(Expr y) {
+  const auto [op, in] = y.graph->nodes[y.id];
+  const auto [seam, jumps] = kink_of(op);
+  if (seam == Seam::none || seam == Seam::elsewhere) return {};
+  const Expr a = y.graph->at(in[0]), b = y.graph->at(in[1]);
+  if (seam == Seam::multiple) return apply(Op::rint, (a - y) / b);
+  return jumps ? y : seam == Seam::zero ? apply(Op::sign, a) : a < b;
+}
+
+Exprs switches(const Exprs& values) {
+  if (values.empty()) return {};
+  Graph& graph = *values[0].graph;
+  Exprs found;
+  for (const NodeId id : graph.needed_by(values)) {
+    const auto [op, in] = graph.nodes[id];
+    const Expr a = graph.at(in[0]), b = graph.at(in[1]);
+    // clang-format off
+    switch (kink_of(op).seam) {
+      case Seam::zero: found.push_back(a); break;
+      case Seam::tie: found.push_back(a - b); break;
+      case Seam::whole: found.push_back(a - apply(Op::rint, a)); break;
+      case Seam::half: found.push_back(a - apply(Op::floor, a) - 0.5); break;
+      case Seam::multiple: found.push_back(a - apply(Op::rint, a / b) * b); break;
+      case Seam::none: case Seam::elsewhere: break;
+    }
+    // clang-format on
+  }
+  return found;
+}
+
+}  // namespace driftwell
