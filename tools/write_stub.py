@@ -25,7 +25,8 @@ def main() -> None:
         lines = written.read_text(encoding="utf-8").splitlines(keepends=True)
     # The values of constants differ between builds, so only their types are kept.
     kept = [re.sub(r"^(\w+: \w+) = .*", r"\1", line) for line in lines if not line.startswith(("__all__", "from __fu"))]
-    STUB.write_text(HEADER + "".join(kept), encoding="utf-8")
+    annotated = re.sub(r"(\*args|\*\*kwargs)(?=[,)])", r"\1: typing.Any", "".join(kept))
+    STUB.write_text(HEADER + annotated, encoding="utf-8")
     for command in (["check", "--fix-only", "--select", "I,F401"], ["format"]):
         subprocess.run([sys.executable, "-m", "ruff", *command, "--quiet", STUB], check=True)
 

@@ -72,6 +72,16 @@ T* output(const py::handle& given, Index size) {
   return array.mutable_data();
 }
 
+inline std::span<const double> to_span(const Array& array) { return {array.data(), std::size_t(array.size())}; }
+
+/// The member of an enum, given the names of its members in order.
+template <class Enum, class Names = std::initializer_list<std::string_view>>
+Enum named(std::string_view name, const Names& names) {
+  const auto found = std::ranges::find(names, name);
+  expect(found != names.end(), "a known name");
+  return Enum(found - names.begin());
+}
+
 /// Runs `work(monitor)` without the GIL. Ctrl-C stops it, and `progress(fraction)` is called unless it is None.
 void run_released(const py::object& progress, const std::function<void(Monitor&)>& work);
 

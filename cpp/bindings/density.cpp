@@ -11,7 +11,7 @@ namespace {
 
 py::tuple run_evolve(Stepper& stepper, const Array& start, const Timeline& timeline, double tol, double dt,
                      bool normalise, Index threads, const py::object& progress, const py::dict& out) {
-  expect(timeline.inputs.cols() == stepper.held, "an input for each held value");
+  expect(timeline.inputs.cols() == stepper.plan->system.count(Arg::inputs), "a value for each input");
   const Index dim = stepper.grid.dim;
   const auto rows = [&](const char* name, Index size) { return output(out[name], timeline.saved * size); };
   const History history{rows("p", stepper.grid.cells()), rows("mean", dim),          rows("cov", dim * dim),
@@ -47,26 +47,30 @@ Array on_masses(Stepper& stepper, const Array& masses, const std::function<const
   return result;
 }
 
-Array rate(Stepper& stepper, const Array& masses, double t, const Array& held, bool adjoint) {
+const double* inputs_of(const Stepper& stepper, const Array& inputs) {
+  return input(inputs, stepper.plan->system.count(Arg::inputs));
+}
+
+Array rate(Stepper& stepper, const Array& masses, double t, const Array& inputs, bool adjoint) {
   Buffer out(stepper.grid.size + kLanes);
   return on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    stepper.generator.update(team, t, input(held, stepper.held));
+    stepper.generator.update(team, t, inputs_of(stepper, inputs));
     stepper.generator.apply(team, state.data(), adjoint ? Flux::adjoint : Flux::central, {out.data()});
     return out.data();
   });
 }
 
-Array growth(Stepper& stepper, const Array& masses, double t, const Array& held) {
+Array growth(Stepper& stepper, const Array& masses, double t, const Array& inputs) {
   return on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    return stepper.selection.value().rates(team, t, input(held, stepper.held), state.data());
+    return stepper.selection.value().rates(team, t, inputs_of(stepper, inputs), state.data());
   });
 }
 
-Array flow(Stepper& stepper, int axis, const Array& masses, double t, const Array& held) {
+Array flow(Stepper& stepper, int axis, const Array& masses, double t, const Array& inputs) {
   expect(axis >= 0 && axis < stepper.grid.dim, "an axis of the grid");
   Buffer out(stepper.grid.span);
   return on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    stepper.generator.update(team, t, input(held, stepper.held));
+    stepper.generator.update(team, t, inputs_of(stepper, inputs));
     current(stepper.generator, axis, state.data(), out.data());
     return out.data();
   });
@@ -109,14 +113,18 @@ Array follow(const py::object& rate, const Array& start, const Array& times) {
 }
 
 void bind(py::module_& module) {
+  local_class<Plan, std::shared_ptr<Plan>>(module, "DensityPlan")
+      .def(py::init([](const AxisList& axes, const System& system) {
+        return std::make_shared<Plan>(to_grid(axes, system), system);
+      }));
   local_class<Stepper>(module, "DensityStepper")
-      .def(py::init([](const AxisList& axes, const System& system, const Function* fitness) {
-        expect(!fitness || fitness->results() == 1, "a fitness that is one number");
-        return std::make_unique<Stepper>(to_grid(axes, system), system, fitness);
+      .def(py::init([](const std::shared_ptr<Plan>& plan, const Array& params, const std::optional<Function>& fitness) {
+        expect(plan && (!fitness || fitness->results() == 1), "a fitness that is one number");
+        return std::make_unique<Stepper>(plan, to_span(params), fitness ? &*fitness : nullptr);
       }))
       .def_property_readonly("moves", [](const Stepper& stepper) { return !stepper.generator.is_zero(); })
       .def("evolve", run_evolve)
-      .def("rate", rate, "masses"_a, "t"_a, "held"_a, "adjoint"_a = false)
+      .def("rate", rate, "masses"_a, "t"_a, "inputs"_a, "adjoint"_a = false)
       .def("growth", growth)
       .def("current", flow)
       .def("describe", describe)

@@ -7,19 +7,21 @@
 namespace driftwell {
 
 /// Python describes each axis as (lower, upper, cells, lower wall, upper wall).
-using AxisList = std::vector<std::tuple<double, double, Index, int, int>>;
+using AxisList = std::vector<std::tuple<double, double, Index, std::string, std::string>>;
 
 inline density::Grid to_grid(const AxisList& list, const System& system) {
   constexpr Index kFewestCells = 4;
   expect(std::ssize(list) == system.dim() && system.dim() <= density::kMostAxes, "an axis a state");
+  expect(system.count(Arg::swept) + system.count(Arg::signals) == 0, "a system driven by its inputs alone");
   double size = 1;
   std::vector<density::Axis> axes;
   for (const auto& [lower, upper, cells, low, high] : list) {
-    const density::Axis axis{lower, upper, cells, {density::Wall(low), density::Wall(high)}};
-    const int periodic = int(density::Wall::periodic);
+    const auto wall = [](std::string_view name) {
+      return named<density::Wall>(name, {"reflecting", "absorbing", "periodic"});
+    };
+    const density::Axis axis{lower, upper, cells, {wall(low), wall(high)}};
     expect(lower < upper && cells >= kFewestCells && (size *= double(cells)) < 1e15, "an axis with room for a stencil");
-    expect(std::min(low, high) >= 0 && std::max(low, high) <= periodic && (low == periodic) == (high == periodic),
-           "known walls");
+    expect((low == "periodic") == (high == "periodic"), "periodic walls in pairs");
     axes.push_back(axis);
   }
   return density::Grid(std::move(axes));

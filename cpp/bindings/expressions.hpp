@@ -4,7 +4,7 @@
 #include <span>
 
 #include "bindings/common.hpp"
-#include "tape/graph.hpp"
+#include "tape/arguments.hpp"
 
 namespace driftwell {
 
@@ -21,6 +21,15 @@ inline Exprs to_exprs(Graph& graph, const Ids& ids) {
   values.reserve(ids.size());
   for (const NodeId id : std::span(ids.data(), ids.size())) values.push_back(to_expr(graph, id));
   return values;
+}
+
+inline Arg group_named(py::handle name) { return named<Arg>(name.cast<std::string_view>(), kGroupNames); }
+
+inline Arguments to_arguments(Graph& graph, const py::kwargs& groups) {
+  Arguments arguments;
+  for (const auto& [name, ids] : groups)
+    arguments.*Arguments::kMembers[int(group_named(name))] = to_exprs(graph, ids.cast<Ids>());
+  return arguments;
 }
 
 inline Ids to_ids(const Exprs& values) {

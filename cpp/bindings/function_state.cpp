@@ -19,7 +19,7 @@ std::shared_ptr<const Routine> routine_from_state(const py::object& state, Index
   expect(arguments > 0 && results > 0, "a routine with arguments and results");
   if (state.is_none()) {
     expect(arguments % (results + 1) == 0, "a matrix and a vector");
-    return std::make_shared<PendingProduct>(results);
+    return std::make_shared<PendingProduct>(results, arguments / (results + 1));
   }
   if (!py::isinstance<py::array>(state)) return std::make_shared<Callback>(state, arguments, results);
   expect(has_shape(state, {results, arguments}), "a matrix that fits its vector");
@@ -34,7 +34,7 @@ bool is_well_formed(const Function& function) {
   for (NodeId id = 0; id < std::ssize(function.nodes); ++id) {
     const auto [op, in] = function.nodes[id];
     if (!within(Index(op), Index(Op::result) + 1)) return false;
-    if (op == Op::variable && !within(in[0], function.arguments)) return false;
+    if (op == Op::variable && !within(in[0], function.layout.size())) return false;
     if (op == Op::call && (in[0] != calls++ || !within(in[0], std::ssize(function.calls)))) return false;
     bool valid = true;
     if (op == Op::result) {
@@ -45,7 +45,8 @@ bool is_well_formed(const Function& function) {
     }
     if (!valid) return false;
   }
-  return within(function.arguments, kMostNodes) &&
+  return function.layout.starts[0] == 0 && std::ranges::is_sorted(function.layout.starts) &&
+         within(function.layout.size(), kMostNodes) &&
          std::ranges::all_of(function.outputs, [&](NodeId id) { return is_value(id, std::ssize(function.nodes)); });
 }
 
@@ -57,12 +58,13 @@ py::tuple function_state(const Function& function) {
     calls.append(py::make_tuple(routine_state(*routine), routine->results(), to_array(arguments)));
   }
   const Ids nodes({std::ssize(function.nodes), kNodeWords}, reinterpret_cast<const NodeId*>(function.nodes.data()));
-  return py::make_tuple(nodes, calls, function.arguments, to_array(function.outputs));
+  return py::make_tuple(nodes, calls, function.layout.starts, to_array(function.outputs));
 }
 
 Function function_from_state(const py::tuple& state) {
   using CallState = std::tuple<py::object, Index, Ids>;
-  const auto [nodes, calls, arguments, outputs] = state.cast<std::tuple<Ids, std::vector<CallState>, Index, Ids>>();
+  const auto [nodes, calls, starts, outputs] =
+      state.cast<std::tuple<Ids, std::vector<CallState>, decltype(Layout::starts), Ids>>();
   Function function;
   for (const NodeId* word = nodes.data(); word + kNodeWords <= nodes.data() + nodes.size(); word += kNodeWords) {
     function.nodes.push_back({Op(word[0]), {word[1], word[2], word[3]}});
@@ -70,7 +72,7 @@ Function function_from_state(const py::tuple& state) {
   for (const auto& [routine, results, operands] : calls) {
     function.calls.push_back({routine_from_state(routine, operands.size(), results), to_vector(operands)});
   }
-  function.arguments = arguments;
+  function.layout = {starts};
   function.outputs = to_vector(outputs);
   expect(is_well_formed(function), "an undamaged graph");
   return function;

@@ -3,7 +3,6 @@
 #include "generalised/embedding.hpp"
 #include "generalised/flow.hpp"
 #include "generalised/ozaki.hpp"
-#include "generalised/rows.hpp"
 #include "tape/kinks.hpp"
 
 namespace driftwell {
@@ -24,36 +23,6 @@ Motion to_timed_motion(Graph& graph, const Ids& ids, NodeId t, Index count) {
 }
 
 Flow to_flow(bool exact) { return exact ? Flow::exact : Flow::local; }
-
-struct RowMap {
-  Tape tape;
-};
-
-/// An argument is an array with one row or `rows`, or (count, seed, purpose) for normal draws.
-Index map_arrays(const RowMap& map, const py::list& arguments, const py::array& results, Index threads) {
-  std::vector<Array> alive;
-  std::vector<Columns> columns;
-  const Index rows = results.shape(0);
-  Index total = 0;
-  for (const py::handle argument : arguments) {
-    if (py::isinstance<py::tuple>(argument)) {
-      const auto [count, seed, purpose] = argument.cast<std::tuple<Index, std::uint64_t, std::string>>();
-      expect(count >= 0, "a number of draws");
-      columns.push_back({count, nullptr, 0, {seed, purpose == "start" ? Purpose::start : Purpose::process}});
-    } else {
-      const Array& array = alive.emplace_back(argument.cast<Array>());
-      expect(array.ndim() == 2 && (array.shape(0) == 1 || array.shape(0) == rows), "one row or all of them");
-      columns.push_back({array.shape(1), array.data(), array.shape(0) == 1 ? 0 : array.shape(1)});
-    }
-    total += columns.back().count;
-  }
-  expect(total == map.tape.arguments && threads > 0, "a column an argument");
-  double* const out = output(results, rows * map.tape.results);
-  Index failures = 0;
-  run_released(py::none(),
-               [&](Monitor& monitor) { failures = map_rows(map.tape, columns, rows, out, threads, monitor); });
-  return failures;
-}
 
 /// For each length h, exp(A h) - I and the covariance that noise of the rate `d` builds up.
 Array transitions(const Array& a, const Array& d, const Array& lengths) {
@@ -107,9 +76,6 @@ void bind_generalised(py::module_& module) {
     return to_ids(stacked(zigzag(to_exprs(graph, drift), to_exprs(graph, x), to_expr(graph, t), to_motion(graph, noise),
                                  to_flow(exact))));
   });
-  local_class<RowMap>(module, "RowMap")
-      .def(py::init([](const Function& function) { return RowMap{Tape(function)}; }))
-      .def("__call__", map_arrays);
   module.def("embed", [](const Array& times, const Array& y, Index order, Index lookahead, bool differences) {
     expect(y.ndim() == 2 && y.shape(0) == times.size() && order >= 0 && lookahead >= 0, "a row a time");
     Array coords({y.shape(0), order + 1, y.shape(1)});
@@ -125,16 +91,18 @@ void bind_generalised(py::module_& module) {
     return balanced_norm(to_matrix(a));
   });
   module.def("transitions", transitions);
-  module.def("ozaki_path", [](const Function& field, const Array& start, const Timeline& timeline, Index controlled,
-                              double tolerance, const py::array& path, const py::object& progress) {
+  module.def("ozaki_path", [](const Function& field, const Array& params, const Array& start, const Timeline& timeline,
+                              Index controlled, double tolerance, const py::array& path, const py::object& progress) {
     const Index n = start.size();
-    expect(field.arguments == n + 1 + timeline.inputs.cols() && field.results() == n * (n + 2), "a field of the start");
+    expect(field.count(Arg::state) == n && field.count(Arg::time) == 1 &&
+               field.count(Arg::inputs) == timeline.inputs.cols() && field.results() == n * (n + 2),
+           "a field of the start");
     expect(controlled >= 0 && controlled <= n, "controlled components among the start's");
     double* const out = output(path, timeline.saved * n);
     Index steps = 0;
     run_released(progress, [&](Monitor& monitor) {
-      steps =
-          ozaki_path(field, ConstVectorMap(start.data(), start.size()), timeline, controlled, tolerance, out, monitor);
+      steps = ozaki_path(field, to_span(params), ConstVectorMap(start.data(), start.size()), timeline, controlled,
+                         tolerance, out, monitor);
     });
     return steps;
   });

@@ -34,15 +34,20 @@ Start to_start(const Array& points, const Array& root, Index total) {
 }
 
 System checked(System system) {
-  const Index dim = system.dim(), arguments = system.drift.arguments;
-  expect(dim > 0 && system.held() >= 0, "a drift of the state and the time");
+  const Index dim = system.dim();
+  const Layout& layout = system.drift.layout;
+  expect(dim > 0 && layout.count(Arg::state) == dim && layout.count(Arg::time) == 1 &&
+             layout.count(Arg::step) + layout.count(Arg::draws) + layout.count(Arg::data) == 0,
+         "a drift of the state and the time");
   expect(std::ssize(system.lower) == dim && std::ssize(system.upper) == dim, "two bounds a state");
   for (Index k = 0; k < dim; ++k) expect(system.lower[k] < system.upper[k], "bounds in order");
-  expect(system.noises() >= 0 && system.noise.results() == dim, "a noise that fits the drift");
-  expect(system.observe.arguments == arguments && system.obs_noises() >= 0, "outputs that fit the drift");
+  expect(system.noise.layout.with(Arg::draws, 0) == layout && system.noise.results() == dim,
+         "a noise that fits the drift");
+  expect(system.observe.layout == layout && system.obs_noise.layout.with(Arg::draws, 0) == layout,
+         "outputs that fit the drift");
   expect(system.obs_noise.results() == system.observe.results(), "an error for each output");
   if (const auto& likelihood = system.log_likelihood) {
-    expect(likelihood->arguments == arguments + system.outputs() && likelihood->results() == 1,
+    expect(likelihood->layout == layout.with(Arg::data, system.outputs()) && likelihood->results() == 1,
            "a likelihood of a row");
   } else {
     expect(system.observe.results() == system.outputs(), "a period for each output");
@@ -55,9 +60,10 @@ System checked(System system) {
 void bind_model(py::module_& module) {
   module.attr("most_steps") = kMostSteps;
 
-  module.def("pivoted_root", [](const Array& cov, double negligible) {
+  module.def("covariance_factor", [](const Array& cov) {
     expect(cov.ndim() == 2 && cov.shape(0) == cov.shape(1), "a square matrix");
-    return to_array(pivoted_root(to_matrix(cov), negligible));
+    const auto [factor, is_definite] = covariance_factor(to_matrix(cov));
+    return py::make_tuple(to_array(factor), is_definite);
   });
 
   local_class<Timeline>(module, "Timeline").def(py::init(&to_timeline));

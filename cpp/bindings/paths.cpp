@@ -1,6 +1,7 @@
 #include "bindings/common.hpp"
 #include "paths/adaptive.hpp"
 #include "paths/breakpoints.hpp"
+#include "paths/recorders.hpp"
 #include "paths/white.hpp"
 
 namespace driftwell {
@@ -22,17 +23,58 @@ Moments moments_from_state(const py::handle& state) {
   return moments;
 }
 
-void check_fit(const System& system, const Ensemble& ensemble) {
-  expect(ensemble.start.dim() == system.dim(), "a start of the system's size");
-  expect(ensemble.timeline.inputs.cols() + ensemble.swept.cols() + ensemble.signals.rows() == system.held(),
-         "a source for each held value");
-  expect(ensemble.errors.terms.empty() || ensemble.errors.rows() <= system.obs_noises(), "a place for each error");
+void check_fit(const Layout& model, const Ensemble& ensemble) {
+  expect(ensemble.start.dim() == model.count(Arg::state), "a start of the system's size");
+  expect(ensemble.timeline.inputs.cols() == model.count(Arg::inputs) &&
+             ensemble.swept.cols() == model.count(Arg::swept) && ensemble.signals.rows() == model.count(Arg::signals),
+         "a source for each argument");
 }
 
-void check_scheme(const System& system, const Ensemble& ensemble, double dt, const std::optional<Function>& stop) {
-  check_fit(system, ensemble);
+void check_scheme(const Layout& model, const Ensemble& ensemble, double dt) {
+  check_fit(model, ensemble);
   expect(dt > 0 && ensemble.timeline.span() / dt <= 2 * kMostSteps, "a step that reaches the end");
-  expect(!stop || (stop->arguments == system.drift.arguments && stop->results() == 1), "a stop of the state");
+}
+
+const std::optional<Function>& checked_stop(const System& system, const std::optional<Function>& stop) {
+  expect(!stop || (stop->layout == system.drift.layout && stop->results() == 1), "a stop of the state");
+  return stop;
+}
+
+void bind_plans(py::module_& module) {
+  local_class<WhitePlan>(module, "WhitePlan");
+  module.def("white_plan", [](const System& system, const std::string& method, const std::optional<Function>& stop) {
+    return white_plan(system, method_named(method), checked_stop(system, stop));
+  });
+  module.def("pilot_plan", [](const System& system, const std::string& method, const std::optional<Function>& stop) {
+    return pilot_plan(system, method_named(method), checked_stop(system, stop));
+  });
+  local_class<AdaptivePlan>(module, "AdaptivePlan")
+      .def(py::init([](const System& system, const std::string& method, const std::optional<Function>& stop,
+                       double tolerance, std::optional<double> sliding_span) {
+        return std::make_unique<AdaptivePlan>(system, tableau_id(method), tolerance, checked_stop(system, stop),
+                                              sliding_span);
+      }));
+  module.def("observation_tape", Observer::tape);
+
+  local_class<Breakpoints>(module, "Breakpoints")
+      .def(py::init<const System&>())
+      .def("along", [](Breakpoints finder, const Timeline& timeline, const Array& swept, const Array& params) {
+        expect(swept.ndim() == 2 && swept.shape(0) > 0, "a swept row");
+        finder.load(to_span(params));
+        return to_array(finder.along(timeline, to_matrix(swept)));
+      });
+
+  module.def("noise_structure", [](const System& system) {
+    Terms terms(system);
+    const NoiseStructure found = noise_structure(terms);
+    return found == NoiseStructure::additive ? "additive" : found == NoiseStructure::separate ? "separate" : "general";
+  });
+  module.def("noises_commute", [](const System& system, const Array& state, double time, const Array& inputs,
+                                  const Array& swept, const Array& params) {
+    Terms terms(system);
+    return noises_commute(terms, {input(state, system.dim()), time, input(inputs, system.count(Arg::inputs)),
+                                  input(swept, system.count(Arg::swept)), to_span(params)});
+  });
 }
 
 }  // namespace
@@ -50,73 +92,51 @@ void bind_paths(py::module_& module) {
 
   local_class<Ensemble>(module, "Ensemble")
       .def(py::init([](Timeline timeline, Start start, std::uint64_t seed, Index first, Index paths, const Array& swept,
-                       NoiseSources signals, NoiseSources errors) {
+                       const Array& params, NoiseSources signals, NoiseSources errors) {
         expect(first >= 0 && paths > 0 && swept.ndim() == 2 && swept.shape(0) > 0 && timeline.saved > 0,
                "a path, a swept row and a saved time");
-        return Ensemble{std::move(timeline), std::move(start), seed, first, paths, to_matrix(swept),
+        return Ensemble{std::move(timeline), std::move(start), seed, first, paths, to_matrix(swept), to_vector(params),
                         std::move(signals),  std::move(errors)};
       }));
   local_class<Scheme>(module, "Scheme").def_readonly("dim", &Scheme::dim);
 
-  module.def("breakpoints", [](const System& system, const Timeline& timeline, const Array& swept, Index signals) {
-    expect(swept.ndim() == 2 && swept.shape(0) > 0 && signals >= 0 &&
-               timeline.inputs.cols() + swept.shape(1) + signals == system.held(),
-           "a source for each held value");
-    return to_array(breakpoints(system, timeline, to_matrix(swept), signals));
-  });
-
-  module.def("noise_structure", [](const System& system, const Array& state, double time, const Array& held) {
-    expect(state.size() == system.dim() && held.size() == system.held(), "a state and its held values");
-    Terms terms(system);
-    constexpr const char* names[] = {"additive", "separate", "commutative", "general"};
-    return names[int(noise_structure(terms, to_vector(state), time, to_vector(held)))];
-  });
+  bind_plans(module);
 
   module.def(
       "white_scheme",
-      [](const System& system, const Ensemble& ensemble, const std::string& method, double dt,
-         const std::optional<Function>& stop, const py::object& given) {
-        check_scheme(system, ensemble, dt, stop);
+      [](const WhitePlan& plan, const Ensemble& ensemble, double dt, const py::object& given) {
+        check_scheme(plan.model, ensemble, dt);
         Increments increments;
         if (!given.is_none()) {
           expect(py::isinstance<Array>(given), "increments that need no conversion");
           const auto values = py::reinterpret_borrow<Array>(given);
           const Index steps = total_steps(ensemble.timeline, dt), length = values.ndim() == 3 ? values.shape(1) : 0;
-          expect(steps > 0 && length >= steps && has_shape(values, {ensemble.paths, length, system.noises()}),
+          expect(steps > 0 && length >= steps && has_shape(values, {ensemble.paths, length, plan.noises}),
                  "increments for each path, step and noise");
           increments = {values.data(), length, length / steps};
         }
-        return white_scheme(system, ensemble, method_named(method), dt, stop, increments);
+        return white_scheme(plan, ensemble, dt, increments);
       },
-      py::keep_alive<0, 2>(), py::keep_alive<0, 6>());
-
-  module.def(
-      "pilot_scheme",
-      [](const System& system, const Ensemble& ensemble, const std::string& method, double dt,
-         const std::optional<Function>& stop) {
-        check_scheme(system, ensemble, dt, stop);
-        return pilot_scheme(system, ensemble, method_named(method), dt, stop);
-      },
-      py::keep_alive<0, 2>());
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>(), py::keep_alive<0, 4>());
 
   module.def(
       "adaptive_scheme",
-      [](const System& system, const Ensemble& ensemble, const std::string& method, double tolerance, double dt,
-         const std::optional<Function>& stop, bool slides) {
-        check_scheme(system, ensemble, dt, stop);
+      [](const AdaptivePlan& plan, const Ensemble& ensemble, double dt) {
+        check_scheme(plan.system.drift.layout, ensemble, dt);
         for (const NoiseSources::Term& term : ensemble.signals.terms)
           expect(std::isfinite(term.source->cell()), "smooth noise");
-        return adaptive_scheme(system, ensemble, tableau_id(method), tolerance, dt, stop, slides);
+        return adaptive_scheme(plan, ensemble, dt);
       },
-      py::keep_alive<0, 2>());
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
 
   module.def("run_paths", [](const System& system, const Scheme& scheme, const Ensemble& ensemble, py::object x,
-                             py::object y, py::object stop_time, py::object failed, Index threads,
-                             py::object progress) {
-    check_fit(system, ensemble);
+                             py::object y, const std::optional<const Tape*>& observation, py::object stop_time,
+                             py::object failed, Index threads, py::object progress) {
+    check_fit(system.drift.layout, ensemble);
+    expect(y.is_none() || (observation && ensemble.errors.rows() <= system.obs_noises()), "a place for each error");
     const Index paths = ensemble.paths * ensemble.swept.rows(), rows = paths * ensemble.timeline.saved;
     const PathArrays arrays{output(x, rows * scheme.dim), y.is_none() ? nullptr : output(y, rows * system.outputs()),
-                            output(stop_time, paths), output<bool>(failed, paths)};
+                            observation.value_or(nullptr), output(stop_time, paths), output<bool>(failed, paths)};
     Failures failures;
     run_released(progress,
                  [&](Monitor& monitor) { failures = run_paths(system, scheme, ensemble, arrays, threads, monitor); });
@@ -125,7 +145,7 @@ void bind_paths(py::module_& module) {
 
   module.def("run_moments", [](const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
                                Index threads, py::object progress) {
-    check_fit(system, ensemble);
+    check_fit(system.drift.layout, ensemble);
     std::vector<Moments> moments;
     Failures failures;
     run_released(progress, [&](Monitor& monitor) {

@@ -6,6 +6,7 @@ namespace {
 
 /// Below this many nanoseconds a row, releasing the GIL would be most of the work.
 constexpr double kQuickUpdate = 2000;
+constexpr const char* kCovNotKept = "Above 32 states only std is kept. Pass full_cov=True to keep cov.";
 
 /// One row's results. They become arrays only if they are asked for, since that costs more than a small update.
 struct Estimate {
@@ -37,9 +38,9 @@ Estimate estimate_from_state(const py::tuple& state) {
 
 class Online {
  public:
-  Online(const Filter& prior, double time, const Array& held, bool full_cov, Index threads)
-      : stream_(prior, time, to_vector(held)), full_cov_(full_cov), threads_(threads) {
-    expect(held.size() == prior.sizes.inputs, "an input for each held value");
+  Online(const Filter& prior, double time, const Array& inputs, bool full_cov, Index threads, py::object warn)
+      : stream_(prior, time, to_vector(inputs)), full_cov_(full_cov), threads_(threads), warn_(std::move(warn)) {
+    expect(inputs.size() == prior.sizes.inputs, "a value for each input");
   }
 
   /// Returns None, having done nothing, unless `t` is a number and `y` a plain row of floats.
@@ -66,17 +67,14 @@ class Online {
     double* predicted = estimate.report().predicted;
     for (Index k = 0; k < filter.sizes.outputs; ++k) predicted[k] = wrapped(row_[k] - predicted[k], filter.periods[k]);
     py::object result = py::cast(std::move(estimate));
-    if (!filter.warning.empty()) {
-      py::module_::import("driftwell.errors")
-          .attr("warn_of")(py::make_tuple(std::exchange(stream_.filter().warning, "")));
-    }
+    if (!filter.warning.empty()) warn_(py::make_tuple(std::exchange(stream_.filter().warning, "")));
     return result;
   }
 
   void forecast(const Timeline& timeline, const py::dict& arrays) {
     const BusyGuard turn(busy_);
     const Sizes& sizes = stream_.filter().sizes;
-    expect(timeline.inputs.cols() == sizes.inputs, "an input for each held value");
+    expect(timeline.inputs.cols() == sizes.inputs, "a value for each input");
     const Report report = report_into(arrays, sizes, timeline.saved);
     double* const log_density = output(arrays["log_density"], timeline.saved);
     run_released(py::none(), [&](Monitor& monitor) {
@@ -123,6 +121,8 @@ class Online {
   Stream stream_;
   bool full_cov_, busy_ = false;
   Index threads_;
+  /// Takes a tuple of warnings.
+  py::object warn_;
   Monitor idle_;
   std::vector<double> row_;
   py::object plain_array_ = py::module_::import("numpy").attr("ndarray"), doubles_ = py::dtype::of<double>();
@@ -131,6 +131,7 @@ class Online {
 }  // namespace
 
 void bind_stream(py::module_& module) {
+  module.attr("cov_not_kept") = kCovNotKept;
   local_class<Estimate>(module, "Estimate")
       .def("state", estimate_state)
       .def_static("from_state", estimate_from_state)
@@ -140,8 +141,7 @@ void bind_stream(py::module_& module) {
       .def_property_readonly("std", [](Estimate& row) { return Array(row.sizes.dim, row.report().std); })
       .def_property_readonly("cov",
                              [](Estimate& row) {
-                               py::module_::import("driftwell.results.base")
-                                   .attr("full_covariance")(row.has_cov ? py::object(py::bool_(true)) : py::none());
+                               if (!row.has_cov) throw py::attribute_error(kCovNotKept);
                                return Array({row.sizes.dim, row.sizes.dim}, row.report().cov);
                              })
       .def_property_readonly(
@@ -159,7 +159,7 @@ void bind_stream(py::module_& module) {
       });
 
   local_class<Online>(module, "Online")
-      .def(py::init<const Filter&, double, const Array&, bool, Index>())
+      .def(py::init<const Filter&, double, const Array&, bool, Index, py::object>())
       .def("update", &Online::update)
       .def("forecast", &Online::forecast)
       .def_property_readonly("extras", [](const Online& online) { return online.stream().filter().sizes.extras; })

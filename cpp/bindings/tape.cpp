@@ -1,8 +1,9 @@
 #include "bindings/callback.hpp"
 #include "bindings/expressions.hpp"
 #include "bindings/function_state.hpp"
+#include "bindings/rows.hpp"
 #include "tape/calculus.hpp"
-#include "tape/machine.hpp"
+#include "tape/hoist.hpp"
 #include "tape/product.hpp"
 
 namespace driftwell {
@@ -30,7 +31,8 @@ std::optional<Array> constant_values(Graph& graph, const Ids& ids) {
 void bind_graph(py::module_& module) {
   local_class<Graph>(module, "Graph")
       .def(py::init<>())
-      .def("variables", [](Graph& graph, Index count) { return to_ids(graph.variables(count)); })
+      .def("variables",
+           [](Graph& graph, Index count, bool parameters) { return to_ids(graph.variables(count, parameters)); })
       .def("constant", [](Graph& graph, double value) { return graph.constant(value).id; })
       .def("constants",
            [](Graph& graph, const Array& values) {
@@ -47,7 +49,8 @@ void bind_graph(py::module_& module) {
              const Exprs entries = to_exprs(graph, matrix), factors = to_exprs(graph, vector);
              if (!pending || !is_large_product(matrix.shape(0), vector.size()))
                return to_ids(product(entries, factors));
-             return to_ids(graph.call(std::make_shared<PendingProduct>(matrix.shape(0)), join({entries, factors})));
+             return to_ids(graph.call(std::make_shared<PendingProduct>(matrix.shape(0), vector.size()),
+                                      join({entries, factors})));
            })
       .def("callback",
            [](Graph& graph, py::object function, Index results, const Ids& arguments) {
@@ -55,10 +58,10 @@ void bind_graph(py::module_& module) {
              return to_ids(graph.call(routine, to_exprs(graph, arguments)));
            })
       .def("call", [](Graph& graph, const Function& function,
-                      const Ids& ids) { return to_ids(function(graph, to_exprs(graph, ids))); })
+                      const py::kwargs& groups) { return to_ids(function(graph, to_arguments(graph, groups))); })
       .def("function",
-           [](Graph& graph, const Ids& arguments, const Ids& results) {
-             return Function(to_exprs(graph, arguments), to_exprs(graph, results));
+           [](Graph& graph, const Ids& results, const py::kwargs& groups) {
+             return Function(to_arguments(graph, groups), to_exprs(graph, results));
            })
       .def("variables_in",
            [](Graph& graph, const Ids& values) {
@@ -107,24 +110,34 @@ void bind_tape(py::module_& module) {
   DRIFTWELL_OPERATIONS(DRIFTWELL_EXPORT)
 #undef DRIFTWELL_EXPORT
   module.attr("operations") = codes;
+  module.attr("groups") = py::tuple(py::cast(kGroupNames));
+  module.attr("affine") = int(Dependence::affine);
+  module.attr("smooth") = int(Dependence::smooth);
   module.attr("most_operations") = kMostNodes;
 
   local_class<Function>(module, "Function")
-      .def_readonly("arguments", &Function::arguments)
       .def_property_readonly("results", &Function::results)
       .def_property_readonly("size", [](const Function& function) { return function.nodes.size(); })
       .def_property_readonly("is_opaque", &Function::is_opaque)
-      .def("uses", &Function::uses, "first"_a, "count"_a = 1)
-      .def("__call__",
-           [](const Function& function, const Array& points) {
-             expect(points.ndim() == 2 && points.shape(1) == function.arguments, "a column an argument");
-             Array values({points.shape(0), function.results()});
-             evaluate_rows(function, points.data(), points.shape(0), values.mutable_data());
-             return values;
+      .def("count", [](const Function& function, const py::str& group) { return function.count(group_named(group)); })
+      .def("used", [](const Function& function, const py::str& group) { return function.used(group_named(group)); })
+      .def("uses",
+           [](const Function& function, const py::args& groups) {
+             for (const py::handle group : groups) {
+               if (function.uses(group_named(group))) return true;
+             }
+             return false;
            })
+      .def("__call__", [](const Function& function, const py::kwargs& groups) { return evaluate(function, groups); })
       .def("state", function_state)
       .def_static("from_state", function_from_state);
+  module.def("hoist", [](const Function& function, const std::vector<bool>& fixed) {
+    expect(std::ssize(fixed) == function.layout.size() && function.count(Arg::params) == 0, "a flag an argument");
+    Hoisted parts = hoist(function, fixed);
+    return py::make_tuple(std::move(parts.head), std::move(parts.tail), parts.decides);
+  });
   bind_graph(module);
+  bind_rows(module);
 }
 
 }  // namespace driftwell

@@ -105,6 +105,24 @@ Matrix pivoted_root(ConstMatrixRef cov, double negligible) {
   return columns.leftCols(rank).transpose();
 }
 
+std::pair<Matrix, bool> covariance_factor(ConstMatrixRef cov) {
+  constexpr double kNegligibleShare = 1e-13;
+  const Index size = cov.rows();
+  Matrix symmetric = (cov + cov.transpose()) / 2, factor = Matrix::Zero(size, size);
+  const Matrix root = pivoted_root(symmetric, kNegligibleShare * double(size));
+  const Vector active = (symmetric.diagonal().array() > 0).cast<double>();
+  if (double(root.rows()) == active.sum()) {
+    symmetric = active.asDiagonal() * symmetric * active.asDiagonal();
+    symmetric.diagonal().array() += 1 - active.array();
+    if (!std::isnan(cholesky_in_place(symmetric))) {
+      factor.triangularView<Eigen::Lower>() = symmetric;
+      return {factor * active.asDiagonal(), true};
+    }
+  }
+  factor.leftCols(root.rows()) = root.transpose();
+  return {factor, false};
+}
+
 void symmetric_eigen(ConstMatrixRef a, Vector& values, Matrix& vectors) {
   const Eigen::SelfAdjointEigenSolver<Matrix> solver(a);
   if (solver.info() != Eigen::Success || !solver.eigenvalues().allFinite()) {

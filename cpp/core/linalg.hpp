@@ -41,6 +41,11 @@ Matrix pivoted_root(ConstMatrixRef cov, double negligible);
 /// With only rounding counted as negligible.
 inline Matrix pivoted_root(ConstMatrixRef cov) { return pivoted_root(cov, 4 * double(cov.rows()) * kEpsilon); }
 
+/// A square L with L L' = cov, and whether the states with any variance have a positive definite one. If so it is
+/// Cholesky's, and otherwise the pivoted root followed by columns of zeros. Eigenvectors would do too, but their signs
+/// follow the processor's rounding, and the factor decides random draws.
+std::pair<Matrix, bool> covariance_factor(ConstMatrixRef cov);
+
 /// Of a symmetric matrix, whose lower triangle is read. The values rise. Throws NumericalError if it fails.
 void symmetric_eigen(ConstMatrixRef a, Vector& values, Matrix& vectors);
 

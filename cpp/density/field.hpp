@@ -5,20 +5,30 @@
 
 namespace driftwell::density {
 
-/// A function of (x, t, held values) with one result, tabulated at the cell centres and kept up to date.
+/// A compiled function of the state, the time, the inputs and the parameters, with one result.
+struct Formula {
+  /// A `compact` one is not tabulated along the outer axes that it does not depend on. `name` is for messages.
+  Formula(const Function& function, std::string name, bool compact = false);
+
+  Tape tape;
+  std::string name;
+  bool compact, is_zero, uses_time;
+  std::vector<Index> axes, inputs;
+};
+
+/// A formula, tabulated at the cell centres and kept up to date.
 class Field {
  public:
-  /// A `compact` field stores nothing along the outer axes that it does not depend on. `name` is for messages.
-  Field(const Grid& grid, const Function& function, std::string name, bool compact = false);
+  Field(const Grid& grid, Formula formula, Params params);
 
-  bool is_zero() const { return zero_; }
-  bool is_uniform() const { return uniform_; }
-  bool depends_on_time() const { return timed_; }
+  bool is_zero() const { return formula_.is_zero; }
+  bool is_uniform() const { return formula_.axes.empty(); }
+  bool depends_on_time() const { return formula_.uses_time; }
   /// Minus infinity becomes a valid value, as for the log of a likelihood.
   void allow_minus_infinity() { least_ = -kInfinity; }
 
   /// Does nothing, and returns false, unless an argument that matters has changed.
-  bool update(Team& team, double t, const double* held);
+  bool update(Team& team, double t, const double* inputs);
 
   const double* data() const { return values_.data(); }
   const double* row(const Place& place) const {
@@ -31,14 +41,14 @@ class Field {
   void tabulate(Machine& machine, Index begin, Index end);
 
   const Grid* grid_;
-  std::string name_;
-  Tape tape_;
-  bool zero_, uniform_, timed_, fresh_ = true;
+  Formula formula_;
+  std::vector<double> params_;
+  bool fresh_ = true;
   double least_ = std::numeric_limits<double>::lowest();
   Place strides_{};
-  /// The time and the held values as last used, with zero for those that do not matter.
-  std::vector<double> arguments_;
-  std::vector<bool> matters_;
+  /// As last used, with zero for those that do not matter.
+  double time_ = 0;
+  std::vector<double> inputs_;
   std::vector<Machine> machines_;
   Buffer centres_, values_;
 };

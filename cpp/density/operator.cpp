@@ -14,7 +14,7 @@ namespace {
 Expr with_degenerate_walls(Terms& terms, const Grid& grid, int k, Expr drift, Expr diffusion) {
   const Axis& axis = grid.axes[k];
   const Function function = terms.function({diffusion});
-  if (!function.uses(k)) return diffusion;
+  if (!std::ranges::count(function.used(Arg::state), k)) return diffusion;
   Expr changed = diffusion;
   for (const int side : {0, 1}) {
     if (axis.walls[side] != Wall::reflecting) continue;
@@ -29,13 +29,12 @@ Expr with_degenerate_walls(Terms& terms, const Grid& grid, int k, Expr drift, Ex
 
 }  // namespace
 
-FokkerPlanckOperator::FokkerPlanckOperator(const Grid& grid, const System& system)
-    : grid(grid), lane_weights_(3 * kReach * grid.pitch) {
+Plan::Plan(Grid cells, System model) : grid(std::move(cells)), system(std::move(model)) {
   Terms terms(system);
   const Exprs x = terms.confined(terms.x), drift = terms.drift(x, terms.t);
   const std::vector<Gradient> noise = terms.diffusion(x, terms.t);
   const auto add = [&](Expr value, const char* name) {
-    fields_.emplace_back(grid, terms.function({value}), name, true);
+    coefficients.emplace_back(terms.function({value}), name, true);
   };
   for (int k = 0; k < grid.dim; ++k) add(1 / grid.axes[k].spacing() * drift[k], "The drift");
   for (int k = 0; k < grid.dim; ++k) {
@@ -51,6 +50,11 @@ FokkerPlanckOperator::FokkerPlanckOperator(const Grid& grid, const System& syste
           "The diffusion");
     }
   }
+}
+
+FokkerPlanckOperator::FokkerPlanckOperator(const Plan& plan, Params params)
+    : grid(plan.grid), lane_weights_(3 * kReach * grid.pitch) {
+  for (const Formula& formula : plan.coefficients) fields_.emplace_back(grid, formula, params);
   const Axis& axis = grid.axes[grid.last];
   for (int j = 0; j < kReach; ++j) {
     for (Index i = 0; i < grid.columns; ++i) {
@@ -65,9 +69,9 @@ bool FokkerPlanckOperator::is_zero() const { return std::ranges::all_of(fields_,
 
 bool FokkerPlanckOperator::depends_on_time() const { return std::ranges::any_of(fields_, &Field::depends_on_time); }
 
-void FokkerPlanckOperator::update(Team& team, double t, const double* held) {
+void FokkerPlanckOperator::update(Team& team, double t, const double* inputs) {
   bool changed = false;
-  for (Field& field : fields_) changed |= field.update(team, t, held);
+  for (Field& field : fields_) changed |= field.update(team, t, inputs);
   if (!changed) return;
   ++changes;
   stable_steps_.clear();

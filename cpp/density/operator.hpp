@@ -67,13 +67,23 @@ struct Outline {
   std::vector<Side> sides;
 };
 
+/// A system on a grid, compiled for any values of its parameters. It holds nothing of the grid's size.
+struct Plan {
+  Plan(Grid cells, System model);
+
+  const Grid grid;
+  const System system;
+  /// In cells: the drift along each axis, then the lower triangle of the diffusion.
+  std::vector<Formula> coefficients;
+};
+
 class FokkerPlanckOperator {
  public:
-  FokkerPlanckOperator(const Grid& grid, const System& system);
+  FokkerPlanckOperator(const Plan& plan, Params params);
 
   bool is_zero() const;
   bool depends_on_time() const;
-  void update(Team& team, double t, const double* held);
+  void update(Team& team, double t, const double* inputs);
 
   /// The rate of change of a state, atoms included. Every array needs a batch to spare after its cells.
   void apply(Team& team, const double* state, Flux flux, const Target& target);

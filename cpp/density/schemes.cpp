@@ -9,11 +9,11 @@ namespace driftwell::density {
 
 void Stepper::rate(const Run& run, double t, const double* state, double* out) {
   Team& team = run.team;
-  generator.update(team, run.flux == Flux::adjoint ? -t : t, run.held);
+  generator.update(team, run.flux == Flux::adjoint ? -t : t, run.inputs);
   generator.apply(team, state, run.flux, {out});
   store(out + grid.size, Batch(0.0));
   if (!selection) return;
-  const double* a = selection->rates(team, t, run.held, state);
+  const double* a = selection->rates(team, t, run.inputs, state);
   const double mean = out[grid.size] = dot(team, a, state, grid.span) / total(team, state, grid.span);
   for_batches(team, grid.span,
               [=](Index i) { store(out + i, mul_add(load(a + i) - mean, load(state + i), load(out + i))); });
@@ -121,7 +121,7 @@ Stepper::Attempt Stepper::implicit_step(const Run& run, double t, double h) {
   rate(run, t, start, first);
   if (selection) {
     growth = work_[5].data();
-    const double *a = selection->rates(team, t, run.held, start), mean = first[grid.size];
+    const double *a = selection->rates(team, t, run.inputs, start), mean = first[grid.size];
     for_batches(team, grid.span, [=](Index i) { store(growth + i, load(a + i) - mean); });
   }
   const auto weight = [order](int parts, int fewest) {
@@ -133,7 +133,7 @@ Stepper::Attempt Stepper::implicit_step(const Run& run, double t, double h) {
   std::fill_n(error, size, 0.0);
   for (int parts = 1; parts <= order; ++parts) {
     const double part = h / parts;
-    generator.update(team, run.flux == Flux::adjoint ? -t : t, run.held);
+    generator.update(team, run.flux == Flux::adjoint ? -t : t, run.inputs);
     solver_.factor(team, part, run.flux == Flux::adjoint, growth);
     std::copy_n(first, size, change);
     for (int k = 0; k < parts; ++k) {
@@ -187,7 +187,8 @@ void Stepper::select_only(Run run, double t, double end) {
     ++density.explicit_steps;
   };
   if (selection->is_local() && !selection->depends_on_time()) {
-    add_scaled(team, work_[0].data(), density.logs.data(), end - t, selection->rates(team, t, run.held, masses), span);
+    add_scaled(team, work_[0].data(), density.logs.data(), end - t, selection->rates(team, t, run.inputs, masses),
+               span);
     settle(work_[0].data());
     return team.monitor().poll((end - t) / settings_.span);
   }
@@ -195,7 +196,7 @@ void Stepper::select_only(Run run, double t, double end) {
   // Log growth is E[a] integrated, which is just what the logs' normaliser gains.
   const Rate growth = [&](double time, const double* logs, double* out) {
     if (!selection->is_local()) exponentiate(logs);
-    std::copy_n(selection->rates(team, time, run.held, masses), span, out);
+    std::copy_n(selection->rates(team, time, run.inputs, masses), span, out);
   };
   const auto attempt_step = [&](const Step& step) {
     const int order = runge_kutta_step<kDormandPrince>(team, growth, step.from, step.h, density.logs.data(), work_);

@@ -8,8 +8,8 @@ namespace driftwell::density {
 
 class Selection {
  public:
-  /// `fitness` takes (x, t, u, z).
-  Selection(const Grid& grid, const System& system, const Function& fitness);
+  /// `fitness` takes z as its data.
+  Selection(const Grid& grid, const System& system, const Function& fitness, Params params);
 
   bool is_local() const { return !kernel_ && products_.empty(); }
   bool depends_on_time() const { return timed_; }
@@ -19,21 +19,21 @@ class Selection {
   void allow_lethal() { local_->allow_minus_infinity(); }
 
   /// a(x) in every cell, for masses of any positive sum. It is valid until the next call.
-  const double* rates(Team& team, double t, const double* held, const double* masses);
+  const double* rates(Team& team, double t, const double* inputs, const double* masses);
 
  private:
   /// A fitness that is not a short sum of products costs a pass over the grid for every cell.
   struct Kernel {
     Tape tape;
     std::vector<Field> centres;
-    /// Kept if it fits and time does not change it, for the held values that it was made with.
+    /// Kept if it fits and time does not change it, for the inputs that it was made with.
     Buffer matrix;
-    std::vector<double> held;
+    std::vector<double> inputs;
   };
-  void apply_kernel(Team& team, double t, const double* held, const double* masses, double scale);
+  void apply_kernel(Team& team, double t, const double* inputs, const double* masses, double scale);
 
   const Grid& grid_;
-  Index held_;
+  std::vector<double> params_;
   bool timed_;
   std::optional<Field> local_;
   /// The factors in x and in z of each term.

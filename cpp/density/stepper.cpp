@@ -26,14 +26,10 @@ void DensityState::note_edges(const Grid& grid) {
   for (int k = 0; k < 2 * grid.dim; ++k) edge_mass[k] = std::max(edge_mass[k], std::exp(log_survival) * now[k]);
 }
 
-Stepper::Stepper(Grid given, const System& system, const Function* fitness)
-    : grid(std::move(given)),
-      held(system.held()),
-      generator(grid, system),
-      work_(grid.size + kLanes),
-      solver_(generator) {
+Stepper::Stepper(std::shared_ptr<const Plan> given, Params params, const Function* fitness)
+    : plan(std::move(given)), generator(*plan, params), work_(grid.size + kLanes), solver_(generator) {
   if (!fitness) return;
-  selection.emplace(grid, system, *fitness);
+  selection.emplace(grid, plan->system, *fitness, params);
   if (generator.is_zero() && selection->is_local() && !selection->depends_on_time()) selection->allow_lethal();
 }
 
@@ -43,15 +39,15 @@ void Stepper::begin(const Settings& settings) {
   implicit_order_ = std::clamp(int(std::round(-std::log10(settings.tol))), kLowestImplicitOrder, kHighestImplicitOrder);
 }
 
-void Stepper::advance(Team& team, DensityState& density, double t, double end, const double* held) {
-  Run run{team, density, held, density.monotone ? Flux::monotone : Flux::central};
+void Stepper::advance(Team& team, DensityState& density, double t, double end, const double* inputs) {
+  Run run{team, density, inputs, density.monotone ? Flux::monotone : Flux::central};
   if (end <= t) return;
   if (!generator.is_zero()) return mutate(run, t, end);
   if (selection) select_only(run, t, end);
 }
 
-void Stepper::pull_back(Team& team, DensityState& function, double t, double end, const double* held) {
-  if (end > t && !generator.is_zero()) mutate({team, function, held, Flux::adjoint}, -end, -t);
+void Stepper::pull_back(Team& team, DensityState& function, double t, double end, const double* inputs) {
+  if (end > t && !generator.is_zero()) mutate({team, function, inputs, Flux::adjoint}, -end, -t);
 }
 
 Scheme Stepper::explicit_scheme(const Run& run) const {
@@ -69,7 +65,7 @@ Stepper::Limits Stepper::limits(const Run& run, Scheme scheme, double t) {
     longest = std::min(longest, settings_.span / 16);
   if (!selection) return {stable, longest, 0};
 
-  const double *masses = run.density.state.data(), *a = selection->rates(run.team, t, run.held, masses);
+  const double *masses = run.density.state.data(), *a = selection->rates(run.team, t, run.inputs, masses);
   const double mean = dot(run.team, a, masses, grid.span);
   Batch least = mean, most = mean;
   for (Index i = 0; i < grid.span; i += kLanes) {
@@ -121,7 +117,7 @@ StepError<double> Stepper::attempt(const Run& run, Scheme scheme, const Step& st
 void Stepper::mutate(Run run, double from, double to) {
   DensityState& density = run.density;
   const bool forward = run.flux != Flux::adjoint;
-  generator.update(run.team, forward ? from : -from, run.held);
+  generator.update(run.team, forward ? from : -from, run.inputs);
   if (forward && density.disturbed) inspect(run, 0);
   if (repeat_step(run, from, to)) return;
 
@@ -129,7 +125,7 @@ void Stepper::mutate(Run run, double from, double to) {
   Limits limit{};
   Scheme scheme{};
   const auto choose = [&](double t) {
-    generator.update(run.team, forward ? t : -t, run.held);
+    generator.update(run.team, forward ? t : -t, run.inputs);
     limit = limits(run, explicit_scheme(run), t);
     const SchemeChooser::Prospects ahead = prospects(run, limit, to - t);
     scheme = density.chooser.choose(ahead);

@@ -12,6 +12,7 @@ namespace driftwell::density {
 
 /// Everything that changes as a density evolves. It can be copied, to forecast without disturbing a filter.
 struct DensityState {
+  DensityState() = default;
   explicit DensityState(const Grid& grid) : state(grid.size + kLanes), absorbed(grid.size - grid.span) {}
 
   /// Between steps the cells sum to 1 and the rest is zero, so a dying population never underflows. They may dip
@@ -63,29 +64,28 @@ struct Settings {
 
 class Stepper {
  public:
-  /// `fitness` takes (x, t, u, z), and may be null.
-  Stepper(Grid grid, const System& system, const Function* fitness);
+  /// `fitness` is that of `Selection`, and may be null.
+  Stepper(std::shared_ptr<const Plan> plan, Params params, const Function* fitness);
   Stepper(const Stepper&) = delete;
 
-  const Grid grid;
-  /// How many held values the system takes.
-  const Index held;
+  const std::shared_ptr<const Plan> plan;
+  const Grid& grid = plan->grid;
   FokkerPlanckOperator generator;
   std::optional<Selection> selection;
 
   /// Starts a run, over which the settings' tolerance is shared out.
   void begin(const Settings& settings);
-  void advance(Team& team, DensityState& density, double t, double end, const double* held);
+  void advance(Team& team, DensityState& density, double t, double end, const double* inputs);
   /// Carries a function of the state, in the cells and at the atoms, back from `end` to its expectation given the
   /// state at `t`. There must be no fitness.
-  void pull_back(Team& team, DensityState& function, double t, double end, const double* held);
+  void pull_back(Team& team, DensityState& function, double t, double end, const double* inputs);
 
  private:
   /// What one call works with.
   struct Run {
     Team& team;
     DensityState& density;
-    const double* held;
+    const double* inputs;
     Flux flux;
   };
   static constexpr StepLimits kStepLimits{.complaint = "the density needs over 1e10 more steps",

@@ -12,44 +12,43 @@ constexpr Index kStreamLanes = 16, kProbes = 32;
 /// Probes judge a step by its error along one path, so they need the best strong order.
 Method probe_method(Terms& terms) {
   if (terms.noises() == 0) return method_named("rk4");
-  return terms.is_additive() || terms.noises() == 1 || is_diagonal(terms) ? method_named("srk") : method_named("heun");
+  return noise_structure(terms) != NoiseStructure::general ? method_named("srk") : method_named("heun");
 }
 
 /// The points need only the weak order, in which Heun's method matches that one on additive noise, with half the draws.
 Method points_method(Terms& terms, bool has_dt) {
-  const bool timeless = !terms.system.drift.uses(terms.system.dim());  // else they must look at the probes' times
+  const bool timeless = !terms.system.drift.uses(Arg::time);  // else they must look at the probes' times
   if (terms.noises() > 0 && terms.is_additive() && (has_dt || timeless)) return method_named("heun");
   return terms.noises() > 0 && has_dt ? method_named("euler") : probe_method(terms);
 }
 
 }  // namespace
 
-Cloud::Cloud(const FilterSetup& setup, const Start& start, Index size, std::uint64_t seed)
-    : Cloud(setup, Terms(*setup.system), start, size, seed) {}
-
-Cloud::Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index size, std::uint64_t seed)
-    : points(size, setup.system->dim()), system_(setup.system), dt_(setup.dt) {
+Cloud::Cloud(const FilterSetup& setup, Index size) : system_(setup.system), dt_(setup.dt), size_(size) {
+  Terms terms(*system_);
   const Index dim = system_->dim();
-  const Method method = points_method(terms, std::isfinite(dt_));
-  const Function step = step_function(terms, method);
-  const Tape tape(step, 1 + system_->held());
-  draws_ = normals_per_step(terms, method);
-  uses_time_ = step.uses(dim + draws_);
-  cost_ = tape.cost + double(draws_ + dim);
+  const Tape tape = BlockStepper::compile(step_function(terms, points_method(terms, std::isfinite(dt_))));
   // The width decides which draws a point gets, so it must not hang on the instruction set or on details of the tape.
-  machines_.emplace_back(tape, std::min<Index>(round_up(size, kMostLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32), dim);
-  lanes_ = std::gcd(machines_[0].width(), kStreamLanes);
+  const Index width = std::min<Index>(round_up(size, kMostLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32);
+  cost_ = steppers_.emplace_back(tape, width).cost() + double(dim);
+  lanes_ = std::gcd(width, kStreamLanes);
   if (!std::isfinite(dt_))
-    probes_.emplace(*system_, probe_method(terms), std::min(size, kProbes), draws_ ? 3e-3 : 1e-4, kInfinity);
+    probes_.emplace(*system_, probe_method(terms), std::min(size, kProbes), terms.noises() ? 3e-3 : 1e-4, kInfinity);
+}
 
-  for (Index first = 0; first < size; first += kGroup) {
+void Cloud::start(Params params, const Start& prior, std::uint64_t seed) {
+  steppers_[0].machine.load(params);
+  if (probes_) probes_->load(params);
+  const Index dim = system_->dim();
+  points.resize(size_, dim);
+  for (Index first = 0; first < size_; first += kGroup) {
     streams_.emplace_back(lanes_).restart({seed, Purpose::filter_process}, first);
-    const Index count = std::min(kGroup, size - first), width = round_up(count, kStreamLanes);
+    const Index count = std::min(kGroup, size_ - first), width = round_up(count, kStreamLanes);
     std::vector<std::uint64_t> indices(width);
     std::iota(indices.begin(), indices.end(), first);
     Normals normals(kStreamLanes);
     Matrix drawn(width, dim);
-    start.draw({seed, Purpose::filter_start}, indices, normals, drawn.data());
+    prior.draw({seed, Purpose::filter_start}, indices, normals, drawn.data());
     points.middleRows(first, count) = drawn.topRows(count);
   }
   confine();
@@ -92,45 +91,36 @@ void Cloud::run_probes(double from, double to, const double* u, Context context)
   probes_->run(from, to, u, context.pacer, &ends_);
 }
 
-void Cloud::move_block(Machine& machine, Index group, Index first, Index count, double from, double to, Pacer& pacer) {
-  const Index dim = points.cols(), width = machine.width();
-  for (Index k = 0; k < dim; ++k) {
-    std::fill(std::copy_n(&points(first, k), count, machine.argument(k)), machine.argument(k) + width,
-              points(first, k));
+void Cloud::move_block(BlockStepper& stepper, Index group, Index first, Index count, double from, double to,
+                       Pacer& pacer) {
+  Machine& machine = stepper.machine;
+  for (Index k = 0; k < points.cols(); ++k) {
+    double* const row = machine.argument(Arg::state, k);
+    std::fill(std::copy_n(&points(first, k), count, row), row + machine.width(), points(first, k));
   }
   machine.set_live(count);
-  const Index steps = probes_ ? std::ssize(ends_) : step_count(to - from, dt_);
-  double time = from;
-  for (Index k = 0; k < steps; ++k) {
-    const double h = probes_ ? ends_[k] - time : (to - from) / double(steps);
-    if (*machine.argument(dim + draws_ + 1) != h) {
-      machine.set(dim + draws_ + 1, h);
-      machine.prepare();
-    }
-    if (uses_time_) machine.set(dim + draws_, time);
-    if (draws_) streams_[group].fill(machine.argument(dim), draws_ * width / lanes_, std::sqrt(h));
-    machine.advance();
-    time = probes_ ? ends_[k] : from + double(k + 1) * h;
-    pacer.tick(cost_ * double(width));
+  if (probes_) {
+    for (const double end : ends_) stepper.advance(std::exchange(from, end), end, 1, streams_[group], pacer);
+  } else {
+    stepper.advance(from, to, step_count(to - from, dt_), streams_[group], pacer);
   }
-  for (Index k = 0; k < dim; ++k) std::copy_n(machine.argument(k), count, &points(first, k));
+  for (Index k = 0; k < points.cols(); ++k) std::copy_n(machine.argument(Arg::state, k), count, &points(first, k));
 }
 
 bool Cloud::move(double from, double to, const double* u, Context context) {
   if (probes_) run_probes(from, to, u, context);
-  machines_.resize(std::max<Index>(context.team.size(), std::ssize(machines_)), machines_[0]);
-  for (Machine& machine : machines_) {
-    machine.set(points.cols() + draws_ + 1, kNaN);
-    machine.set(points.cols() + draws_ + 2, u, system_->held());
+  steppers_.resize(std::max<Index>(context.team.size(), std::ssize(steppers_)), steppers_[0]);
+  for (BlockStepper& stepper : steppers_) {
+    stepper.machine.set(Arg::inputs, u);
+    stepper.forget_step();
   }
   std::atomic<bool> finite = true;
   for_groups(context.team, [&](Index group, Index first, Index count, Index worker) {
-    Machine& machine = machines_[worker];
+    const Index width = steppers_[worker].machine.width();
     Pacer own(context.team.monitor());
-    for (Index done = 0; done < count; done += machine.width()) {
-      move_block(machine, group, first + done, std::min(machine.width(), count - done), from, to,
+    for (Index done = 0; done < count; done += width)
+      move_block(steppers_[worker], group, first + done, std::min(width, count - done), from, to,
                  worker ? own : context.pacer);
-    }
     confine(points.middleRows(first, count));
     if (!std::isfinite(points.middleRows(first, count).sum())) finite = false;
   });

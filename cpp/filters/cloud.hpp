@@ -1,6 +1,6 @@
 #pragma once
 
-#include "filters/gaussian/kalman.hpp"
+#include "filters/filter.hpp"
 #include "filters/integrator.hpp"
 #include "model/start.hpp"
 
@@ -13,13 +13,16 @@ class Cloud {
  public:
   static constexpr Index kGroup = 1024;
 
-  Cloud(const FilterSetup& setup, const Start& start, Index size, std::uint64_t seed);
+  Cloud(const FilterSetup& setup, Index size);
+
+  /// Draws the points.
+  void start(Params params, const Start& prior, std::uint64_t seed);
 
   /// One point a row.
   Matrix points;
 
-  Index size() const { return points.rows(); }
-  Index groups() const { return std::ssize(streams_); }
+  Index size() const { return size_; }
+  Index groups() const { return ceil_div(size_, kGroup); }
   /// Roughly in nanoseconds a step.
   double cost() const { return cost_ * double(size()); }
 
@@ -48,16 +51,14 @@ class Cloud {
   void confine(MatrixRef some) const;
 
  private:
-  Cloud(const FilterSetup& setup, Terms&& terms, const Start& start, Index size, std::uint64_t seed);
   void run_probes(double from, double to, const double* u, Context context);
-  void move_block(Machine& machine, Index group, Index first, Index count, double from, double to, Pacer& pacer);
+  void move_block(BlockStepper& stepper, Index group, Index first, Index count, double from, double to, Pacer& pacer);
 
   std::shared_ptr<const System> system_;
   double dt_, cost_;
-  Index draws_, lanes_;
-  bool uses_time_;
+  Index size_, lanes_;
   /// One a worker.
-  std::vector<Machine> machines_;
+  std::vector<BlockStepper> steppers_;
   std::vector<Normals> streams_;
   std::optional<Integrator> probes_;
   std::vector<double> ends_;

@@ -6,19 +6,25 @@
 
 namespace driftwell {
 
-/// Expressions of (x, t, u) at one point, evaluated again only when something that they use has changed.
+/// Expressions of a system's arguments at one point, evaluated again only when something that they use has changed.
 class Coefficients {
  public:
-  Coefficients(const Terms& terms, const Exprs& values) : Coefficients(terms.function(values), terms.system.dim()) {}
+  Coefficients(const Terms& terms, const Exprs& values) : Coefficients(terms.function(values)) {}
+
+  void load(Params params) {
+    machine_.load(params);
+    known_ = false;
+  }
 
   /// Returns whether the values are new. `x` may be null if they do not depend on it.
   bool refresh(const double* x, double t, const double* u) {
-    bool stale = !known_ || uses_x_ || (uses_t_ && *machine_.argument(dim_) != t);
-    for (const Index k : used_) stale |= *machine_.argument(dim_ + 1 + k) != u[k];
+    double *const time = machine_.argument(Arg::time), *const inputs = machine_.argument(Arg::inputs);
+    bool stale = !known_ || uses_x_ || (uses_t_ && *time != t);
+    for (const Index k : used_) stale |= inputs[k] != u[k];
     if (!stale) return false;
-    if (uses_x_) machine_.set(0, x, dim_);
-    machine_.set(dim_, t);
-    for (const Index k : used_) machine_.set(dim_ + 1 + k, u[k]);
+    if (uses_x_) machine_.set(Arg::state, x);
+    *time = t;
+    for (const Index k : used_) inputs[k] = u[k];
     machine_.run();
     return known_ = true;
   }
@@ -28,16 +34,13 @@ class Coefficients {
   Eigen::Map<const Matrix> matrix(Index rows, Index columns) { return {values(), rows, columns}; }
 
  private:
-  Coefficients(const Function& function, Index dim)
-      : machine_(Tape(function), 1), dim_(dim), uses_x_(function.uses(0, dim)), uses_t_(function.uses(dim)) {
-    for (const Node& node : function.nodes) {
-      if (node.op == Op::variable && node.in[0] > dim) used_.push_back(node.in[0] - dim - 1);
-    }
-    machine_.prepare();
-  }
+  explicit Coefficients(const Function& function)
+      : machine_(Tape(function), 1),
+        uses_x_(function.uses(Arg::state)),
+        uses_t_(function.uses(Arg::time)),
+        used_(function.used(Arg::inputs)) {}
 
   Machine machine_;
-  Index dim_;
   bool uses_x_, uses_t_, known_ = false;
   std::vector<Index> used_;
 };
@@ -57,23 +60,24 @@ struct SparseEntries {
   std::vector<std::pair<Index, Index>> places;
 };
 
-/// Expressions of (x, t, u) at many points, one a row of a matrix.
+/// Expressions of a system's arguments at many points, one a row of a matrix.
 class PointMap {
  public:
-  PointMap(const Terms& terms, const Exprs& values, Index points, const Exprs& more = {})
-      : PointMap(Tape(terms.function(values, more)), terms.system.dim(), terms.system.held(), points) {}
+  PointMap(const Terms& terms, const Exprs& values, Index points, const Exprs& data = {})
+      : PointMap(Tape(terms.function(values, {.data = data})), points) {}
 
   Index results() const { return results_; }
   double cost() const { return cost_; }
-  Machine& machine() { return machine_; }
+  void load(Params params) { machine_.load(params); }
+  void set_data(const double* row) { machine_.set(Arg::data, row); }
 
   void operator()(ConstMatrixRef points, double t, const double* u, MatrixRef values) {
     const Index width = machine_.width();
-    machine_.set(dim_, t);
-    machine_.set(dim_ + 1, u, held_);
+    machine_.set(Arg::time, t);
+    machine_.set(Arg::inputs, u);
     for (Index first = 0; first < points.rows(); first += width) {
       const Index live = std::min(width, points.rows() - first);
-      Eigen::Map<Matrix> in(machine_.argument(0), width, dim_);
+      Eigen::Map<Matrix> in(machine_.argument(Arg::state), width, points.cols());
       in.topRows(live) = points.middleRows(first, live);
       if (live < width) in.bottomRows(width - live).rowwise() = points.row(first);
       machine_.set_live(live);
@@ -83,13 +87,11 @@ class PointMap {
   }
 
  private:
-  PointMap(const Tape& tape, Index dim, Index held, Index points)
-      : machine_(tape, tape.width_for(points)), dim_(dim), held_(held), results_(tape.results), cost_(tape.cost) {
-    machine_.prepare();
-  }
+  PointMap(const Tape& tape, Index points)
+      : machine_(tape, tape.width_for(points)), results_(tape.results), cost_(tape.cost) {}
 
   Machine machine_;
-  Index dim_, held_, results_;
+  Index results_;
   double cost_;
 };
 

@@ -14,6 +14,13 @@ void set_spread(ConstMatrixRef root, Index size, double* cov) {
 
 }  // namespace
 
+Filter::Filter(const FilterSetup& setup)
+    : sizes{setup.dim, setup.shown, setup.system->outputs(), 0, setup.system->count(Arg::inputs)},
+      periods(setup.system->periods),
+      needs_interval(setup.system->obs_white) {
+  if (setup.dt == kInfinity && setup.system->depends_on_time()) breakpoints.emplace(*setup.system);
+}
+
 void Report::set_belief(const Sizes& sizes, const double* centre, ConstMatrixRef root) const {
   if (mean) std::copy_n(centre, sizes.shown, mean);
   for (Index k = 0; std && k < sizes.shown; ++k) std[k] = root.col(k).norm();
@@ -26,12 +33,12 @@ void Report::set_prediction(ConstVectorRef centre, ConstMatrixRef root) const {
   if (predicted_cov) set_spread(root, centre.size(), predicted_cov);
 }
 
-Stream::Stream(const Filter& prior, double time, std::vector<double> held)
-    : filter_(prior.clone()), held_(std::move(held)), time_(time), last_row_(time) {}
+Stream::Stream(const Filter& prior, double time, std::vector<double> inputs)
+    : filter_(prior.clone()), inputs_(std::move(inputs)), time_(time), last_row_(time) {}
 
 Stream::Stream(const Stream& other)
     : filter_(other.filter_->clone()),
-      held_(other.held_),
+      inputs_(other.inputs_),
       time_(other.time_),
       last_row_(other.last_row_),
       log_likelihood_(other.log_likelihood_),
@@ -59,19 +66,19 @@ void Stream::advance(double time, const double* u, Context context) {
   if (time > time_) {
     interrupted_ = true;
     if (filter_->breakpoints) {
-      for (const double stop : filter_->breakpoints->between(time_, time, held_.data()))
-        filter_->predict(std::exchange(time_, stop), stop, held_.data(), context);
+      for (const double stop : filter_->breakpoints->between(time_, time, inputs_.data()))
+        filter_->predict(std::exchange(time_, stop), stop, inputs_.data(), context);
     }
-    filter_->predict(time_, time, held_.data(), context);
+    filter_->predict(time_, time, inputs_.data(), context);
     interrupted_ = false;
     time_ = time;
   }
-  for (std::size_t k = 0; u && k < held_.size(); ++k) held_[k] = u[k];
+  for (std::size_t k = 0; u && k < inputs_.size(); ++k) inputs_[k] = u[k];
 }
 
 double Stream::update(const double* y, const Report& report, Context context, Index ahead, const double* later) {
   const double log_density =
-      filter_->update({time_, time_ - last_row_, y, held_.data(), ahead, later}, report, context);
+      filter_->update({time_, time_ - last_row_, y, inputs_.data(), ahead, later}, report, context);
   last_row_ = time_;
   log_likelihood_ += log_density;
   return log_density;

@@ -21,7 +21,7 @@ std::string run_batches(const Filter& prior, const Timeline& timeline, const Bat
 /// A filter with its clock. A batch is this in a loop, so the two agree row for row.
 class Stream {
  public:
-  Stream(const Filter& prior, double time, std::vector<double> held);
+  Stream(const Filter& prior, double time, std::vector<double> inputs);
   Stream(const Stream& other);
 
   Filter& filter() const { return *filter_; }
@@ -41,7 +41,7 @@ class Stream {
 
  private:
   std::unique_ptr<Filter> filter_;
-  std::vector<double> held_;
+  std::vector<double> inputs_;
   double time_, last_row_, log_likelihood_ = 0;
   /// A prediction was cut short, so the belief is of no one time.
   bool interrupted_ = false;

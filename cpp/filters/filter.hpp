@@ -14,13 +14,23 @@ struct Context {
   Pacer& pacer;
 };
 
+/// What every filter is made from. The system's state is the model's, then its unknown causes, then whatever carries
+/// coloured noise.
+struct FilterSetup {
+  std::shared_ptr<const System> system;
+  Index dim, shown;
+  /// The largest step, or infinity.
+  double dt;
+  bool smoothing;
+};
+
 struct Observation {
   double time;
   /// Since the row before, or since the prior's time.
   double interval;
   /// NaN marks a missing entry.
   const double* y;
-  /// The held values from this time on.
+  /// The inputs from this time on.
   const double* u;
   /// How many later rows follow `y` in memory, and their times. A stream has none.
   Index ahead = 0;
@@ -33,8 +43,9 @@ struct Sizes {
   Index outputs;
   /// Numbers a row that only this method reports.
   Index extras = 0;
-  /// The held values that each call gives.
   Index inputs = 0;
+
+  bool operator==(const Sizes&) const = default;
 };
 
 /// Where one row's results go. Any pointer may be null, and is then skipped.
@@ -62,13 +73,16 @@ struct Report {
   void set_prediction(ConstVectorRef centre, ConstMatrixRef root) const;
 };
 
-/// A new filter holds the prior, and each series runs on a copy of it. One that is made for smoothing keeps its past.
+/// A method's plan is a filter whose tapes are compiled, but which has neither parameters nor a belief. It is never
+/// changed. Starting it gives a copy that holds those, and each series runs on a copy of that in turn. A filter that is
+/// made for smoothing keeps its past.
 class Filter {
  public:
+  explicit Filter(const FilterSetup& setup);
   virtual ~Filter() = default;
   virtual std::unique_ptr<Filter> clone() const = 0;
 
-  /// Carries the belief forward, with `to` > `from` and the held values `u` constant between.
+  /// Carries the belief forward, with `to` > `from` and the inputs `u` constant between.
   virtual void predict(double from, double to, const double* u, Context context) = 0;
   /// Conditions on a row, even one that is all missing, and returns the log of its predictive density.
   /// If it throws, the belief is still the prediction.
@@ -76,10 +90,10 @@ class Filter {
   /// After the last update, overwrites every row's belief with the one given all rows.
   virtual void smooth(const Report& first_row, Context context) = 0;
 
-  Sizes sizes{};
+  Sizes sizes;
   /// Of each output, or zero.
   std::vector<double> periods;
-  bool needs_interval = false;
+  bool needs_interval;
   /// Roughly in nanoseconds a row, for deciding what is worth a thread.
   double cost = 0;
   /// Where to cut predictions, if the library chooses the steps of a model that depends on time.
@@ -87,6 +101,20 @@ class Filter {
   /// The first reason to doubt the results, as a sentence or two.
   std::string warning;
 };
+
+/// Makes the plan of a filter, which takes the parameters and then the arguments of its `start`.
+template <class Kind>
+auto plan_of(Kind prototype) {
+  return [plan = std::make_shared<const Kind>(std::move(prototype))](Params params, const auto&... prior) {
+    auto filter = std::make_unique<Kind>(*plan);
+    if (filter->breakpoints) filter->breakpoints->load(params);
+    filter->start(params, prior...);
+    return std::unique_ptr<Filter>(std::move(filter));
+  };
+}
+
+template <class... Prior>
+using FilterPlan = std::function<std::unique_ptr<Filter>(Params, const Prior&...)>;
 
 /// Clones what it points to when it is copied.
 template <class T>

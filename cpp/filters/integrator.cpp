@@ -7,66 +7,53 @@ namespace driftwell {
 namespace {
 
 /// Dormand and Prince's pair takes seven slopes where whole and half steps take eleven, but it can miss a kink.
-Tape embedded_tape(Terms& terms) {
+Function embedded_step(Terms& terms) {
   const Expr h = terms.graph.variable();
   const SymbolicStep step(kTableaus[kDormandPrince], terms.x, terms.t, h, h,
                           [&](const Exprs& state, Expr time) { return terms.drift(state, time); });
   // Tripled, its estimate leaves about the margin that halving does.
   const Exprs next = step.result(), rough = next + 3.0 * step.error();
-  return Tape({join({terms.x, {terms.t, h}, terms.u}), join({next, rough})}, 1 + terms.system.held());
+  return terms.function(join({next, rough}), {.step = {h}});
 }
 
-/// Of (x, normals, t, h, u): the next state, and if `checked`, a rougher one.
-Tape step_tape(const System& system, std::optional<Method> given, bool checked) {
+/// The next state, and if `checked`, a rougher one.
+Function checked_step(const System& system, std::optional<Method> given, bool checked) {
   Terms terms(system);
   if (checked && !given && !system.is_bounded() &&
       dependence(terms.drift(terms.x, terms.t), join({terms.x, {terms.t}})) <= Dependence::smooth)
-    return embedded_tape(terms);
+    return embedded_step(terms);
   const Method method = given.value_or(method_named("rk4"));
-  if (!checked) return Tape(step_function(terms, method), 1 + system.held());
+  if (!checked) return step_function(terms, method);
   const Index normals = normals_per_step(terms, method);
   const Exprs early = terms.graph.variables(normals), late = terms.graph.variables(normals);
   const Expr t = terms.t, h = terms.graph.variable(), half = 0.5 * h;
   const Exprs middle = step(terms, method, terms.x, t, half, std::sqrt(0.5) * early);
   const Exprs halves = step(terms, method, middle, t + half, half, std::sqrt(0.5) * late);
   const Exprs whole = step(terms, method, terms.x, t, h, joined_normals(terms, method, terms.x, h, early, late));
-  return Tape({join({terms.x, early, late, {t, h}, terms.u}), join({halves, whole})}, 1 + system.held());
+  return terms.function(join({halves, whole}), {.step = {h}, .draws = join({early, late})});
 }
 
 }  // namespace
 
 Integrator::Integrator(const System& system, std::optional<Method> method, Index points, double tolerance,
                        double largest, bool tangents)
-    : Integrator(step_tape(system, method, tolerance > 0), system, points, tolerance, largest, tangents) {}
-
-Integrator::Integrator(const Tape& tape, const System& system, Index points, double tolerance, double largest,
-                       bool tangents)
-    : machine_(tape, round_up(points, kLanes), system.dim()),
-      normals_(machine_.width()),
+    : stepper_(BlockStepper::compile(checked_step(system, method, tolerance > 0)), round_up(points, kLanes)),
+      normals_(stepper_.machine.width()),
       points_(points),
       dim_(system.dim()),
-      held_(system.held()),
-      draws_(tape.arguments - dim_ - held_ - 2),
+      draws_(stepper_.machine.count(Arg::draws)),
       tolerance_(tolerance),
       largest_(largest),
-      cost_(tape.cost * double(machine_.width()) + 50),
+      cost_(stepper_.cost() * double(stepper_.machine.width()) + 50),
       tangents_(tangents),
       starts_(dim_),
       scales_(dim_) {
-  machine_.set_live(points);
+  stepper_.machine.set_live(points);
   normals_.restart({0, Purpose::pilot}, 0);
 }
 
-void Integrator::attempt(double time, double h) {
-  normals_.fill(machine_.argument(dim_), draws_, std::sqrt(h));
-  machine_.set(dim_ + draws_, time);
-  machine_.set(dim_ + draws_ + 1, h);
-  machine_.prepare();
-  machine_.run();
-}
-
 double Integrator::spread(const double* states, Index k) const {
-  const auto column = [&](Index at) { return ConstVectorMap(states + at * machine_.width(), points_); };
+  const auto column = [&](Index at) { return ConstVectorMap(states + at * stepper_.machine.width(), points_); };
   const double centre = column(k)[0];
   // A state with no spread is measured against how far it travels, never against an origin that may lie far off.
   const double least = 1e-5 * std::abs(centre - starts_[k]) + 64 * kEpsilon * std::abs(centre) / tolerance_;
@@ -77,10 +64,10 @@ double Integrator::spread(const double* states, Index k) const {
 double Integrator::error(double share) {
   double worst = 0;
   for (Index k = 0; k < dim_; ++k) {
-    const Eigen::Map<const Eigen::ArrayXd> fine(machine_.result(k), points_),
-        coarse(machine_.result(dim_ + k), points_);
+    const Eigen::Map<const Eigen::ArrayXd> fine(stepper_.machine.result(k), points_),
+        coarse(stepper_.machine.result(dim_ + k), points_);
     if (!std::isfinite((fine - coarse).sum())) return kInfinity;
-    const double scale = std::max(scales_[k], spread(machine_.result(0), k));
+    const double scale = std::max(scales_[k], spread(stepper_.machine.result(0), k));
     double size = (fine - coarse).abs().maxCoeff();
     if (draws_ && share < 1) {
       const double bias = (fine - coarse).mean(), noise = (fine - coarse - bias).matrix().norm() / double(points_);
@@ -92,7 +79,7 @@ double Integrator::error(double share) {
 }
 
 bool Integrator::replace_lost_points() {
-  const Eigen::Map<Matrix> results(machine_.result(dim_), machine_.width(), dim_);
+  const Eigen::Map<Matrix> results(stepper_.machine.result(dim_), stepper_.machine.width(), dim_);
   Index sound = 0;
   while (sound < points_ && !results.row(sound).allFinite()) ++sound;
   bool replaced = false;
@@ -112,19 +99,17 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
         "the prediction left the finite numbers. The model may explode or leave its domain within the "
         "belief's spread: give it bounds, a tighter prior or a smaller dt.");
   };
-  machine_.set(dim_ + draws_ + 2, u, held_);
+  Machine& machine = stepper_.machine;
+  machine.set(Arg::inputs, u);
+  stepper_.forget_step();
   for (Index k = 0; k < dim_; ++k) {
-    std::fill(machine_.argument(k) + points_, machine_.argument(k) + machine_.width(), *machine_.argument(k));
-    starts_[k] = *machine_.argument(k);
-    if (tolerance_ > 0) scales_[k] = spread(machine_.argument(0), k);
+    double* const row = machine.argument(Arg::state, k);
+    std::fill(row + points_, row + machine.width(), *row);
+    starts_[k] = *row;
+    if (tolerance_ > 0) scales_[k] = spread(stepper_.state(), k);
   }
   if (tolerance_ == 0) {
-    const Index steps = step_count(to - from, largest_);
-    for (Index k = 0; k < steps; ++k) {
-      attempt(from + double(k) * (to - from) / double(steps), (to - from) / double(steps));
-      machine_.flip();
-      pacer.tick(cost_);
-    }
+    stepper_.advance(from, to, step_count(to - from, largest_), normals_, pacer);
     if (!points().allFinite()) throw lost(to);
     return;
   }
@@ -137,7 +122,9 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
       .complaint = "one prediction needs over 5 million steps",
       .remedy = "The model is exploding or too stiff, or a kernel is so narrow that White noise should stand for it."};
   const auto attempt_step = [&](const Step& step) {
-    attempt(step.from, step.h);
+    stepper_.set_step(step.h);
+    stepper_.feed(step.from, normals_);
+    machine.run();
     pacer.tick(cost_);
     const double excess = error(std::max(2 * step.h / (to - from), 0.01));
     // Points that only choose the steps may be lost. The filter then deals with its own.
@@ -146,7 +133,7 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
     return StepError<double>{excess, draws_ ? 5.0 / 3 : 5};
   };
   integrate(controller_, from, to, limits, attempt_step, [&](const Step& step) {
-    machine_.flip();
+    machine.flip();
     if (ends) ends->push_back(step.to);
   });
 }

@@ -1,10 +1,8 @@
 #pragma once
 
-#include "core/random.hpp"
-#include "core/threads.hpp"
+#include "paths/block_stepper.hpp"
 #include "paths/steps.hpp"
 #include "stepping/integrate.hpp"
-#include "tape/machine.hpp"
 
 namespace driftwell {
 
@@ -18,19 +16,17 @@ class Integrator {
   Integrator(const System& system, std::optional<Method> method, Index points, double tolerance, double largest,
              bool tangents = false);
 
+  void load(Params params) { stepper_.machine.load(params); }
+
   /// One point a row. It is valid until the next `run`.
   Eigen::Map<Matrix, 0, Eigen::OuterStride<>> points() {
-    return {machine_.argument(0), points_, dim_, Eigen::OuterStride<>(machine_.width())};
+    return {stepper_.state(), points_, dim_, Eigen::OuterStride<>(stepper_.machine.width())};
   }
 
   /// Appends the end of each step to `ends`, if given.
   void run(double from, double to, const double* u, Pacer& pacer, std::vector<double>* ends = nullptr);
 
-  double cost() const { return cost_; }
-
  private:
-  Integrator(const Tape& tape, const System& system, Index points, double tolerance, double largest, bool tangents);
-  void attempt(double time, double h);
   /// Of state k, among points that start at `states`.
   double spread(const double* states, Index k) const;
   /// The error of the step just attempted, over what is allowed. It is infinite if a point was lost.
@@ -38,9 +34,9 @@ class Integrator {
   double error(double share);
   bool replace_lost_points();
 
-  Machine machine_;
+  BlockStepper stepper_;
   Normals normals_;
-  Index points_, dim_, held_, draws_;
+  Index points_, dim_, draws_;
   double tolerance_, largest_, cost_;
   Controller<double> controller_;
   bool tangents_;

@@ -9,7 +9,7 @@ namespace {
 SparseEntries error_matrix(Terms& terms) {
   const Exprs errors = terms.graph.variables(terms.system.obs_noises());
   const Exprs origin(terms.x.size(), terms.graph.zero());
-  return SparseEntries(sparse_jacobian(terms.call(terms.system.obs_noise, origin, terms.t, errors), errors));
+  return SparseEntries(sparse_jacobian(terms.call(terms.system.obs_noise, origin, terms.t, {.draws = errors}), errors));
 }
 
 }  // namespace
@@ -93,12 +93,6 @@ void ObservationNoise::widen(const Report& report) {
   Matrix cov(outputs_, outputs_);
   multiply_transposed(root, root, cov);
   Eigen::Map<Matrix>(report.predicted_cov, outputs_, outputs_) += cov;
-}
-
-void describe(Filter& filter, const System& system, Index dim, Index shown) {
-  filter.sizes = {dim, shown, system.outputs(), 0, system.held()};
-  filter.periods = system.periods;
-  filter.needs_interval = system.obs_white;
 }
 
 double gain_factor(double noise_share, double r, double s) {

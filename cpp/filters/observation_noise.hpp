@@ -11,6 +11,8 @@ class ObservationNoise {
  public:
   explicit ObservationNoise(const System& system);
 
+  void load(Params params) { entries_.load(params); }
+
   /// Returns whether the errors, or the entries that are there, differ from the last row's.
   bool read(const Observation& row);
 
@@ -40,9 +42,6 @@ class ObservationNoise {
   Matrix root_;
   Triangulariser triangulariser_;
 };
-
-/// Fills in what the driver needs to know of a filter on this system.
-void describe(Filter& filter, const System& system, Index dim, Index shown);
 
 /// The share of the ordinary gain that moves the mean under the (r, s) family, along a direction in which the errors
 /// (over r) make up `noise_share` of the innovation's variance. It is 1 for s = 0.

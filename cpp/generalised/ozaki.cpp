@@ -8,17 +8,19 @@
 
 namespace driftwell {
 
-Index ozaki_path(const Function& field, ConstVectorRef start, const Timeline& timeline, Index controlled,
+Index ozaki_path(const Function& field, Params params, ConstVectorRef start, const Timeline& timeline, Index controlled,
                  double tolerance, double* path, Monitor& monitor) {
-  const Index n = start.size(), inputs = timeline.inputs.cols();
-  Machine machine(Tape(field, inputs), 1);
+  const Index n = start.size();
+  Machine machine(Tape(field, {Arg::inputs}), 1);
+  machine.load(params);
   Pacer pacer(monitor);
   // Time is a last state.
   Matrix jacobian = Matrix::Zero(n + 1, n + 1);
   Vector flow = Vector::Ones(n + 1), x(n + 1), whole, halves, size = start.head(controlled).cwiseAbs();
   x << start, timeline.knots[0];
   const auto linearise = [&](const Vector& at) {
-    machine.set(0, at.data(), n + 1);
+    machine.set(Arg::state, at.data());
+    machine.set(Arg::time, at[n]);
     machine.run();
     flow.head(n) = ConstVectorMap(machine.result(0), n);
     jacobian.topRows(n) = ConstRowMatrixMap(machine.result(n), n, n + 1);
@@ -61,7 +63,7 @@ Index ozaki_path(const Function& field, ConstVectorRef start, const Timeline& ti
     integrate(controller, from, to, {.shortest = 1e-12 * (to - from)}, attempt, accept);
     x[n] = timeline.knots[knot];
     if (timeline.rows[knot] >= 0) VectorMap(path + timeline.rows[knot] * n, n) = x.head(n);
-    machine.set(n + 1, timeline.inputs_at(knot), inputs);
+    machine.set(Arg::inputs, timeline.inputs_at(knot));
     machine.prepare();
   }
   return steps;

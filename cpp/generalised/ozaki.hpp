@@ -11,10 +11,10 @@ namespace driftwell {
 ///   x += h phi1(h J) f(x),  phi1(z) = (e^z - 1) / z.
 /// Each step is checked against two of half its length.
 ///
-/// `field` maps (x, t, inputs) to dx/dt and then its Jacobian in (x, t), row by row. The local error of the first
+/// `field` gives dx/dt and then its Jacobian in (x, t), row by row. The local error of the first
 /// `controlled` components stays below `tolerance` times the largest size that each has had. Writes a row of `path`
 /// for each saved time, and returns the number of steps.
-Index ozaki_path(const Function& field, ConstVectorRef start, const Timeline& timeline, Index controlled,
+Index ozaki_path(const Function& field, Params params, ConstVectorRef start, const Timeline& timeline, Index controlled,
                  double tolerance, double* path, Monitor& monitor);
 
 }  // namespace driftwell

@@ -10,19 +10,16 @@ bool System::is_bounded() const {
 }
 
 Terms::Terms(const System& system)
-    : system(system), x(graph.variables(system.dim())), t(graph.variable()), u(graph.variables(system.held())) {
-  const Exprs w = graph.variables(system.noises());
-  std::vector<bool> needed(graph.nodes.size());
-  for (const NodeId id : graph.needed_by(call(system.noise, x, t, w))) {
-    if (id < std::ssize(needed)) needed[id] = true;
-  }
-  for (Index k = 0; k < system.noises(); ++k) {
-    if (needed[w[k].id]) active_.push_back(k);
-  }
+    : system(system),
+      arguments(Arguments::variables(graph, system.drift.layout)),
+      active_(system.noise.used(Arg::draws)) {
+  std::ranges::sort(active_);
 }
 
-Exprs Terms::call(const Function& function, const Exprs& state, Expr time, const Exprs& more) const {
-  return function(join({state, {time}, u, more}));
+Exprs Terms::call(const Function& function, const Exprs& state, Expr time, Arguments more) {
+  more.state = state;
+  more.time = {time};
+  return function(graph, arguments.with(more));
 }
 
 Exprs Terms::drift(const Exprs& state, Expr time, Calculus calculus) {
@@ -53,7 +50,7 @@ Exprs Terms::drift(const Exprs& state, Expr time, Calculus calculus) {
 Exprs Terms::noise(const Exprs& state, Expr time, const Exprs& increments) {
   Exprs all(system.noises(), graph.zero());
   for (Index k = 0; k < noises(); ++k) all[active_[k]] = increments[k];
-  return call(system.noise, state, time, all);
+  return call(system.noise, state, time, {.draws = all});
 }
 
 std::vector<Gradient> Terms::diffusion(const Exprs& state, Expr time) {

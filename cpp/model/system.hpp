@@ -6,10 +6,11 @@
 
 namespace driftwell {
 
-/// dx = drift dt + noise(dW), y = observe + obs_noise(v). Every function takes (x, t, u) first, u being held values.
+/// dx = drift dt + noise(dW), y = observe + obs_noise(v). Every function takes the drift's arguments: the state, the
+/// time, and any inputs, swept values, parameters and signals.
 struct System {
   Function drift;
-  /// Also takes independent unit noises, and is linear in them.
+  /// Also takes draws, and is linear in them.
   Function noise;
   bool stratonovich = false;
   Function observe;
@@ -17,18 +18,19 @@ struct System {
   Function obs_noise;
   /// Whether a row's variance is divided by its interval.
   bool obs_white = false;
-  /// Also takes a row of data.
+  /// Also takes a row as its data.
   std::optional<Function> log_likelihood;
   std::vector<double> lower, upper;
   /// Of each output, or zero.
   std::vector<double> periods;
 
   Index dim() const { return drift.results(); }
-  Index held() const { return drift.arguments - dim() - 1; }
-  Index noises() const { return noise.arguments - drift.arguments; }
+  Index count(Arg group) const { return drift.count(group); }
+  Index noises() const { return noise.count(Arg::draws); }
   Index outputs() const { return std::ssize(periods); }
-  Index obs_noises() const { return obs_noise.arguments - drift.arguments; }
+  Index obs_noises() const { return obs_noise.count(Arg::draws); }
   bool is_bounded() const;
+  bool depends_on_time() const { return drift.uses(Arg::time) || noise.uses(Arg::time); }
 };
 
 enum class Calculus { ito, stratonovich };
@@ -40,12 +42,13 @@ class Terms {
 
   const System& system;
   Graph graph;
-  const Exprs x;
-  const Expr t;
-  const Exprs u;
+  /// A variable for each of the drift's arguments.
+  const Arguments arguments;
+  const Exprs& x = arguments.state;
+  const Expr t = arguments.time[0];
 
-  /// Any function of (x, t, u, more...), at another state and time.
-  Exprs call(const Function& function, const Exprs& state, Expr time, const Exprs& more = {}) const;
+  /// Any function of those arguments, at another state and time, and with `more` groups or other values of some.
+  Exprs call(const Function& function, const Exprs& state, Expr time, Arguments more = {});
 
   /// The drift of the same process in the given calculus.
   Exprs drift(const Exprs& state, Expr time, Calculus calculus = Calculus::ito);
@@ -56,13 +59,13 @@ class Terms {
   Exprs noise(const Exprs& state, Expr time, const Exprs& increments);
   /// The matrix G with noise(w) = G w, one sparse row a state.
   std::vector<Gradient> diffusion(const Exprs& state, Expr time);
-  bool is_additive() const { return !system.noise.uses(0, system.dim()); }
+  bool is_additive() const { return !system.noise.uses(Arg::state); }
 
   /// The nearest state within the bounds.
   Exprs confined(const Exprs& state);
 
-  /// A function of (x, t, u, more...).
-  Function function(const Exprs& results, const Exprs& more = {}) const { return {join({x, {t}, u, more}), results}; }
+  /// A function of `arguments`, with `more` groups or other variables for some.
+  Function function(const Exprs& results, const Arguments& more = {}) const { return {arguments.with(more), results}; }
 
  private:
   std::vector<Index> active_;

@@ -1,7 +1,5 @@
 #include "paths/adaptive.hpp"
 
-#include <mutex>
-
 #include "core/errors.hpp"
 #include "paths/crossing.hpp"
 #include "paths/field.hpp"
@@ -27,45 +25,20 @@ struct Patience {
 /// The first is for when sliding may yet cure the crawl.
 constexpr Patience kHasty{128, 1e4}, kPatient{8192, 3e7};
 
-struct Plan {
-  Plan(const System& model, double tolerance, double dt, const std::optional<Function>& stop, bool slides, double span)
-      : system(model),
-        field(field_tape(model, stop, slides, tolerance, span)),
-        tolerance(tolerance),
-        dt(dt),
-        patience(!slides && has_jumps(model.drift) ? kHasty : kPatient),
-        slides(slides),
-        stops(stop.has_value()),
-        uses_time(model.drift.uses(model.dim()) || (stop && stop->uses(model.dim()))) {}
-
-  /// Few runs need it, and it is the larger tape.
-  const Tape& rounding() const {
-    std::call_once(once, [&] { rounding_.emplace(rounding_tape(system)); });
-    return *rounding_;
-  }
-  double step_cost(int stages) const { return stages * (field.cost + double(system.dim())) + 20; }
-
-  const System system;
-  const Tape field;
-  const double tolerance, dt;
-  const Patience patience;
-  const bool slides, stops, uses_time;
-  mutable std::once_flag once;
-  mutable std::optional<Tape> rounding_;
-};
-
 /// A state's error is measured against its own recent size, so no unit matters and a population that falls by thirty
 /// orders of magnitude comes back on time. That size fades by the step, and hardly at all over the short steps that
 /// pin down a jump, which may lie at zero. Once a path needs many steps, errors that rounding explains are excused.
 template <class V, TableauId id>
 class AdaptiveStepper : public Stepper {
  public:
-  AdaptiveStepper(std::shared_ptr<const Plan> plan, const Ensemble& ensemble, Index width)
-      : plan_(std::move(plan)),
+  AdaptiveStepper(const AdaptivePlan& plan, const Ensemble& ensemble, double dt, Index width)
+      : plan_(plan),
+        dt_(dt),
+        patience_(plan.may_slide ? kHasty : kPatient),
         ensemble_(ensemble),
-        dim_(plan_->system.dim()),
+        dim_(plan_.system.dim()),
         width_(width),
-        stages_(plan_->field, dim_, ensemble, width, plan_->uses_time),
+        stages_(plan_.field, dim_, ensemble, width, plan_.uses_time),
         controllers_(width / kStep) {
     for (Buffer* rows : {&x_, &sizes_, &marks_}) rows->resize(dim_ * width);
     for (Buffer* row : {&limit_, &pace_, &longest_, &accepted_, &near_rounding_, &level_, &mark_}) {
@@ -80,24 +53,24 @@ class AdaptiveStepper : public Stepper {
     stages_.machine.set_live(block.live);
     stages_.signals.restart(ensemble_.seed, block.paths, start, block.signals.data());
     // Hidden code might raise an exception at the wild stages of a first step that is far too long.
-    const double first = plan_->system.drift.is_opaque() ? 1e-6 * ensemble_.timeline.span() : kInfinity;
+    const double first = plan_.system.drift.is_opaque() ? 1e-6 * ensemble_.timeline.span() : kInfinity;
     for (Controller<Batch>& controller : controllers_) controller.proposal = first;
     std::ranges::fill(limit_, kInfinity);
     for (Buffer* rows : {&sizes_, &pace_, &longest_, &near_rounding_, &level_}) std::ranges::fill(*rows, 0.0);
-    if (plan_->stops) stop_at_knot(0, block);
+    if (plan_.stops) stop_at_knot(0, block);
   }
 
   void advance(Index knot, Block& block, Pacer& pacer, double share) override {
     const double from = ensemble_.timeline.knots[knot], to = ensemble_.timeline.knots[knot + 1];
-    hold(stages_.machine, dim_ + 1, ensemble_.timeline, knot, block);
+    hold(stages_.machine, ensemble_.timeline, knot, block);
     for (double time = from, end; time < to && block.remaining > 0; time = end) {
       end = stages_.enter(time, to);
       Interval interval{*this, time, end - time, block, pacer};
       integrate_lanes(std::span(controllers_), end - time, interval);
       pacer.tick(0, share * (end - time) / (to - from));
     }
-    if (block.shows_signals || plan_->stops) stages_.signals.advance(to, 0, nullptr, block.signals.data());
-    if (plan_->stops && ensemble_.timeline.inputs.cols() > 0) stop_at_knot(knot + 1, block);
+    if (block.shows_signals || plan_.stops) stages_.signals.advance(to, 0, nullptr, block.signals.data());
+    if (plan_.stops && ensemble_.timeline.inputs.cols() > 0) stop_at_knot(knot + 1, block);
   }
 
  private:
@@ -126,27 +99,27 @@ class AdaptiveStepper : public Stepper {
     const double time, length;
     Block& block;
     Pacer& pacer;
-    const Plan& plan = *stepper.plan_;
-    Index attempts = 0, next_check = plan.patience.steps;
+    const AdaptivePlan& plan = stepper.plan_;
+    Index attempts = 0, next_check = stepper.patience_.steps;
     const double* rounding = nullptr;
     /// Scales up a state that was zero, over a step so short that it only pins down the start.
     Batch born = 1.0;
 
     Mask running(Index k) const { return get(block.running, k * kStep) > 0.0; }
-    Batch longest(Index k) const { return xsimd::min(stepper.controllers_[k].proposal, Batch(plan.dt)); }
+    Batch longest(Index k) const { return xsimd::min(stepper.controllers_[k].proposal, Batch(stepper.dt_)); }
 
     void attempt() {
       Machine& machine = stepper.stages_.machine;
       if (attempts == next_check) {
-        stepper.check_progress(time, attempts > plan.patience.steps);
-        next_check += plan.patience.steps;
+        stepper.check_progress(time, attempts > stepper.patience_.steps);
+        next_check += stepper.patience_.steps;
       }
-      if (plan.slides) std::ranges::copy(stepper.sizes_, machine.argument(plan.system.drift.arguments));
+      if (plan.slides) std::ranges::copy(stepper.sizes_, machine.argument(Arg::data));
       stepper.stages_.run(stepper.x_.data(), stepper.controllers_);
       if (++attempts % 8 == 0) std::ranges::fill(stepper.near_rounding_, 1.0);
       rounding = stepper.rounding_errors(block);
       if (plan.stops) machine.run();
-      pacer.tick(double(stepper.width_) * plan.step_cost(kTableaus[id].stages));
+      pacer.tick(double(stepper.width_) * plan.step_cost());
     }
 
     StepError<Batch> error(Index k) {
@@ -167,11 +140,11 @@ class AdaptiveStepper : public Stepper {
       needed = needed || xsimd::any(get(near_rounding_, i) * controller(i).h > 0.0);
     if (!needed) return nullptr;
     if (!rounding_) {
-      rounding_.emplace(plan_->rounding(), width_);
-      rounding_->prepare();
+      rounding_.emplace(plan_.rounding(), width_);
+      rounding_->load(ensemble_.params);
     }
-    std::copy_n(stages_.machine.argument(0), plan_->system.drift.arguments * width_, rounding_->argument(0));
-    std::ranges::copy(x_, rounding_->argument(0));
+    std::copy(stages_.machine.argument(Arg::time), stages_.machine.argument(Arg::data), rounding_->argument(Arg::time));
+    std::ranges::copy(x_, rounding_->argument(Arg::state));
     rounding_->set_live(block.live);
     rounding_->run();
     return rounding_->result(0);
@@ -179,11 +152,11 @@ class AdaptiveStepper : public Stepper {
 
   /// The error of the step over what is allowed, for the lanes from `i`. `born` scales up a state that was zero.
   Batch error_at(Index i, Batch h, Batch born, const double* rounding) {
-    const double* const next = stages_.machine.argument(0);
+    const double* const next = stages_.machine.argument(Arg::state);
     Batch largest(0.0), squares(0.0), rough_squares(0.0);
     for (Index at = i; at < dim_ * width_; at += width_) largest = xsimd::max(largest, get(sizes_, at));
     const Batch least = mul_add(largest, kNegligible, 1e-280);
-    const Batch noisy = get(near_rounding_, i) * h * (16 * kEpsilon / plan_->tolerance);
+    const Batch noisy = get(near_rounding_, i) * h * (16 * kEpsilon / plan_.tolerance);
     Mask excused(false);
     for (Index row = 0, at = i; row < dim_; ++row, at += width_) {
       const Batch after(load<V>(next + at));
@@ -203,7 +176,7 @@ class AdaptiveStepper : public Stepper {
     }
     put(near_rounding_, i,
         xsimd::select(h > 0.0, xsimd::select(excused, Batch(1.0), Batch(0.0)), get(near_rounding_, i)));
-    return squares / (plan_->tolerance * xsimd::sqrt(mul_add(rough_squares, 0.01, squares) + 1e-300));
+    return squares / (plan_.tolerance * xsimd::sqrt(mul_add(rough_squares, 0.01, squares) + 1e-300));
   }
 
   /// A full step, whose `ageing` is 1, takes a tenth off the size, or more if the state is falling quickly.
@@ -231,14 +204,14 @@ class AdaptiveStepper : public Stepper {
               [&](Index lane) { block.end(lane, time + elapsed(lane), nullptr); });
 
     put(accepted_, i, xsimd::select(accurate, get(block.running, i), Batch(0.0)));
-    if (plan_->stops) watch_stop(i, time, block);
+    if (plan_.stops) watch_stop(i, time, block);
     const Mask accepted = get(accepted_, i) > 0.0;
     // A band about a jump is as wide as the sizes, so a path that slid along zero would fall out of it if they faded.
-    const Batch ageing = plan_->slides ? Batch(0.0) : h / xsimd::max(pace, 1e-4 * longest);
-    const double* const next = stages_.machine.argument(0);
+    const Batch ageing = plan_.slides ? Batch(0.0) : h / xsimd::max(pace, 1e-4 * longest);
+    const double* const next = stages_.machine.argument(Arg::state);
     for (Index row = 0, at = i; row < dim_; ++row, at += width_) {
       const Batch after =
-          xsimd::clip(Batch(load<V>(next + at)), Batch(plan_->system.lower[row]), Batch(plan_->system.upper[row]));
+          xsimd::clip(Batch(load<V>(next + at)), Batch(plan_.system.lower[row]), Batch(plan_.system.upper[row]));
       put(sizes_, at, xsimd::select(accepted, new_size(at, after, born, ageing), get(sizes_, at)));
       put(x_, at, xsimd::select(accepted, after, get(x_, at)));
     }
@@ -263,7 +236,7 @@ class AdaptiveStepper : public Stepper {
     put(limit_, i, xsimd::select(accepted, Batch(kInfinity), get(limit_, i)));
     put(level_, i, xsimd::select(accepted, after, get(level_, i)));
     for_lanes(accepted & near, i, [&](Index lane) {
-      const double h = control.h.get(lane - i), resolution = plan_->tolerance * pace_[lane] / h;
+      const double h = control.h.get(lane - i), resolution = plan_.tolerance * pace_[lane] / h;
       const auto [action, fraction, then] =
           locate_crossing(levels[lane], stages_.machine.result(dim_)[lane], bulge.get(lane - i), resolution);
       if (action == Crossing::pass) return;
@@ -284,7 +257,7 @@ class AdaptiveStepper : public Stepper {
   void end_between(Block& block, Index lane, double time, double fraction) {
     std::vector<double> state(dim_);
     for (Index k = 0; k < dim_; ++k)
-      state[k] = std::lerp(x_[k * width_ + lane], stages_.machine.argument(k)[lane], fraction);
+      state[k] = std::lerp(x_[k * width_ + lane], stages_.machine.argument(Arg::state, k)[lane], fraction);
     block.end(lane, time, state.data());
   }
 
@@ -292,9 +265,9 @@ class AdaptiveStepper : public Stepper {
   void stop_at_knot(Index knot, Block& block) {
     Machine& machine = stages_.machine;
     const double time = ensemble_.timeline.knots[knot];
-    std::ranges::copy(x_, machine.argument(0));
-    machine.set(dim_, time);
-    hold(machine, dim_ + 1, ensemble_.timeline, knot, block);
+    std::ranges::copy(x_, machine.argument(Arg::state));
+    machine.set(Arg::time, time);
+    hold(machine, ensemble_.timeline, knot, block);
     machine.run();
     for (Index lane = 0; lane < block.live; ++lane) {
       const double level = machine.result(dim_)[lane], before = std::exchange(level_[lane], level);
@@ -306,9 +279,9 @@ class AdaptiveStepper : public Stepper {
   /// Refuses a path that takes step after step, hardly moves, and is far from done.
   void check_progress(double time, bool marked) {
     for (Index lane = 0; marked && lane < width_; ++lane) {
-      const double step = (elapsed(lane) - mark_[lane]) / double(plan_->patience.steps), now = time + elapsed(lane);
-      bool crawls = controller(lane).h.get(lane % kStep) > 0 && step < 0.1 * plan_->dt &&
-                    ensemble_.timeline.knots.back() - now > plan_->patience.most_left * step;
+      const double step = (elapsed(lane) - mark_[lane]) / double(patience_.steps), now = time + elapsed(lane);
+      bool crawls = controller(lane).h.get(lane % kStep) > 0 && step < 0.1 * dt_ &&
+                    ensemble_.timeline.knots.back() - now > patience_.most_left * step;
       for (Index at = lane; crawls && at < dim_ * width_; at += width_) {
         crawls = std::abs(x_[at] - marks_[at]) <= 0.05 * sizes_[at] || step < 1e-3 * longest_[lane];
       }
@@ -321,7 +294,9 @@ class AdaptiveStepper : public Stepper {
     for (Index i = 0; i < width_; i += kStep) put(mark_, i, controller(i).elapsed);
   }
 
-  std::shared_ptr<const Plan> plan_;
+  const AdaptivePlan& plan_;
+  const double dt_;
+  const Patience patience_;
   const Ensemble& ensemble_;
   const Index dim_, width_;
   Stages<V, id> stages_;
@@ -338,21 +313,37 @@ class AdaptiveStepper : public Stepper {
 
 }  // namespace
 
-Scheme adaptive_scheme(const System& system, const Ensemble& ensemble, TableauId method, double tolerance, double dt,
-                       const std::optional<Function>& stop, bool slides) {
-  const auto plan = std::make_shared<const Plan>(system, tolerance, dt, stop, slides, ensemble.timeline.span());
+AdaptivePlan::AdaptivePlan(const System& model, TableauId method, double tolerance, const std::optional<Function>& stop,
+                           std::optional<double> sliding_span)
+    : system(model),
+      method(method),
+      tolerance(tolerance),
+      slides(sliding_span.has_value()),
+      may_slide(!slides && has_jumps(model.drift)),
+      stops(stop.has_value()),
+      uses_time(model.drift.uses(Arg::time) || (stop && stop->uses(Arg::time))),
+      field(field_tape(model, stop, slides, tolerance, sliding_span.value_or(0))) {}
+
+const Tape& AdaptivePlan::rounding() const {
+  std::call_once(once_, [&] { rounding_.emplace(rounding_tape(system)); });
+  return *rounding_;
+}
+
+Scheme adaptive_scheme(const AdaptivePlan& plan, const Ensemble& ensemble, double dt) {
   const Timeline& timeline = ensemble.timeline;
   double steps = std::max(double(timeline.size()) + 50, timeline.span() / dt);
   for (const NoiseSources::Term& term : ensemble.signals.terms) steps += 2 * timeline.span() / term.source->cell();
   // A block takes as many steps as its slowest path, and its stages should stay in the first-level cache.
   const Index width = ensemble.signals.narrowed(32);
-  const double cost = steps * plan->step_cost(kTableaus[method].stages) + ensemble.signals.cost(timeline.span(), steps);
-  return {system.dim(), width, cost, [plan, method, &ensemble](Index lanes) {
+  const double cost = steps * plan.step_cost() + ensemble.signals.cost(timeline.span(), steps);
+  return {plan.system.dim(), width, cost, [&plan, &ensemble, dt](Index lanes) {
             std::unique_ptr<Stepper> made;
             unrolled<kTableauCount>([&]<TableauId id> {
               if constexpr (kTableaus[id].for_paths && kTableaus[id].error_order > 0) {
-                if (id == method && lanes == 1) made.reset(new AdaptiveStepper<double, id>(plan, ensemble, lanes));
-                if (id == method && lanes > 1) made.reset(new AdaptiveStepper<Batch, id>(plan, ensemble, lanes));
+                if (id == plan.method && lanes == 1)
+                  made.reset(new AdaptiveStepper<double, id>(plan, ensemble, dt, lanes));
+                if (id == plan.method && lanes > 1)
+                  made.reset(new AdaptiveStepper<Batch, id>(plan, ensemble, dt, lanes));
               }
             });
             expect(made != nullptr, "an adaptive method");

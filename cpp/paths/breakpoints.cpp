@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "core/errors.hpp"
 #include "core/threads.hpp"
 
 namespace driftwell {
 namespace {
 
-constexpr Index kLookWidth = 64, kMostLookedAt = 1 << 22, kMostSweptRows = 1024;
+constexpr Index kLookWidth = 64, kLooks = 1 << 14, kMostLookedAt = 1 << 22, kMostSweptRows = 1024;
 constexpr double kMostLookOperations = 2e7, kCallbackOperations = 1e4;
 
 void sort_unique(std::vector<double>& times) {
@@ -31,30 +32,29 @@ bool has_lone_spikes(const Matrix& values) {
 
 }  // namespace
 
-Breakpoints::Reader::Reader(const Function& function, Index searches)
+Breakpoints::Reader::Reader(const Function& function)
     : results(function.results()),
-      known_values(function.arguments - 1),
-      affordable(Index(kMostLookOperations / double(searches) /
+      uses_swept(function.uses(Arg::swept)),
+      affordable(Index(kMostLookOperations /
                        (1 + double(function.nodes.size()) + kCallbackOperations * function.is_opaque()))),
-      machine_(Tape(function), kLookWidth) {
-  machine_.prepare();
-}
+      machine(Tape(function), kLookWidth) {}
 
 Matrix Breakpoints::Reader::operator()(const Times& times, const Timeline& timeline, const double* swept) {
   const Index count = std::ssize(times), inputs = timeline.inputs.cols();
   Matrix values(count, results);
-  machine_.set(1 + inputs, swept, known_values - inputs);
+  machine.set(Arg::swept, swept);
+  double* const time = machine.argument(Arg::time);
   for (Index first = 0; first < count; first += kLookWidth) {
     const Index live = std::min(kLookWidth, count - first);
-    std::fill(std::copy_n(&times[first], live, machine_.argument(0)), machine_.argument(0) + kLookWidth, times[first]);
+    std::fill(std::copy_n(&times[first], live, time), time + kLookWidth, times[first]);
     for (Index i = 0; i < live && inputs > 0; ++i) {
       const auto after = std::upper_bound(timeline.knots.begin() + 1, timeline.knots.end() - 1, times[first + i]);
       const double* held = timeline.inputs_at(after - timeline.knots.begin() - 1);
-      for (Index k = 0; k < inputs; ++k) machine_.argument(1 + k)[i] = held[k];
+      for (Index k = 0; k < inputs; ++k) machine.argument(Arg::inputs, k)[i] = held[k];
     }
-    machine_.set_live(live);
-    machine_.run();
-    const auto read = Eigen::Map<Matrix>(machine_.result(0), kLookWidth, results).topRows(live).array();
+    machine.set_live(live);
+    machine.run();
+    const auto read = Eigen::Map<Matrix>(machine.result(0), kLookWidth, results).topRows(live).array();
     values.middleRows(first, live) = (read.abs() < kInfinity).select(read, 0);
   }
   return values;
@@ -81,8 +81,10 @@ std::pair<Breakpoints::Times, Matrix> Breakpoints::Reader::look(Index count, std
   return {std::move(all), std::move(values)};
 }
 
-Breakpoints::Breakpoints(const Schedule& schedule, Index searches)
-    : switches_(schedule.switches, searches), coefficients_(schedule.coefficients, searches) {}
+void Breakpoints::load(Params params) {
+  switches_.machine.load(params);
+  coefficients_.machine.load(params);
+}
 
 // Each gap in which something changes is halved down to rounding. What follows that switch may then reveal another.
 Breakpoints::Times Breakpoints::switching_times(const Timeline& timeline, const double* swept, Index looks) {
@@ -148,7 +150,7 @@ void Breakpoints::add_swings(const Timeline& timeline, const double* swept, Inde
   }
 }
 
-std::vector<double> Breakpoints::along(const Timeline& timeline, const double* swept, Index looks) {
+Breakpoints::Times Breakpoints::search(const Timeline& timeline, const double* swept, Index looks) {
   Times found = switches_.results > 0 ? switching_times(timeline, swept, looks) : Times();
   const auto tidy = [&] {
     std::erase_if(found, [&](double time) { return time <= timeline.knots[0] || time >= timeline.knots.back(); });
@@ -162,21 +164,25 @@ std::vector<double> Breakpoints::along(const Timeline& timeline, const double* s
   return found;
 }
 
-std::vector<double> Breakpoints::between(double from, double to, const double* u) {
+std::vector<double> Breakpoints::between(double from, double to, const double* inputs) {
   const std::array knots{from, to};
-  return along({knots, {}, {nullptr, 2, 0}, 0, {}}, u, switches_.results > 0 ? 1024 : kLookWidth);
+  const Timeline interval{knots, {}, {inputs, 1, switches_.machine.count(Arg::inputs)}, 0, {}};
+  return search(interval, nullptr, switches_.results > 0 ? 1024 : kLookWidth);
 }
 
-std::vector<double> breakpoints(const System& system, const Timeline& timeline, const RowMatrix& swept, Index signals) {
+std::vector<double> Breakpoints::along(const Timeline& timeline, const RowMatrix& swept) {
   std::vector<double> found;
-  if (timeline.span() == 0 || !(system.drift.uses(system.dim()) || system.noise.uses(system.dim()))) return found;
-  const Schedule schedule = schedule_of(system, signals);
-  const Index first = 1 + timeline.inputs.cols();
-  const bool differ = schedule.switches.uses(first, swept.cols()) || schedule.coefficients.uses(first, swept.cols());
+  expect(timeline.inputs.cols() == switches_.machine.count(Arg::inputs) &&
+             swept.cols() == switches_.machine.count(Arg::swept),
+         "a source for each argument");
+  if (timeline.span() == 0) return found;
+  const bool differ = switches_.uses_swept || coefficients_.uses_swept;
   const Index stride = differ ? ceil_div(swept.rows(), kMostSweptRows) : swept.rows();
-  Breakpoints finder(schedule, ceil_div(swept.rows(), stride));
+  Breakpoints finder = *this;
+  for (Reader* reader : {&finder.switches_, &finder.coefficients_})
+    reader->affordable /= ceil_div(swept.rows(), stride);
   for (Index row = 0; row < swept.rows(); row += stride) {
-    const std::vector<double> more = finder.along(timeline, swept.data() + row * swept.cols());
+    const Times more = finder.search(timeline, swept.data() + row * swept.cols(), kLooks);
     found.insert(found.end(), more.begin(), more.end());
     poll_this_thread();
   }

@@ -12,14 +12,15 @@ namespace driftwell {
 
 class Breakpoints {
  public:
-  /// The effort is shared out among that many `searches`.
-  explicit Breakpoints(const Schedule& schedule, Index searches = 1);
+  explicit Breakpoints(const System& system) : Breakpoints(schedule_of(system)) {}
 
-  /// In rising order and within the timeline: just either side of each switch, and along any cycles. The schedule's
-  /// known values are the timeline's inputs, then `swept`.
-  std::vector<double> along(const Timeline& timeline, const double* swept, Index looks = 1 << 14);
+  void load(Params params);
+
+  /// In rising order and within the timeline: just either side of each switch, and along any cycles. They serve
+  /// every row of `swept`.
+  std::vector<double> along(const Timeline& timeline, const RowMatrix& swept);
   /// For one interval of a filter, so that a stream and a batch cut alike.
-  std::vector<double> between(double from, double to, const double* u);
+  std::vector<double> between(double from, double to, const double* inputs);
 
  private:
   using Times = std::vector<double>;
@@ -27,28 +28,27 @@ class Breakpoints {
   /// One of the schedule's functions.
   class Reader {
    public:
-    Reader(const Function& function, Index searches);
+    explicit Reader(const Function& function);
     /// One row a time.
     Matrix operator()(const Times& times, const Timeline& timeline, const double* swept);
     /// Irregular times, which no period can hide from, among the `known` ones; and the values there.
     std::pair<Times, Matrix> look(Index count, std::span<const double> known, const Timeline& timeline,
                                   const double* swept);
 
-    const Index results, known_values;
-    /// How many times it is worth reading.
-    const Index affordable;
-
-   private:
-    Machine machine_;
+    const Index results;
+    const bool uses_swept;
+    /// How many times it is worth reading, for each row of a sweep.
+    Index affordable;
+    Machine machine;
   };
 
+  explicit Breakpoints(const Schedule& schedule) : switches_(schedule.switches), coefficients_(schedule.coefficients) {}
+
+  Times search(const Timeline& timeline, const double* swept, Index looks);
   Times switching_times(const Timeline& timeline, const double* swept, Index looks);
   void add_swings(const Timeline& timeline, const double* swept, Index looks, Times& found);
 
   Reader switches_, coefficients_;
 };
-
-/// Along a timeline, for a system whose held values are its inputs, a row of `swept`, then `signals` more.
-std::vector<double> breakpoints(const System& system, const Timeline& timeline, const RowMatrix& swept, Index signals);
 
 }  // namespace driftwell

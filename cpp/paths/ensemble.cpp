@@ -38,9 +38,7 @@ class Runner {
         shown_(block.last.size()),
         bounded_(system.is_bounded()),
         pacer_(monitor) {
-    const Index signal_count = ensemble.signals.rows();
-    block.shows_signals = system.observe.uses(system.drift.arguments - signal_count, signal_count) ||
-                          system.obs_noise.uses(system.drift.arguments - signal_count, signal_count);
+    block.shows_signals = system.observe.uses(Arg::signals) || system.obs_noise.uses(Arg::signals);
   }
 
   /// Calls `save(knot, states)` at each saved time.
@@ -154,7 +152,6 @@ Failures run_paths(const System& system, const Scheme& scheme, const Ensemble& e
   // Equal blocks, as many for each thread. One or two paths are quicker one at a time than in a mostly empty batch.
   const Index each = ceil_div(total, round_up(ceil_div(total, scheme.width), threads));
   const Index width = each <= 2 && each < kLanes ? 1 : round_up(each, kLanes);
-  const std::optional<Tape> observation = arrays.y ? std::optional(Observer::tape(system)) : std::nullopt;
 
   struct Worker {
     Runner runner;
@@ -164,7 +161,7 @@ Failures run_paths(const System& system, const Scheme& scheme, const Ensemble& e
   const auto make = [&] {
     std::unique_ptr<Worker> worker(
         new Worker{{system, scheme, ensemble, width, monitor}, {scheme.dim, times, width}, {}});
-    if (observation) worker->observer.emplace(system, *observation, ensemble, width);
+    if (arrays.y) worker->observer.emplace(system, *arrays.observation, ensemble, width);
     return worker;
   };
   return for_blocks(ceil_div(total, width), threads, monitor, make, [&](Worker& worker, Index number) {

@@ -5,6 +5,7 @@
 #include "noise/signals.hpp"
 #include "paths/moments.hpp"
 #include "paths/stepper.hpp"
+#include "tape/tape.hpp"
 
 namespace driftwell {
 
@@ -15,14 +16,16 @@ struct Ensemble {
   std::uint64_t seed = 0;
   Index first = 0, paths = 1;
   RowMatrix swept;
-  /// The signals that come last in u, and those that stand in for the independent errors of the observations.
+  std::vector<double> params;
+  /// The system's signals, and those that stand in for the independent errors of the observations.
   NoiseSources signals, errors;
 };
 
 /// Arrays with one entry for each (row of swept, path).
 struct PathArrays {
-  /// Each entry is (times, dim) and (times, outputs); `y` may be null.
+  /// Each entry is (times, dim) and (times, outputs). `y` may be null, and otherwise needs `Observer::tape`.
   double *x, *y;
+  const Tape* observation;
   double* stop_time;
   bool* failed;
 };

@@ -17,7 +17,7 @@ Tape field_tape(const System& system, const std::optional<Function>& stop, bool 
     if (std::isfinite(system.lower[i])) slope = where(lower < x, slope, max(slope, graph.zero()));
     if (std::isfinite(system.upper[i])) slope = where(x < upper, slope, min(slope, graph.zero()));
   }
-  return Tape(terms.function(stop ? join({slopes, terms.call(*stop, inside, terms.t)}) : slopes, sizes));
+  return Tape(terms.function(stop ? join({slopes, terms.call(*stop, inside, terms.t)}) : slopes, {.data = sizes}));
 }
 
 // A running error bound: each operation adds its own size to its operands' errors, as its slopes carry them.

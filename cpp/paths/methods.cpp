@@ -17,10 +17,10 @@ Exprs milstein(const StepContext& step) {
   const auto& [terms, x, t, h, normals, tableau] = step;
   const Exprs kick = step.noise(x, t, normals), at = terms.graph.variables(std::ssize(x));
   const Exprs along = terms.graph.variables(std::ssize(x)), w = terms.graph.variables(terms.noises());
-  const Function bend(join({at, along, w, {terms.t}, terms.u}),
-                      directional_derivative(terms.noise(at, terms.t, w), at, along));
+  const Function bend = terms.function(directional_derivative(terms.noise(at, terms.t, w), at, along),
+                                       {.state = at, .draws = w, .data = along});
   return x + kick + h * step.drift(x, t, Calculus::stratonovich) +
-         0.5 * bend(join({terms.confined(x), kick, normals, {t}, terms.u}));
+         0.5 * terms.call(bend, terms.confined(x), t, {.draws = normals, .data = kick});
 }
 
 Exprs runge_kutta(const StepContext& step) {

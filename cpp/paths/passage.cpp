@@ -49,11 +49,13 @@ Expr variance_rate(Terms& terms, Expr level) {
 }  // namespace
 
 Exprs Passage::rows(Terms& terms, const Function& stop, const Exprs& next, const Exprs& touched, Expr h,
-                    const Exprs& u_before, const Exprs& u_after) {
+                    const Exprs& signals_before, const Exprs& signals_after) {
   const Expr level = terms.call(stop, terms.x, terms.t)[0];
-  const auto after = [&](const Exprs& state) { return stop(join({state, {terms.t + h}, u_after}))[0]; };
+  const auto after = [&](const Exprs& state) {
+    return terms.call(stop, state, terms.t + h, {.signals = signals_after})[0];
+  };
   const Expr highest = terms.system.is_bounded() ? max(after(next), after(touched)) : after(next);
-  return {stop(join({terms.x, {terms.t}, u_before}))[0], highest, h * variance_rate(terms, level)};
+  return {terms.call(stop, terms.x, terms.t, {.signals = signals_before})[0], highest, h * variance_rate(terms, level)};
 }
 
 Tape Passage::landing(Terms& terms, const Function& stop) {
@@ -61,26 +63,22 @@ Tape Passage::landing(Terms& terms, const Function& stop) {
   return Tape(terms.function(join({{level}, projected(terms, level)})));
 }
 
-Passage::Passage(const Tape& landing, const Timeline& timeline, std::uint64_t seed, Index width)
-    : timeline_(timeline),
-      seed_(seed),
+Passage::Passage(const Tape& landing, const Ensemble& ensemble, Index width)
+    : timeline_(ensemble.timeline),
+      seed_(ensemble.seed),
       dim_(landing.results - 1),
       landing_(landing, 1),
       margin_(round_up(width, kLanes)) {
-  landing_.prepare();
+  landing_.load(ensemble.params);
 }
 
 double Passage::land(const Block& block, Index lane, Index knot, double time) {
-  const Index inputs = timeline_.inputs.cols();
-  landing_.set(dim_, time);
-  landing_.set(dim_ + 1, timeline_.inputs_at(knot), inputs);
-  for (Index k = 0; k * block.width < std::ssize(block.swept); ++k) {
-    landing_.set(dim_ + 1 + inputs + k, block.swept[k * block.width + lane]);
-  }
-  for (Index k = 0, first = dim_ + 1 + inputs + std::ssize(block.swept) / block.width;
-       k * block.width < std::ssize(block.signals); ++k) {
-    landing_.set(first + k, block.signals[k * block.width + lane]);
-  }
+  landing_.set(Arg::time, time);
+  landing_.set(Arg::inputs, timeline_.inputs_at(knot));
+  for (Index k = 0; k < landing_.count(Arg::swept); ++k)
+    *landing_.argument(Arg::swept, k) = block.swept[k * block.width + lane];
+  for (Index k = 0; k < landing_.count(Arg::signals); ++k)
+    *landing_.argument(Arg::signals, k) = block.signals[k * block.width + lane];
   landing_.run();
   return *landing_.result(0);
 }
@@ -88,8 +86,8 @@ double Passage::land(const Block& block, Index lane, Index knot, double time) {
 void Passage::restart(Block& block, const double* states) {
   for (Index i = 0; i < block.live; ++i) {
     margin_[i] = 1 / uniform({seed_, Purpose::crossing}, block.paths[i]);
-    for (Index k = 0; k < dim_; ++k) landing_.set(k, states[k * block.width + i]);
-    if (land(block, i, 0, timeline_.knots[0]) == 0) block.end(i, timeline_.knots[0], landing_.argument(0));
+    for (Index k = 0; k < dim_; ++k) *landing_.argument(Arg::state, k) = states[k * block.width + i];
+    if (land(block, i, 0, timeline_.knots[0]) == 0) block.end(i, timeline_.knots[0], landing_.argument(Arg::state));
   }
 }
 
@@ -109,12 +107,13 @@ void Passage::inspect(Block& block, Index knot, double time, double h, const dou
   const auto cross = [&](Index i) {
     const double s0 = rows[i], s1 = rows[width + i], variance = rows[2 * width + i];
     const double fraction = crossing_fraction(block.paths[i], -s0, std::abs(s1), variance);
-    for (Index k = 0; k < dim_; ++k) landing_.set(k, std::lerp(before[k * width + i], after[k * width + i], fraction));
+    for (Index k = 0; k < dim_; ++k)
+      *landing_.argument(Arg::state, k) = std::lerp(before[k * width + i], after[k * width + i], fraction);
     for (int iteration = 0; iteration < 3; ++iteration) {
       land(block, i, knot, time + fraction * h);
-      landing_.set(0, landing_.result(1), dim_);
+      landing_.set(Arg::state, landing_.result(1));
     }
-    const double* state = landing_.argument(0);
+    const double* state = landing_.argument(Arg::state);
     block.end(i, time + fraction * h, ConstVectorMap(state, dim_).allFinite() ? state : nullptr);
   };
   for (Index i = 0; i < width; i += kLanes) {

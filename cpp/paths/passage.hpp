@@ -1,7 +1,6 @@
 #pragma once
 
-#include "model/system.hpp"
-#include "paths/stepper.hpp"
+#include "paths/ensemble.hpp"
 #include "tape/machine.hpp"
 
 namespace driftwell {
@@ -17,11 +16,11 @@ class Passage {
   /// reflected on the way to `next` has also been at `touched`.
   static constexpr Index kRows = 3;
   static Exprs rows(Terms& terms, const Function& stop, const Exprs& next, const Exprs& touched, Expr h,
-                    const Exprs& u_before, const Exprs& u_after);
-  /// Of (x, t, u): s, then the state moved onto s = 0 the way the noise would most likely take it.
+                    const Exprs& signals_before, const Exprs& signals_after);
+  /// Gives s, then the state moved onto s = 0 the way the noise would most likely take it.
   static Tape landing(Terms& terms, const Function& stop);
 
-  Passage(const Tape& landing, const Timeline& timeline, std::uint64_t seed, Index width);
+  Passage(const Tape& landing, const Ensemble& ensemble, Index width);
 
   void restart(Block& block, const double* states);
   /// Looks at the step of length `h` from `time`, which took the states from `before` to `after`.

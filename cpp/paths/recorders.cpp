@@ -20,9 +20,9 @@ Tape Observer::tape(const System& system) {
   Terms terms(system);
   const Exprs errors = terms.graph.variables(system.obs_noises());
   const Expr scale = terms.graph.variable();
-  const Exprs seen =
-      terms.call(system.observe, terms.x, terms.t) + scale * terms.call(system.obs_noise, terms.x, terms.t, errors);
-  return Tape({join({terms.x, errors, {terms.t, scale}, terms.u}), seen});
+  const Exprs seen = terms.call(system.observe, terms.x, terms.t) +
+                     scale * terms.call(system.obs_noise, terms.x, terms.t, {.draws = errors});
+  return Tape(terms.function(seen, {.step = {scale}, .draws = errors}));
 }
 
 Observer::Observer(const System& system, const Tape& tape, const Ensemble& ensemble, Index width)
@@ -32,7 +32,7 @@ Observer::Observer(const System& system, const Tape& tape, const Ensemble& ensem
       normals_(width),
       errors_(ensemble.errors, width),
       writer_(system.outputs(), ensemble.timeline.saved, width) {
-  machine_.prepare();
+  machine_.load(ensemble.params);
 }
 
 void Observer::restart(const Block& block, double* paths) {
@@ -40,22 +40,21 @@ void Observer::restart(const Block& block, double* paths) {
   previous_ = ensemble_.timeline.knots[0];
   machine_.set_live(block.live);
   normals_.restart({ensemble_.seed, Purpose::observation}, block.paths);
-  errors_.restart(ensemble_.seed, block.paths, previous_, machine_.argument(system_.dim()));
+  errors_.restart(ensemble_.seed, block.paths, previous_, machine_.argument(Arg::draws));
   writer_.restart(paths, block.live);
 }
 
 void Observer::observe(Index knot, const double* states) {
-  const Index dim = system_.dim(), time = dim + system_.obs_noises();
   const double now = ensemble_.timeline.knots[knot], interval = now - std::exchange(previous_, now);
-  std::copy_n(states, dim * machine_.width(), machine_.argument(0));
+  std::copy_n(states, system_.dim() * machine_.width(), machine_.argument(Arg::state));
   if (ensemble_.errors.terms.empty()) {
-    normals_.fill(machine_.argument(dim), system_.obs_noises());
+    normals_.fill(machine_.argument(Arg::draws), system_.obs_noises());
   } else {
-    errors_.advance(now - interval, interval, nullptr, machine_.argument(dim));
+    errors_.advance(now - interval, interval, nullptr, machine_.argument(Arg::draws));
   }
-  machine_.set(time, now);
-  machine_.set(time + 1, !system_.obs_white ? 1 : interval > 0 ? 1 / std::sqrt(interval) : kNaN);
-  hold(machine_, time + 2, ensemble_.timeline, knot, *block_);
+  machine_.set(Arg::time, now);
+  machine_.set(Arg::step, !system_.obs_white ? 1 : interval > 0 ? 1 / std::sqrt(interval) : kNaN);
+  hold(machine_, ensemble_.timeline, knot, *block_);
   machine_.run();
   writer_.append(machine_.result(0));
 }

@@ -5,12 +5,11 @@
 
 namespace driftwell {
 
-/// Sets a machine's arguments u, from `first` on, to a knot's inputs and a block's swept values and signals.
-inline void hold(Machine& machine, Index first, const Timeline& timeline, Index knot, const Block& block) {
-  machine.set(first, timeline.inputs_at(knot), timeline.inputs.cols());
-  if (!block.swept.empty()) std::ranges::copy(block.swept, machine.argument(first + timeline.inputs.cols()));
-  if (block.signals.empty()) return;
-  std::ranges::copy(block.signals, machine.argument(first + timeline.inputs.cols()) + block.swept.size());
+/// Gives a machine a knot's inputs, and a block's swept values and signals.
+inline void hold(Machine& machine, const Timeline& timeline, Index knot, const Block& block) {
+  machine.set(Arg::inputs, timeline.inputs_at(knot));
+  if (!block.swept.empty()) std::ranges::copy(block.swept, machine.argument(Arg::swept));
+  if (!block.signals.empty()) std::ranges::copy(block.signals, machine.argument(Arg::signals));
 }
 
 /// Turns a block's rows, time by time, into (paths, times, size). It gathers several times before it transposes them,
@@ -40,7 +39,7 @@ class PathWriter {
 /// Simulates and stores the observations of a block.
 class Observer {
  public:
-  /// Of (x, errors, t, scale of the errors, u).
+  /// It takes the errors as its draws, and their scale as its step.
   static Tape tape(const System& system);
 
   Observer(const System& system, const Tape& tape, const Ensemble& ensemble, Index width);

@@ -6,16 +6,17 @@
 
 namespace driftwell {
 
-Schedule schedule_of(const System& system, Index count) {
+Schedule schedule_of(const System& system) {
   Graph graph;
-  const Exprs x = graph.variables(system.dim()), clock = graph.variables(1 + system.held() - count);
-  const Exprs signals = graph.variables(count), normals = graph.variables(system.noises());
-  const Exprs roots = join({system.drift(join({x, clock, signals})), system.noise(join({x, clock, signals, normals}))});
+  const Arguments all = Arguments::variables(graph, system.drift.layout);
+  const Arguments clock{.time = all.time, .inputs = all.inputs, .swept = all.swept, .params = all.params};
+  const Exprs normals = graph.variables(system.noises());
+  const Exprs roots = join({system.drift(graph, all), system.noise(graph, all.with({.draws = normals}))});
 
   constexpr char kTime = 1, kPath = 2;
   std::vector<char> uses(graph.nodes.size());
-  uses[clock[0].id] = kTime;
-  for (const Expr variable : join({x, signals, normals})) uses[variable.id] = kPath;
+  uses[all.time[0].id] = kTime;
+  for (const Expr variable : join({all.state, all.signals, normals})) uses[variable.id] = kPath;
   std::set<NodeId> largest;
   const auto keep_if_scheduled = [&](NodeId id) {
     if (uses[id] == kTime) largest.insert(id);

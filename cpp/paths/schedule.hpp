@@ -5,7 +5,7 @@
 
 namespace driftwell {
 
-/// Both are functions of (t, known values).
+/// Both are functions of the time, the inputs, the swept values and the parameters.
 struct Schedule {
   /// Piecewise constant. One of them changes wherever a term has a jump or a kink.
   Function switches;
@@ -13,7 +13,6 @@ struct Schedule {
   Function coefficients;
 };
 
-/// The last `signals` held values differ from path to path.
-Schedule schedule_of(const System& system, Index signals);
+Schedule schedule_of(const System& system);
 
 }  // namespace driftwell

@@ -44,22 +44,21 @@ Exprs sliding_drift(Terms& terms, const Exprs& state, const Exprs& sizes, double
   Index work = 0;
   for (const auto& [compared, jumps] : surfaces_of(drift)) {
     if ((work += std::ssize(drift.nodes)) > kMostWork) break;
-    Function changed = drift;
-    changed.outputs = {compared.first, std::max(compared.second, 0)};
-    const Exprs operands = terms.call(changed, state, terms.t);
+    const Exprs operands = terms.call(drift.part({compared.first, std::max(compared.second, 0)}), state, terms.t);
     const Expr level = compared.second < 0 ? operands[0] : operands[0] - operands[1];
     const Gradient normal = sparse_jacobian({level}, moving)[0];
     if (normal.empty() || normal[0].column == terms.system.dim()) continue;
 
-    changed.outputs = drift.outputs;
+    std::vector<NodeId> freed;
     Exprs values[2];
     for (const auto& [node, above, below] : jumps) {
-      changed.nodes[node] = {Op::variable, {NodeId(changed.arguments++), 0, 0}};
+      freed.push_back(node);
       values[0].push_back(terms.graph.constant(above));
       values[1].push_back(terms.graph.constant(below));
     }
-    const Exprs above = terms.call(changed, state, terms.t, values[0]),
-                below = terms.call(changed, state, terms.t, values[1]);
+    const Function one_sided = drift.part(drift.outputs, Arg::data, freed);
+    const Exprs above = terms.call(one_sided, state, terms.t, {.data = values[0]});
+    const Exprs below = terms.call(one_sided, state, terms.t, {.data = values[1]});
     Expr falling = zero, rising = zero, size = zero;
     for (const auto& [i, slope] : normal) {
       const bool is_time = i == terms.system.dim();

@@ -27,7 +27,7 @@ Exprs srk(const StepContext& step) {
   const Exprs slope = step.drift(x, t);
   const Exprs probe = x + (0.75 * h) * slope + step.noise(x, t, 1.5 * area);
   Exprs next = x + (1.0 / 3 * h) * (slope + 2.0 * step.drift(probe, t + 0.75 * h));
-  if (!terms.system.noise.uses(0, std::ssize(x) + 1)) return next + step.noise(x, t, w);
+  if (terms.is_additive() && !terms.system.noise.uses(Arg::time)) return next + step.noise(x, t, w);
 
   // Each noise has three stages of its own. Noises that cannot affect each other share them.
   const Index group = terms.is_additive() || is_diagonal(terms) ? count : 1;

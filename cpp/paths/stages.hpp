@@ -24,13 +24,12 @@ class Stages {
         results_(field.results),
         width_(width),
         signal_count_(sources_.rows()),
-        first_signal_(dim + 1 + ensemble.timeline.inputs.cols() + ensemble.swept.cols()),
         uses_time_(uses_time),
         elapsed_(width),
         h_(width),
         slopes_(results_ * kStages * width),
         stage_signals_(signal_count_ * kStages * width) {
-    machine.prepare();
+    machine.load(ensemble.params);
   }
 
   Machine machine;
@@ -68,7 +67,7 @@ class Stages {
   template <Weights weights, int stage>
   void move_to() {
     const Index width = this->width();
-    double* const arguments = machine.argument(0);
+    double* const arguments = machine.argument(Arg::state);
     const double *const results = machine.result(0), *const x = start_, *const h = h_.data();
     for (Index row = 0; row < dim_; ++row) {
       double* const slopes = slopes_.data() + row * kStages * width;
@@ -86,11 +85,11 @@ class Stages {
 
   template <int stage>
   void evaluate(double node) {
-    double* const arguments = machine.argument(0);
+    double *const time = machine.argument(Arg::time), *const noise = machine.argument(Arg::signals);
     for (Index i = 0; uses_time_ && i < width(); i += kStep)
-      store(arguments + dim_ * width() + i, origin_ + mul_add(V(node), load<V>(&h_[i]), load<V>(&elapsed_[i])));
+      store(time + i, origin_ + mul_add(V(node), load<V>(&h_[i]), load<V>(&elapsed_[i])));
     for (Index c = 0; c < signal_count_; ++c)
-      copy_row(&stage_signals_[(c * kStages + stage) * width()], arguments + (first_signal_ + c) * width());
+      copy_row(&stage_signals_[(c * kStages + stage) * width()], noise + c * width());
     machine.run();
   }
 
@@ -136,7 +135,7 @@ class Stages {
   }
 
   const NoiseSources& sources_;
-  const Index dim_, results_, width_, signal_count_, first_signal_;
+  const Index dim_, results_, width_, signal_count_;
   const bool uses_time_;
   const double* start_ = nullptr;
   Buffer elapsed_, h_, slopes_, stage_signals_;

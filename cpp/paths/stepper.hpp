@@ -26,9 +26,9 @@ struct Block {
   Index live = 0;
   /// Each lane's index, which keys its random streams.
   std::vector<std::uint64_t> paths;
-  /// One row a swept value; they follow the inputs in u.
+  /// One row a swept value.
   Buffer swept;
-  /// One row a coloured signal, as of the last knot; they follow the swept values in u.
+  /// One row a coloured signal, as of the last knot.
   Buffer signals;
   /// Whether the outputs need those. If so, the stepper keeps them up to date even when no lane is running.
   bool shows_signals = false;

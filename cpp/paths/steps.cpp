@@ -39,27 +39,33 @@ Exprs reflections(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, c
   return signs;
 }
 
-bool commutes(Terms& terms, const std::vector<double>& state, double time, const std::vector<double>& held) {
+}  // namespace
+
+bool noises_commute(Terms& terms, const ModelPoint& near) {
+  constexpr int kTrials = 4;
+  // Any value will do for a signal, but zero or one, at which terms may cancel.
+  constexpr double kSignal = 0.7;
   const Exprs v = terms.graph.variables(terms.noises()), w = terms.graph.variables(terms.noises());
   const Exprs first = terms.noise(terms.x, terms.t, v), second = terms.noise(terms.x, terms.t, w);
-  const Function both = terms.function(
-      join({directional_derivative(first, terms.x, second), directional_derivative(second, terms.x, first)}),
-      join({v, w}));
+  const Exprs both =
+      join({directional_derivative(first, terms.x, second), directional_derivative(second, terms.x, first)});
+  Machine machine(Tape(terms.function(both, {.draws = join({v, w})})), 1);
+  machine.load(near.params);
+  machine.set(Arg::time, near.time);
+  machine.set(Arg::inputs, near.inputs);
+  machine.set(Arg::swept, near.swept);
+  std::fill_n(machine.argument(Arg::signals), machine.count(Arg::signals), kSignal);
   const Index dim = terms.system.dim();
-  std::vector<double> point = state, values(2 * dim);
-  point.push_back(time);
-  point.insert(point.end(), held.begin(), held.end());
-  const Index first_noise = std::ssize(point);
-  point.resize(both.arguments);
-  for (std::uint64_t trial = 0; trial < 4; ++trial) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     const auto draw = [&](Index k) { return uniform({0, Purpose::pilot}, trial, k); };
     for (Index i = 0; i < dim; ++i) {
-      const double size = state[i] == 0 ? 1 : std::abs(state[i]);
-      const double low = std::max(terms.system.lower[i], state[i] - size);
-      point[i] = low + draw(i) * (std::min(terms.system.upper[i], state[i] + size) - low);
+      const double centre = near.state[i], size = centre == 0 ? 1 : std::abs(centre);
+      const double low = std::max(terms.system.lower[i], centre - size);
+      *machine.argument(Arg::state, i) = low + draw(i) * (std::min(terms.system.upper[i], centre + size) - low);
     }
-    for (Index k = first_noise; k < both.arguments; ++k) point[k] = draw(k);
-    evaluate_rows(both, point.data(), 1, values.data());
+    for (Index k = 0; k < machine.count(Arg::draws); ++k) *machine.argument(Arg::draws, k) = draw(dim + k);
+    machine.run();
+    const double* const values = machine.result(0);
     for (Index i = 0; i < dim; ++i) {
       if (std::abs(values[i] - values[dim + i]) > 1e-6 * (std::abs(values[i]) + std::abs(values[dim + i])))
         return false;
@@ -68,13 +74,9 @@ bool commutes(Terms& terms, const std::vector<double>& state, double time, const
   return true;
 }
 
-}  // namespace
-
-NoiseStructure noise_structure(Terms& terms, const std::vector<double>& state, double time,
-                               const std::vector<double>& held) {
+NoiseStructure noise_structure(Terms& terms) {
   if (terms.is_additive()) return NoiseStructure::additive;
-  if (terms.noises() == 1 || is_diagonal(terms)) return NoiseStructure::separate;
-  return commutes(terms, state, time, held) ? NoiseStructure::commutative : NoiseStructure::general;
+  return terms.noises() == 1 || is_diagonal(terms) ? NoiseStructure::separate : NoiseStructure::general;
 }
 
 Exprs joined_normals(Terms& terms, Method method, const Exprs& x, Expr h, const Exprs& early, Exprs late) {
@@ -100,7 +102,7 @@ Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Ex
 Function step_function(Terms& terms, Method method) {
   const Exprs normals = terms.graph.variables(normals_per_step(terms, method));
   const Expr h = terms.graph.variable();
-  return {join({terms.x, normals, {terms.t, h}, terms.u}), step(terms, method, terms.x, terms.t, h, normals)};
+  return terms.function(step(terms, method, terms.x, terms.t, h, normals), {.step = {h}, .draws = normals});
 }
 
 }  // namespace driftwell

@@ -6,12 +6,20 @@
 namespace driftwell {
 
 /// In rising order of difficulty. `separate`: there is one noise, or each acts on its own state and depends on no
-/// other. `commutative`: the order in which the noises act does not matter.
-enum class NoiseStructure { additive, separate, commutative, general };
+/// other.
+enum class NoiseStructure { additive, separate, general };
+NoiseStructure noise_structure(Terms& terms);
 
-/// Commutativity is tested numerically at points near `state`, and the rest is read from the graph.
-NoiseStructure noise_structure(Terms& terms, const std::vector<double>& state, double time,
-                               const std::vector<double>& held);
+/// Values of a system's arguments.
+struct ModelPoint {
+  const double* state;
+  double time;
+  const double *inputs, *swept;
+  Params params;
+};
+
+/// Whether the order in which the noises act does not matter. It is tested at a few states about that point.
+bool noises_commute(Terms& terms, const ModelPoint& near);
 
 inline Index normals_per_step(const Terms& terms, Method method) { return terms.noises() * method.normals; }
 
@@ -25,7 +33,7 @@ Exprs free_step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, con
 /// The state at t + h. It may lie slightly past a bound; `Terms::confined` gives the state to report.
 Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals);
 
-/// `step` as a function of (x, normals, t, h, u), of which (h, u) may be held.
+/// `step` as a function, which takes the normals as its draws.
 Function step_function(Terms& terms, Method method);
 
 }  // namespace driftwell

@@ -5,30 +5,57 @@
 
 namespace driftwell {
 
-Function::Function(const Exprs& variables, const Exprs& results) : arguments(std::ssize(variables)) {
-  if (results.empty()) return;
-  const Graph& graph = *results[0].graph;
-  std::vector<NodeId> place(graph.nodes.size(), -1);
-  for (NodeId k = 0; k < arguments; ++k) place[variables[k].id] = k;
-  for (const NodeId id : graph.needed_by(results)) {
-    Node node = graph.nodes[id];
+Function::Function(const Arguments& arguments, const Exprs& results) : layout(arguments.layout()) {
+  std::vector<NodeId> ids;
+  for (const Expr result : results) ids.push_back(result.id);
+  if (!results.empty()) extract(*results[0].graph, arguments.ids(), ids);
+}
+
+Function Function::part(const std::vector<NodeId>& results, Arg group, const std::vector<NodeId>& freed) const {
+  std::vector<NodeId> arguments(layout.size(), -1);
+  for (NodeId id = 0; id < std::ssize(nodes); ++id) {
+    if (nodes[id].op == Op::variable) arguments[nodes[id].in[0]] = id;
+  }
+  // A freed variable is then numbered by its later place.
+  arguments.insert(arguments.begin() + layout.first(group), freed.begin(), freed.end());
+  Function made;
+  made.layout = layout.with(group, count(group) + std::ssize(freed));
+  made.extract(*this, arguments, results);
+  return made;
+}
+
+void Function::extract(const NodeList& source, const std::vector<NodeId>& arguments,
+                       const std::vector<NodeId>& results) {
+  const NodeId end = results.empty() ? 0 : std::ranges::max(results) + 1;
+  std::vector<NodeId> place(end, -1);
+  for (NodeId k = 0; k < std::ssize(arguments); ++k) {
+    if (arguments[k] >= 0 && arguments[k] < end) place[arguments[k]] = k;
+  }
+  std::vector<char> needed(end);
+  for (const NodeId id : results) needed[id] = true;
+  for (NodeId id = end - 1; id >= 0; --id) {
+    if (needed[id] && place[id] < 0) source.for_operands(id, [&](NodeId operand) { needed[operand] = true; });
+  }
+  for (NodeId id = 0; id < end; ++id) {
+    if (!needed[id]) continue;
+    Node node = place[id] < 0 ? source.nodes[id] : Node{Op::variable, {place[id], 0, 0}};
+    if (node.op == Op::variable && place[id] < 0)
+      throw std::logic_error("A function's results depend on a variable that is not an argument.");
     for (int k = 0; k < arity(node.op); ++k) node.in[k] = place[node.in[k]];
-    if (node.op == Op::variable) {
-      if (place[id] < 0) throw std::logic_error("A function's results depend on a variable that is not an argument.");
-      node.in[0] = place[id];
-    } else if (node.op == Op::call) {
-      calls.push_back(graph.calls[node.in[0]]);
+    if (node.op == Op::call) {
+      calls.push_back(source.calls[node.in[0]]);
       for (NodeId& argument : calls.back().arguments) argument = place[argument];
       node.in[0] = NodeId(calls.size() - 1);
     }
     place[id] = NodeId(nodes.size());
     nodes.push_back(node);
   }
-  for (const Expr result : results) outputs.push_back(place[result.id]);
+  for (const NodeId id : results) outputs.push_back(place[id]);
 }
 
-Exprs Function::operator()(Graph& graph, const Exprs& values) const {
-  if (std::ssize(values) != arguments) throw std::logic_error("A function got the wrong number of arguments.");
+Exprs Function::operator()(Graph& graph, const Arguments& arguments) const {
+  if (arguments.layout() != layout) throw std::logic_error("A function got the wrong number of arguments in a group.");
+  const std::vector<NodeId> values = arguments.ids();
   std::vector<NodeId> copy(nodes.size());
   std::vector<Exprs> called(calls.size());
   for (NodeId id = 0; id < std::ssize(nodes); ++id) {
@@ -36,7 +63,7 @@ Exprs Function::operator()(Graph& graph, const Exprs& values) const {
     if (op == Op::constant) {
       copy[id] = graph.constant(nodes[id].value()).id;
     } else if (op == Op::variable) {
-      copy[id] = values[in[0]].id;
+      copy[id] = values[in[0]];
     } else if (op == Op::call) {
       Exprs operands;
       for_operands(id, [&](NodeId operand) { operands.push_back(graph.at(copy[operand])); });
@@ -53,10 +80,17 @@ Exprs Function::operator()(Graph& graph, const Exprs& values) const {
   return results;
 }
 
-bool Function::uses(Index first, Index count) const {
-  return std::any_of(nodes.begin(), nodes.end(), [&](const Node& node) {
-    return node.op == Op::variable && node.in[0] >= first && node.in[0] < first + count;
-  });
+std::vector<Index> Function::used(Arg group) const {
+  std::vector<Index> entries;
+  for (const auto& [op, in] : nodes) {
+    if (op == Op::variable && layout.holds(group, in[0])) entries.push_back(in[0] - layout.first(group));
+  }
+  return entries;
+}
+
+bool Function::uses(Arg group) const {
+  return std::ranges::any_of(
+      nodes, [&](const Node& node) { return node.op == Op::variable && layout.holds(group, node.in[0]); });
 }
 
 bool Function::is_opaque() const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tape/graph.hpp"
+#include "tape/arguments.hpp"
 
 namespace driftwell {
 
@@ -8,20 +8,28 @@ namespace driftwell {
 /// of a model: it calls the function on its own expressions, builds its step around it, and compiles the whole.
 struct Function : NodeList {
   /// A variable node's number is its place among the arguments.
-  Index arguments = 0;
+  Layout layout;
   std::vector<NodeId> outputs;
 
   Function() = default;
-  Function(const Exprs& arguments, const Exprs& results);
+  Function(const Arguments& arguments, const Exprs& results);
 
+  Index count(Arg group) const { return layout.count(group); }
   Index results() const { return std::ssize(outputs); }
-  Exprs operator()(Graph& graph, const Exprs& arguments) const;
-  Exprs operator()(const Exprs& values) const { return (*this)(*values.at(0).graph, values); }
+  Exprs operator()(Graph& graph, const Arguments& arguments) const;
 
-  /// Whether any result depends on one of `count` arguments from `first`.
-  bool uses(Index first, Index count = 1) const;
+  /// The entries of a group that any result depends on.
+  std::vector<Index> used(Arg group) const;
+  bool uses(Arg group) const;
   /// Whether it calls code that is hidden from the graph.
   bool is_opaque() const;
+
+  /// The function that gives those of its nodes. The `freed` nodes become the arguments of `group`, which was empty.
+  Function part(const std::vector<NodeId>& results, Arg group = Arg::data, const std::vector<NodeId>& freed = {}) const;
+
+ private:
+  /// An argument is any node of `source`, or -1 if it has none.
+  void extract(const NodeList& source, const std::vector<NodeId>& arguments, const std::vector<NodeId>& results);
 };
 
 }  // namespace driftwell

@@ -67,9 +67,9 @@ Expr Graph::constant(double value) {
 
 Expr Graph::variable() { return intern({Op::variable, {variables_++, 0, 0}}); }
 
-Exprs Graph::variables(Index count) {
+Exprs Graph::variables(Index count, bool parameters) {
   Exprs made(count);
-  std::generate(made.begin(), made.end(), [&] { return variable(); });
+  std::generate(made.begin(), made.end(), [&] { return intern({Op::variable, {variables_++, parameters, 0}}); });
   return made;
 }
 

@@ -22,6 +22,7 @@ struct Expr {
 
   bool is_zero() const { return id == 0; }
   std::optional<double> constant() const;
+  bool is_parameter() const;
 };
 using Exprs = std::vector<Expr>;
 
@@ -37,6 +38,9 @@ class Routine : public std::enable_shared_from_this<Routine> {
   virtual void run(const double* in, double* out, Index width, Index live) const = 0;
   /// Adds a call to the arguments' graph, or something simpler with the same value.
   virtual Exprs apply(const Exprs& arguments) const = 0;
+  /// How many of its first arguments are constants or parameters. `with` takes those, and gives the routine to run.
+  virtual Index bound_arguments() const { return 0; }
+  virtual std::shared_ptr<const Routine> with(const std::vector<double>&) const { return shared_from_this(); }
   /// The derivative along `direction`.
   virtual Exprs tangent(const Exprs& arguments, const Exprs& direction) const = 0;
 };
@@ -46,8 +50,8 @@ struct Call {
   std::vector<NodeId> arguments;
 };
 
-/// `in` holds the operands. A constant keeps its bits there instead, a variable its number, a call its place among
-/// the calls, and a result its call's node and its own number.
+/// `in` holds the operands. A constant keeps its bits there instead, a variable its number and whether it is a
+/// parameter, a call its place among the calls, and a result its call's node and its own number.
 struct Node {
   Op op;
   std::array<NodeId, 3> in;
@@ -84,7 +88,8 @@ class Graph : public NodeList {
   Expr zero() { return at(0); }
   Expr constant(double value);
   Expr variable();
-  Exprs variables(Index count);
+  /// Parameters keep one value in every lane and throughout a run, so a matrix of them can be a Product.
+  Exprs variables(Index count, bool parameters = false);
 
   /// Simplifies only in ways that keep NumPy's value, infinities and NaNs included: 0 x is not dropped.
   Expr apply(Op op, NodeId a, NodeId b = 0, NodeId c = 0);
@@ -112,6 +117,11 @@ class Graph : public NodeList {
 inline std::optional<double> Expr::constant() const {
   const Node& node = graph->nodes[id];
   return node.op == Op::constant ? std::optional(node.value()) : std::nullopt;
+}
+
+inline bool Expr::is_parameter() const {
+  const Node& node = graph->nodes[id];
+  return node.op == Op::variable && node.in[1];
 }
 
 // The library's own algebra. Unlike a user's, it drops products with a zero, which keeps derivatives sparse.

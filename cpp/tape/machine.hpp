@@ -9,19 +9,26 @@ namespace driftwell {
 /// lanes.
 class alignas(64) Machine {
  public:
-  /// The first `carried` results of `advance` become the first arguments, as a state does from step to step.
-  Machine(const Tape& tape, Index width, Index carried = 0);
+  /// If it `carries`, the first results of `advance` become the state, as they do from step to step. Call `load` before
+  /// it runs.
+  Machine(const Tape& tape, Index width, bool carries = false);
 
   Index width() const { return width_; }
-  double* argument(Index k) { return row(k < carried_ && flipped_ ? arguments_ + k : k); }
-  /// After `advance`, the carried results hold the state from before it.
-  double* result(Index k) { return row(k < carried_ && flipped_ ? k : arguments_ + k); }
-
-  /// Gives every lane the same values for `count` arguments from `first`.
-  void set(Index first, const double* values, Index count) {
-    for (Index k = 0; k < count; ++k) set(first + k, values[k]);
+  Index count(Arg group) const { return layout_.count(group); }
+  double* argument(Arg group, Index k = 0) {
+    return row(k + (group == Arg::state && flipped_ ? layout_.size() : layout_.first(group)));
   }
-  void set(Index k, double value) { fill_row(argument(k), width_, value); }
+  /// After `advance`, the carried results hold the state from before it.
+  double* result(Index k) { return row(k < carried_ && flipped_ ? k : layout_.size() + k); }
+
+  /// Gives every lane the same values of a group.
+  void set(Arg group, const double* values) {
+    double* const rows = argument(group);
+    for (Index k = 0, size = count(group); k < size; ++k) fill_row(rows + k * width_, width_, values[k]);
+  }
+  void set(Arg group, double value) { fill_row(argument(group), width_, value); }
+  /// Sets the parameters. Unless the tape holds other groups too, it is then prepared.
+  void load(Params params);
   /// Lanes from `count` on are padding, for which hidden code is not called.
   void set_live(Index count) { live_ = count; }
 
@@ -60,6 +67,8 @@ class alignas(64) Machine {
   struct Segment {
     std::vector<Code> code;
     Tape::RoutineCall call;
+    /// The call's routine, with its bound arguments filled in.
+    std::shared_ptr<const Routine> routine;
     /// The register that the first kernel takes as the latest result.
     std::uint32_t entry = 0;
   };
@@ -67,21 +76,20 @@ class alignas(64) Machine {
 
   double* row(Index k) { return registers_.data() + k * width_; }
   Program link(const Tape& tape, const std::vector<Tape::Instruction>& instructions, bool flipped);
-  void call(const Tape::RoutineCall& call);
+  void call(const Segment& segment);
   void execute(const Program& program) {
     for (const Segment& segment : program) {
       segment.code[0].kernel(segment.code.data(), registers_.data(), width_, registers_[segment.entry]);
-      if (segment.call.routine) call(segment.call);
+      if (segment.call.routine) call(segment);
     }
   }
 
-  Index width_, live_, arguments_, carried_;
+  Layout layout_;
+  Index width_, live_, carried_;
+  bool holds_more_;
   int flipped_ = 0;
   Buffer registers_, scratch_;
   Program setup_, body_[2];
 };
-
-/// Evaluates a function at `count` points, given and returned one a row.
-void evaluate_rows(const Function& function, const double* points, Index count, double* values);
 
 }  // namespace driftwell

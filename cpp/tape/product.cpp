@@ -38,6 +38,12 @@ void tile_row(const double* scalars, const double* vectors, Index depth, Index s
 /// One vector is multiplied by this many rows at a time.
 constexpr Index kPanel = 8 * kLanes;
 
+/// A matrix with a smaller share of nonzero entries, or a vector with fewer of them, is quicker as sums of products.
+constexpr double kLeastDensity = 0.2;
+constexpr Index kFewestTerms = 4;
+
+Index count_nonzero(const Exprs& values) { return std::ssize(values) - std::ranges::count_if(values, &Expr::is_zero); }
+
 template <class Entry>
 Exprs expand(Index rows, const Exprs& vector, Entry entry) {
   Exprs sums(rows, vector[0].graph->zero());
@@ -83,8 +89,7 @@ void Product::run(const double* in, double* out, Index width, Index) const {
 
 Exprs Product::apply(const Exprs& vector) const {
   const auto varying = std::count_if(vector.begin(), vector.end(), [](Expr entry) { return !entry.constant(); });
-  const auto nonzero = std::count_if(vector.begin(), vector.end(), [](Expr entry) { return !entry.is_zero(); });
-  if (nonzero < 4) return expand(matrix_, vector);
+  if (count_nonzero(vector) < kFewestTerms) return expand(matrix_, vector);
   if (varying > 0) return vector[0].graph->call(shared_from_this(), vector);
   Buffer in, out(results() + kLanes);
   for (const Expr entry : vector) in.push_back(*entry.constant());
@@ -95,17 +100,19 @@ Exprs Product::apply(const Exprs& vector) const {
 }
 
 void PendingProduct::run(const double*, double*, Index, Index) const { throw std::logic_error("Unbound product."); }
-Exprs PendingProduct::tangent(const Exprs&, const Exprs&) const { throw std::logic_error("Unbound product."); }
 
-Exprs PendingProduct::apply(const Exprs& arguments) const {
-  const Index columns = std::ssize(arguments) / (rows_ + 1);
-  return product(slice(arguments, 0, rows_ * columns), slice(arguments, rows_ * columns, columns));
+std::shared_ptr<const Routine> PendingProduct::with(const std::vector<double>& entries) const {
+  return std::make_shared<Product>(ConstRowMatrixMap(entries.data(), rows_, columns_));
+}
+
+Exprs PendingProduct::tangent(const Exprs& arguments, const Exprs& direction) const {
+  return product(slice(arguments, 0, rows_ * columns_), slice(direction, rows_ * columns_, columns_));
 }
 
 bool is_large_product(Index rows, Index columns) { return rows >= 6 && columns >= 6; }
 
 Exprs product(const RowMatrix& matrix, const Exprs& vector) {
-  const bool dense = 5 * (matrix.array() != 0).count() > matrix.size();
+  const bool dense = double((matrix.array() != 0).count()) > kLeastDensity * double(matrix.size());
   if (!dense || !is_large_product(matrix.rows(), matrix.cols())) return expand(matrix, vector);
   return std::make_shared<Product>(matrix)->apply(vector);
 }
@@ -113,6 +120,11 @@ Exprs product(const RowMatrix& matrix, const Exprs& vector) {
 Exprs product(const Exprs& entries, const Exprs& vector) {
   const Index columns = std::ssize(vector), rows = std::ssize(entries) / columns;
   if (!std::all_of(entries.begin(), entries.end(), [](Expr entry) { return entry.constant().has_value(); })) {
+    const bool fixed =
+        std::ranges::all_of(entries, [](Expr entry) { return entry.constant() || entry.is_parameter(); });
+    const bool dense = double(count_nonzero(entries)) > kLeastDensity * double(entries.size());
+    if (fixed && dense && is_large_product(rows, columns) && count_nonzero(vector) >= kFewestTerms)
+      return vector[0].graph->call(std::make_shared<PendingProduct>(rows, columns), join({entries, vector}));
     return expand(rows, vector, [&](Index i, Index j) { return entries[i * columns + j]; });
   }
   RowMatrix matrix(rows, columns);

@@ -27,27 +27,31 @@ class Product : public Routine {
   Buffer columns_;
 };
 
-/// A traced product whose matrix may hold parameters: its arguments are the entries, row by row, then the vector.
-/// Calling the traced function turns it into `product`, so it is never run or differentiated itself.
+/// A product whose arguments are the matrix's entries, row by row, and then the vector. In a trace they may be
+/// anything, and calling the traced function turns it into `product`. That keeps it only for a matrix of parameters and
+/// constants, and a machine then runs the Product of their values.
 class PendingProduct : public Routine {
  public:
-  explicit PendingProduct(Index rows) : rows_(rows) {}
+  PendingProduct(Index rows, Index columns) : rows_(rows), columns_(columns) {}
 
   Index results() const override { return rows_; }
   bool is_linear() const override { return true; }
-  double cost() const override { return 0; }
+  double cost() const override { return 0.3 * double(rows_ * columns_); }
   void run(const double*, double*, Index, Index) const override;
-  Exprs apply(const Exprs& arguments) const override;
-  Exprs tangent(const Exprs&, const Exprs&) const override;
+  Exprs apply(const Exprs& arguments) const override { return tangent(arguments, arguments); }
+  Index bound_arguments() const override { return rows_ * columns_; }
+  std::shared_ptr<const Routine> with(const std::vector<double>& entries) const override;
+  /// Nothing is differentiated in a parameter.
+  Exprs tangent(const Exprs& arguments, const Exprs& direction) const override;
 
  private:
-  Index rows_;
+  Index rows_, columns_;
 };
 
 /// Whether a product of this shape can gain from being one operation.
 bool is_large_product(Index rows, Index columns);
 
-/// `entries` (row by row) times `vector`: a Product if the matrix is large, dense and constant, else sums of products.
+/// `entries` (row by row) times `vector`: one operation if the matrix is large, dense and fixed, else sums of products.
 Exprs product(const Exprs& entries, const Exprs& vector);
 Exprs product(const RowMatrix& matrix, const Exprs& vector);
 

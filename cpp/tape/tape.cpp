@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/errors.hpp"
+
 namespace driftwell {
 namespace {
 
@@ -15,12 +17,16 @@ struct Fused {
 
 class Compiler {
  public:
-  Compiler(const Function& function, Index held, Tape& tape) : function_(function), tape_(tape) {
+  Compiler(const Function& function, std::initializer_list<Arg> held, Tape& tape) : function_(function), tape_(tape) {
+    const auto is_held = [&](Index argument) {
+      const auto holds = [&](Arg group) { return function.layout.holds(group, argument); };
+      return holds(Arg::params) || std::ranges::any_of(held, holds);
+    };
     for (const NodeId output : function.outputs) ++uses_[output];
     for (NodeId id = 0; id < count_; ++id) {
       const Node& node = function.nodes[id];
       fused_[id] = {{node.op}, {node.in[0], node.in[1], node.in[2]}};
-      if (node.op == Op::variable) stage_[id] = node.in[0] < function.arguments - held ? Stage::body : Stage::setup;
+      if (node.op == Op::variable) stage_[id] = is_held(node.in[0]) ? Stage::setup : Stage::body;
       if (node.op == Op::call) stage_[id] = Stage::setup;
       function.for_operands(id, [&](NodeId operand) {
         ++uses_[operand];
@@ -119,7 +125,14 @@ class Compiler {
     release_operands(id);
     if (opcode.op == Op::call) {
       Tape::RoutineCall call{function_.calls[in[0]].routine, {}, {}};
-      for_operands(id, [&](NodeId operand) { call.in.push_back(register_[operand]); });
+      for_operands(id, [&](NodeId operand) {
+        const bool is_bound = std::ssize(call.bound) < call.routine->bound_arguments();
+        const Node& node = function_.nodes[operand];
+        const bool is_parameter = node.op == Op::variable && tape_.layout.holds(Arg::params, node.in[0]);
+        expect(!is_bound || is_parameter || node.op == Op::constant, "a matrix of parameters");
+        tape_.idle += is_bound && uses_[operand] == 0;
+        (is_bound ? call.bound : call.in).push_back(register_[operand]);
+      });
       call.out.assign(call.routine->results(), -1);
       for (const NodeId result : results_of_[id]) call.out[function_.nodes[result].in[1]] = place(result);
       cost = call.routine->cost() / 4;
@@ -161,15 +174,20 @@ class Compiler {
 
 }  // namespace
 
-Tape::Tape(const Function& function, Index held)
-    : arguments(function.arguments), results(function.results()), registers(arguments + results), cost(0.25) {
+Tape::Tape(const Function& function, std::initializer_list<Arg> held)
+    : layout(function.layout),
+      holds_more(held.size() > 0),
+      arguments(layout.size()),
+      results(function.results()),
+      registers(arguments + results),
+      cost(0.25) {
   Compiler(function, held, *this);
 }
 
 Index Tape::block_width() const {
   constexpr Index kCacheDoubles = 3072, kNarrowest = 32, kWidest = 128, kMostDoubles = Index(1) << 24;
   if (registers * kNarrowest > kMostDoubles) return kLanes;
-  return std::clamp(kCacheDoubles / std::max<Index>(registers, 1) / 16 * 16, kNarrowest, kWidest);
+  return std::clamp(kCacheDoubles / std::max<Index>(registers - idle, 1) / 16 * 16, kNarrowest, kWidest);
 }
 
 Index Tape::width_for(Index count) const { return count <= 1 ? 1 : std::min(round_up(count, kLanes), block_width()); }

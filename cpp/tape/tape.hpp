@@ -19,17 +19,24 @@ struct Tape {
     std::shared_ptr<const Routine> routine;
     /// Results that nothing needs have register -1.
     std::vector<int> in, out;
+    /// The arguments that are read once, when the parameters are loaded.
+    std::vector<int> bound{};
   };
 
-  /// The last `held` arguments change rarely (a step size, a known input). What depends on them alone goes in `setup`.
-  explicit Tape(const Function& function, Index held = 0);
+  /// The `held` groups change rarely (a step size, a known input). What depends on them and on the parameters alone
+  /// goes in `setup`.
+  explicit Tape(const Function& function, std::initializer_list<Arg> held = {});
 
   /// The block width at which the registers fit in the first-level cache, or else dispatch stops mattering.
   Index block_width() const;
   /// The width for `count` lanes at once: 1, or the fewest batches that hold them, up to the block width.
   Index width_for(Index count) const;
 
-  Index arguments, results, registers;
+  Layout layout;
+  /// Whether `setup` needs more than the parameters.
+  bool holds_more;
+  /// The `idle` registers are those that only `bound` reads.
+  Index arguments, results, registers, idle = 0;
   /// Roughly in nanoseconds a lane, for deciding what is worth a thread and how often to poll.
   double cost = 0;
   std::vector<std::pair<int, double>> constants;

@@ -12,16 +12,12 @@ import numpy.typing
 class Function:
     @staticmethod
     def from_state(arg0: tuple) -> Function: ...
-    def __call__(
-        self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]
-    ) -> numpy.typing.NDArray[numpy.float64]: ...
+    def __call__(self, **kwargs: typing.Any) -> numpy.typing.NDArray[numpy.float64]: ...
     def __reduce__(self) -> None: ...
+    def count(self, arg0: str) -> int: ...
     def state(self) -> tuple: ...
-    def uses(
-        self, first: typing.SupportsInt | typing.SupportsIndex, count: typing.SupportsInt | typing.SupportsIndex = 1
-    ) -> bool: ...
-    @property
-    def arguments(self) -> int: ...
+    def used(self, arg0: str) -> list[int]: ...
+    def uses(self, *args: typing.Any) -> bool: ...
     @property
     def is_opaque(self) -> bool: ...
     @property
@@ -37,9 +33,7 @@ class Graph:
         arg0: typing.SupportsInt | typing.SupportsIndex,
         arg1: collections.abc.Sequence[typing.Annotated[numpy.typing.ArrayLike, numpy.int32]],
     ) -> numpy.typing.NDArray[numpy.int32]: ...
-    def call(
-        self, arg0: Function, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32]
-    ) -> numpy.typing.NDArray[numpy.int32]: ...
+    def call(self, arg0: Function, **kwargs: typing.Any) -> numpy.typing.NDArray[numpy.int32]: ...
     def callback(
         self,
         arg0: typing.Any,
@@ -67,9 +61,7 @@ class Graph:
         arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
     ) -> numpy.typing.NDArray[numpy.int32]: ...
     def function(
-        self,
-        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
-        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
+        self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32], **kwargs: typing.Any
     ) -> Function: ...
     def product(
         self,
@@ -87,10 +79,24 @@ class Graph:
     def values(
         self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32]
     ) -> numpy.typing.NDArray[numpy.float64] | None: ...
-    def variables(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> numpy.typing.NDArray[numpy.int32]: ...
+    def variables(
+        self, arg0: typing.SupportsInt | typing.SupportsIndex, arg1: bool
+    ) -> numpy.typing.NDArray[numpy.int32]: ...
     def variables_in(
         self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32]
     ) -> numpy.typing.NDArray[numpy.int32]: ...
+
+class Tape:
+    def __init__(self, arg0: Function) -> None: ...
+    def __reduce__(self) -> None: ...
+    def at(self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> numpy.typing.NDArray[numpy.float64]:
+        """
+        The results of a function of the state alone, at one point.
+        """
+    def fill(self, arg0: numpy.ndarray, arg1: typing.SupportsInt | typing.SupportsIndex, **kwargs: typing.Any) -> int:
+        """
+        Writes a row of results a point, and returns how many rows are not finite.
+        """
 
 class Timeline:
     def __init__(
@@ -146,8 +152,9 @@ class Ensemble:
         arg3: typing.SupportsInt | typing.SupportsIndex,
         arg4: typing.SupportsInt | typing.SupportsIndex,
         arg5: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        arg6: NoiseSources,
+        arg6: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg7: NoiseSources,
+        arg8: NoiseSources,
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
@@ -156,7 +163,31 @@ class Scheme:
     @property
     def dim(self) -> int: ...
 
-class DensityStepper:
+class WhitePlan:
+    def __reduce__(self) -> None: ...
+
+class AdaptivePlan:
+    def __init__(
+        self,
+        arg0: System,
+        arg1: str,
+        arg2: Function | None,
+        arg3: typing.SupportsFloat | typing.SupportsIndex,
+        arg4: typing.SupportsFloat | typing.SupportsIndex | None,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class Breakpoints:
+    def __init__(self, arg0: System) -> None: ...
+    def __reduce__(self) -> None: ...
+    def along(
+        self,
+        arg0: Timeline,
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> numpy.typing.NDArray[numpy.float64]: ...
+
+class DensityPlan:
     def __init__(
         self,
         arg0: collections.abc.Sequence[
@@ -164,12 +195,17 @@ class DensityStepper:
                 typing.SupportsFloat | typing.SupportsIndex,
                 typing.SupportsFloat | typing.SupportsIndex,
                 typing.SupportsInt | typing.SupportsIndex,
-                typing.SupportsInt | typing.SupportsIndex,
-                typing.SupportsInt | typing.SupportsIndex,
+                str,
+                str,
             ]
         ],
         arg1: System,
-        arg2: Function,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class DensityStepper:
+    def __init__(
+        self, arg0: DensityPlan, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64], arg2: Function | None
     ) -> None: ...
     def __reduce__(self) -> None: ...
     def current(
@@ -202,33 +238,16 @@ class DensityStepper:
         self,
         masses: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         t: typing.SupportsFloat | typing.SupportsIndex,
-        held: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        inputs: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         adjoint: bool = False,
     ) -> numpy.typing.NDArray[numpy.float64]: ...
     @property
     def moves(self) -> bool: ...
 
-class RowMap:
-    def __call__(self, arg0: list, arg1: numpy.ndarray, arg2: typing.SupportsInt | typing.SupportsIndex) -> int: ...
-    def __init__(self, arg0: Function) -> None: ...
-    def __reduce__(self) -> None: ...
-
 class Filter:
     def __reduce__(self) -> None: ...
-    def watch_clock(self, arg0: System, arg1: typing.SupportsInt | typing.SupportsIndex) -> None: ...
     @property
     def extras(self) -> int: ...
-
-class FilterSetup:
-    def __init__(
-        self,
-        arg0: System,
-        arg1: typing.SupportsInt | typing.SupportsIndex,
-        arg2: typing.SupportsInt | typing.SupportsIndex,
-        arg3: typing.SupportsFloat | typing.SupportsIndex,
-        arg4: bool,
-    ) -> None: ...
-    def __reduce__(self) -> None: ...
 
 class Estimate:
     @staticmethod
@@ -263,6 +282,7 @@ class Online:
         arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg3: bool,
         arg4: typing.SupportsInt | typing.SupportsIndex,
+        arg5: typing.Any,
     ) -> None: ...
     def __reduce__(self) -> None: ...
     def forecast(self, arg0: Timeline, arg1: dict) -> None: ...
@@ -274,22 +294,119 @@ class Online:
     @property
     def time(self) -> float: ...
 
+class FilterSetup:
+    def __init__(
+        self,
+        arg0: System,
+        arg1: typing.SupportsInt | typing.SupportsIndex,
+        arg2: typing.SupportsInt | typing.SupportsIndex,
+        arg3: typing.SupportsFloat | typing.SupportsIndex,
+        arg4: bool,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class KalmanPlan:
+    def __call__(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> Filter: ...
+    def __init__(
+        self,
+        arg0: FilterSetup,
+        arg1: typing.SupportsFloat | typing.SupportsIndex,
+        arg2: typing.SupportsFloat | typing.SupportsIndex,
+        arg3: bool,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class EnsemblePlan:
+    def __call__(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: Start,
+        arg2: typing.SupportsFloat | typing.SupportsIndex,
+        arg3: typing.SupportsFloat | typing.SupportsIndex,
+        arg4: str,
+        arg5: typing.SupportsFloat | typing.SupportsIndex,
+        arg6: bool,
+        arg7: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg8: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
+        arg9: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
+        arg10: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg11: typing.SupportsInt | typing.SupportsIndex,
+    ) -> Filter: ...
+    def __init__(self, arg0: FilterSetup, arg1: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class ParticlePlan:
+    def __call__(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: Start,
+        arg2: typing.SupportsInt | typing.SupportsIndex,
+    ) -> Filter: ...
+    def __init__(self, arg0: FilterSetup, arg1: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class GridPlan:
+    def __call__(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> Filter: ...
+    def __init__(
+        self,
+        arg0: FilterSetup,
+        arg1: collections.abc.Sequence[
+            tuple[
+                typing.SupportsFloat | typing.SupportsIndex,
+                typing.SupportsFloat | typing.SupportsIndex,
+                typing.SupportsInt | typing.SupportsIndex,
+                str,
+                str,
+            ]
+        ],
+        arg2: typing.SupportsFloat | typing.SupportsIndex,
+        arg3: typing.SupportsFloat | typing.SupportsIndex,
+        arg4: typing.SupportsFloat | typing.SupportsIndex,
+        arg5: collections.abc.Sequence[bool],
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class GeneralisedPlan:
+    def __call__(
+        self,
+        params: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        noise_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        obs_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        cause_mean: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        cause_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        mean: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        deviations: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        companion: Filter | None,
+    ) -> Filter: ...
+    def __init__(
+        self,
+        system: System,
+        orders: typing.Annotated[collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex], "FixedSize(3)"],
+        exact: bool,
+        rate: typing.SupportsFloat | typing.SupportsIndex,
+        lookahead: typing.SupportsInt | typing.SupportsIndex,
+        substeps: typing.SupportsInt | typing.SupportsIndex,
+        dt: typing.SupportsFloat | typing.SupportsIndex,
+        embedding: str,
+        fehlberg: bool,
+        calibrated: bool,
+        keep_cov: bool,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
 def adaptive_scheme(
-    arg0: System,
-    arg1: Ensemble,
-    arg2: str,
-    arg3: typing.SupportsFloat | typing.SupportsIndex,
-    arg4: typing.SupportsFloat | typing.SupportsIndex,
-    arg5: Function | None,
-    arg6: bool,
+    arg0: AdaptivePlan, arg1: Ensemble, arg2: typing.SupportsFloat | typing.SupportsIndex
 ) -> Scheme: ...
 def balanced_norm(arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> float: ...
-def breakpoints(
-    arg0: System,
-    arg1: Timeline,
-    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    arg3: typing.SupportsInt | typing.SupportsIndex,
-) -> numpy.typing.NDArray[numpy.float64]: ...
 def chosen_samples(
     arg0: typing.SupportsInt | typing.SupportsIndex,
     arg1: typing.SupportsInt | typing.SupportsIndex,
@@ -300,6 +417,9 @@ def cosine_source(
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
 ) -> Source: ...
+def covariance_factor(
+    arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+) -> tuple[numpy.typing.NDArray[numpy.float64], bool]: ...
 def embed(
     arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
@@ -307,21 +427,6 @@ def embed(
     arg3: typing.SupportsInt | typing.SupportsIndex,
     arg4: bool,
 ) -> numpy.typing.NDArray[numpy.float64]: ...
-def ensemble_filter(
-    arg0: FilterSetup,
-    arg1: Start,
-    arg2: typing.SupportsInt | typing.SupportsIndex,
-    arg3: typing.SupportsFloat | typing.SupportsIndex,
-    arg4: typing.SupportsFloat | typing.SupportsIndex,
-    arg5: typing.SupportsInt | typing.SupportsIndex,
-    arg6: typing.SupportsFloat | typing.SupportsIndex,
-    arg7: bool,
-    arg8: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    arg9: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
-    arg10: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
-    arg11: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    arg12: typing.SupportsInt | typing.SupportsIndex,
-) -> Filter: ...
 def follow(
     arg0: typing.Any,
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
@@ -335,26 +440,6 @@ def generalised(
     arg4: typing.SupportsInt | typing.SupportsIndex,
     arg5: bool,
 ) -> numpy.typing.NDArray[numpy.int32]: ...
-def generalised_filter(
-    system: System,
-    orders: typing.Annotated[collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex], "FixedSize(3)"],
-    exact: bool,
-    noise_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    obs_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    cause_mean: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    cause_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    rate: typing.SupportsFloat | typing.SupportsIndex,
-    lookahead: typing.SupportsInt | typing.SupportsIndex,
-    substeps: typing.SupportsInt | typing.SupportsIndex,
-    dt: typing.SupportsFloat | typing.SupportsIndex,
-    embedding: typing.SupportsInt | typing.SupportsIndex,
-    fehlberg: bool,
-    calibrated: bool,
-    keep_cov: bool,
-    mean: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    deviations: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    companion: Filter,
-) -> Filter: ...
 def generalised_jacobian(
     arg0: Graph,
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
@@ -363,66 +448,34 @@ def generalised_jacobian(
     arg4: typing.SupportsInt | typing.SupportsIndex,
     arg5: bool,
 ) -> numpy.typing.NDArray[numpy.int32]: ...
-def grid_filter(
-    arg0: System,
-    arg1: collections.abc.Sequence[
-        tuple[
-            typing.SupportsFloat | typing.SupportsIndex,
-            typing.SupportsFloat | typing.SupportsIndex,
-            typing.SupportsInt | typing.SupportsIndex,
-            typing.SupportsInt | typing.SupportsIndex,
-            typing.SupportsInt | typing.SupportsIndex,
-        ]
-    ],
-    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    arg3: typing.SupportsFloat | typing.SupportsIndex,
-    arg4: typing.SupportsFloat | typing.SupportsIndex,
-    arg5: typing.SupportsFloat | typing.SupportsIndex,
-    arg6: typing.SupportsFloat | typing.SupportsIndex,
-    arg7: bool,
-    arg8: collections.abc.Sequence[bool],
-) -> Filter: ...
-def kalman_filter(
-    arg0: FilterSetup,
-    arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    arg3: typing.SupportsFloat | typing.SupportsIndex,
-    arg4: typing.SupportsFloat | typing.SupportsIndex,
-    arg5: bool,
-) -> Filter: ...
+def hoist(arg0: Function, arg1: collections.abc.Sequence[bool]) -> tuple[Function, Function, list[bool]]: ...
 def lattice_source(arg0: typing.SupportsFloat | typing.SupportsIndex, arg1: list) -> Source: ...
 def markov_source(
     arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
 ) -> Source: ...
 def merge_moments(arg0: list) -> tuple: ...
-def noise_structure(
+def noise_structure(arg0: System) -> str: ...
+def noises_commute(
     arg0: System,
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg2: typing.SupportsFloat | typing.SupportsIndex,
     arg3: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-) -> str: ...
+    arg4: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg5: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+) -> bool: ...
+def observation_tape(arg0: System) -> Tape: ...
 def ozaki_path(
     arg0: Function,
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-    arg2: Timeline,
-    arg3: typing.SupportsInt | typing.SupportsIndex,
-    arg4: typing.SupportsFloat | typing.SupportsIndex,
-    arg5: numpy.ndarray,
-    arg6: typing.Any,
+    arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg3: Timeline,
+    arg4: typing.SupportsInt | typing.SupportsIndex,
+    arg5: typing.SupportsFloat | typing.SupportsIndex,
+    arg6: numpy.ndarray,
+    arg7: typing.Any,
 ) -> int: ...
-def particle_filter(
-    arg0: FilterSetup,
-    arg1: Start,
-    arg2: typing.SupportsInt | typing.SupportsIndex,
-    arg3: typing.SupportsInt | typing.SupportsIndex,
-) -> Filter: ...
-def pilot_scheme(
-    arg0: System, arg1: Ensemble, arg2: str, arg3: typing.SupportsFloat | typing.SupportsIndex, arg4: Function | None
-) -> Scheme: ...
-def pivoted_root(
-    arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64], arg1: typing.SupportsFloat | typing.SupportsIndex
-) -> numpy.typing.NDArray[numpy.float64]: ...
+def pilot_plan(arg0: System, arg1: str, arg2: Function | None) -> WhitePlan: ...
 def replicate(
     arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
@@ -455,10 +508,11 @@ def run_paths(
     arg2: Ensemble,
     arg3: typing.Any,
     arg4: typing.Any,
-    arg5: typing.Any,
+    arg5: Tape | None,
     arg6: typing.Any,
-    arg7: typing.SupportsInt | typing.SupportsIndex,
-    arg8: typing.Any,
+    arg7: typing.Any,
+    arg8: typing.SupportsInt | typing.SupportsIndex,
+    arg9: typing.Any,
 ) -> tuple[int, float]: ...
 def switches(
     arg0: Graph, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32]
@@ -481,13 +535,9 @@ def transitions(
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
 ) -> numpy.typing.NDArray[numpy.float64]: ...
+def white_plan(arg0: System, arg1: str, arg2: Function | None) -> WhitePlan: ...
 def white_scheme(
-    arg0: System,
-    arg1: Ensemble,
-    arg2: str,
-    arg3: typing.SupportsFloat | typing.SupportsIndex,
-    arg4: Function | None,
-    arg5: typing.Any,
+    arg0: WhitePlan, arg1: Ensemble, arg2: typing.SupportsFloat | typing.SupportsIndex, arg3: typing.Any
 ) -> Scheme: ...
 def zigzag(
     arg0: Graph,
@@ -499,13 +549,17 @@ def zigzag(
 ) -> numpy.typing.NDArray[numpy.int32]: ...
 
 adaptive_methods: tuple
+affine: int
 cloud_group: int
+cov_not_kept: str
 eigen_version: str
 fixed_step_methods: tuple
+groups: tuple
 lanes: int
 leaf_paths: int
 most_operations: int
 most_steps: float
 operations: dict
+smooth: int
 version: str
 xsimd_version: str

@@ -36,7 +36,7 @@ def test_a_few_long_steps_match_the_matrix_exponential(name, tol):
     drift, noise, grid, mean, var, end = CASES[name]
     model = dw.Model(drift, dim=grid.dim, noise=noise)
     run = dw.evolve(model, dw.Gaussian(mean, var), [0, end], grid, tol=tol)
-    stepper = core.DensityStepper(grid.native(), model.equations({}).system, None)
+    stepper = core.DensityStepper(core.DensityPlan(grid.native(), model.equations({}).system), [], None)
     units = np.eye(run.p[0].size).reshape(-1, *grid.shape)
     operator = np.array([stepper.rate(unit, 0, []).ravel() for unit in units]).T
     exact = linalg.expm(end * operator) @ run.p[0].ravel()

@@ -96,8 +96,8 @@ def test_the_number_of_operations_is_at_most_quadratic_in_the_order(name):
     def size(order):
         scope = Scope()
         curve = scope.variable((order + 1, 2))
-        terms = core.taylor(scope.graph, scope.call(observe, curve[0], 0.0).ids, curve.ids)
-        return scope.function([curve], Symbolic(scope, terms)).size
+        terms = core.taylor(scope.graph, scope.call(observe, state=curve[0], time=0.0).ids, curve.ids)
+        return scope.function(Symbolic(scope, terms), state=curve).size
 
     assert size(60) < 4.2 * size(30)
 

@@ -16,21 +16,27 @@ constexpr int kPseudoSteps = 6;
 
 class EnsembleKalman : public Filter {
  public:
-  EnsembleKalman(const FilterSetup& setup, Terms& terms, const Start& prior, EnsembleOptions options)
-      : options_(std::make_shared<const EnsembleOptions>(std::move(options))),
-        members_(options_->size),
-        extra_(options_->reference.rows()),
+  EnsembleKalman(const FilterSetup& setup, Terms& terms, Index size)
+      : Filter(setup),
+        members_(size),
         scale_(1 / std::sqrt(double(members_ - 1))),
         smoothing_(setup.smoothing),
-        cloud_(setup, prior, members_, options_->seed),
+        cloud_(setup, members_),
         obs_noise_(*setup.system),
         observe_(terms, terms.call(setup.system->observe, terms.x, terms.t), members_),
-        progressive_(options_->update == EnsembleUpdate::deterministic &&
-                     dependence(terms.call(setup.system->observe, terms.x, terms.t), terms.x) > Dependence::affine),
-        anomalies_(members_ + extra_, cloud_.points.cols()),
-        outputs_(members_ + extra_, setup.system->outputs()) {
-    describe(*this, *setup.system, setup.dim, setup.shown);
+        progressive_(dependence(terms.call(setup.system->observe, terms.x, terms.t), terms.x) > Dependence::affine) {
     cost = cloud_.cost() + double(members_ * std::min(members_, sizes.outputs) * (sizes.dim + sizes.outputs));
+  }
+
+  void start(Params params, const Start& prior, const EnsembleOptions& options) {
+    options_ = std::make_shared<const EnsembleOptions>(options);
+    progressive_ &= options.update == EnsembleUpdate::deterministic;
+    cloud_.start(params, prior, options.seed);
+    obs_noise_.load(params);
+    observe_.load(params);
+    extra_ = options.reference.rows();
+    anomalies_.resize(members_ + extra_, cloud_.points.cols());
+    outputs_.resize(members_ + extra_, sizes.outputs);
   }
 
   std::unique_ptr<Filter> clone() const override { return std::make_unique<EnsembleKalman>(*this); }
@@ -220,7 +226,7 @@ class EnsembleKalman : public Filter {
   }
 
   std::shared_ptr<const EnsembleOptions> options_;
-  Index members_, extra_;
+  Index members_, extra_ = 0;
   double scale_;
   bool smoothing_;
   Cloud cloud_;
@@ -237,9 +243,9 @@ class EnsembleKalman : public Filter {
 
 }  // namespace
 
-std::unique_ptr<Filter> ensemble_filter(const FilterSetup& setup, const Start& prior, EnsembleOptions options) {
+FilterPlan<Start, EnsembleOptions> ensemble_plan(const FilterSetup& setup, Index size) {
   Terms terms(*setup.system);
-  return std::make_unique<EnsembleKalman>(setup, terms, prior, std::move(options));
+  return plan_of(EnsembleKalman(setup, terms, size));
 }
 
 }  // namespace driftwell

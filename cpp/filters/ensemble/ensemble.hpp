@@ -1,6 +1,6 @@
 #pragma once
 
-#include "filters/gaussian/kalman.hpp"
+#include "filters/filter.hpp"
 #include "model/start.hpp"
 
 namespace driftwell {
@@ -14,7 +14,6 @@ struct Localisation {
 };
 
 struct EnsembleOptions {
-  Index size;
   double r, s;
   EnsembleUpdate update;
   double inflation;
@@ -26,6 +25,6 @@ struct EnsembleOptions {
 };
 
 /// The ensemble Kalman filter of the (r, s) family, with an ensemble Rauch-Tung-Striebel smoother.
-std::unique_ptr<Filter> ensemble_filter(const FilterSetup& setup, const Start& prior, EnsembleOptions options);
+FilterPlan<Start, EnsembleOptions> ensemble_plan(const FilterSetup& setup, Index size);
 
 }  // namespace driftwell

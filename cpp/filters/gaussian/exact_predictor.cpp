@@ -26,6 +26,11 @@ class ExactPredictor : public Predictor {
 
   std::unique_ptr<Predictor> clone() const override { return std::make_unique<ExactPredictor>(*this); }
 
+  void load(Params params) override {
+    matrices_.load(params);
+    offset_.load(params);
+  }
+
   bool repeat(double from, double to, const double* u, Vector& mean) override {
     if (matrices_.refresh(nullptr, from, u)) load_matrices();
     if (steps_.empty() || !same_interval(to - from, steps_[current_].interval, to)) return false;
@@ -113,8 +118,7 @@ class ExactPredictor : public Predictor {
 }  // namespace
 
 bool has_exact_transition(Terms& terms) {
-  const Index time = terms.system.dim();
-  return terms.is_additive() && !terms.system.drift.uses(time) && !terms.system.noise.uses(time) &&
+  return terms.is_additive() && !terms.system.depends_on_time() &&
          dependence(terms.drift(terms.x, terms.t), terms.x) <= Dependence::affine;
 }
 

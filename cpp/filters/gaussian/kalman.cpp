@@ -15,9 +15,9 @@ constexpr int kMostRefits = 50;
 
 class Kalman : public Filter {
  public:
-  Kalman(const FilterSetup& setup, Terms& terms, const Vector& mean, const Matrix& root, double r, double s,
-         bool linearised)
-      : system_(setup.system),
+  Kalman(const FilterSetup& setup, Terms& terms, double r, double s, bool linearised)
+      : Filter(setup),
+        system_(setup.system),
         size_(system_->dim()),
         r_(r),
         s_(s),
@@ -31,8 +31,15 @@ class Kalman : public Filter {
         slopes_(terms, by_points_ ? Exprs{} : jacobian(outputs(terms), terms.x)),
         level_(terms, outputs(terms)),
         at_points_(terms, by_points_ ? outputs(terms) : Exprs{}, 2 * size_ + 1) {
-    describe(*this, *system_, setup.dim, setup.shown);
     cost = double((exact_ ? 1 : 10) * (size_ + sizes.outputs) * size_ * size_) / 8 + (exact_ ? 100 : 3000);
+  }
+
+  void start(Params params, const Vector& mean, const Matrix& root) {
+    predictor_->load(params);
+    obs_noise_.load(params);
+    slopes_.load(params);
+    level_.load(params);
+    at_points_.load(params);
     triangulariser_.stack(root.rows(), size_) = root;
     belief_ = {mean, triangulariser_.reduce()};
   }
@@ -349,10 +356,9 @@ class Kalman : public Filter {
 
 }  // namespace
 
-std::unique_ptr<Filter> kalman_filter(const FilterSetup& setup, const Vector& mean, const Matrix& root, double r,
-                                      double s, bool linearised) {
+KalmanPlan kalman_plan(const FilterSetup& setup, double r, double s, bool linearised) {
   Terms terms(*setup.system);
-  return std::make_unique<Kalman>(setup, terms, mean, root, r, s, linearised);
+  return plan_of(Kalman(setup, terms, r, s, linearised));
 }
 
 }  // namespace driftwell

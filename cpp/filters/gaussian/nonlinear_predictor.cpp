@@ -15,7 +15,7 @@ namespace {
 System flow_system(Terms& terms, bool linearised) {
   System flow = terms.system;
   const Exprs drift = terms.drift(terms.x, terms.t), tangent = terms.graph.variables(linearised ? flow.dim() : 0);
-  const Exprs arguments = join({terms.x, tangent, {terms.t}, terms.u});
+  const Arguments arguments = terms.arguments.with({.state = join({terms.x, tangent})});
   const Exprs rates = linearised ? join({drift, directional_derivative(drift, terms.x, tangent)}) : drift;
   flow.drift = Function(arguments, rates);
   flow.noise = Function(arguments, Exprs(rates.size(), terms.graph.zero()));
@@ -36,7 +36,7 @@ class NonlinearPredictor : public Predictor {
         noises_(terms.noises()),
         linearised_(linearised),
         affine_(is_affine(terms)),
-        steady_noise_(!system_->noise.uses(0, size_ + 1)),
+        steady_noise_(terms.is_additive() && !system_->noise.uses(Arg::time)),
         shortest_(std::isfinite(dt) ? dt : 0),
         flow_(flow_system(terms, linearised), std::nullopt, linearised ? size_ : 2 * size_ + 1,
               noises_ == 0 && std::isfinite(dt) ? 0
@@ -54,6 +54,14 @@ class NonlinearPredictor : public Predictor {
   }
 
   std::unique_ptr<Predictor> clone() const override { return std::make_unique<NonlinearPredictor>(*this); }
+
+  void load(Params params) override {
+    flow_.load(params);
+    jacobian_.load(params);
+    centre_drift_.load(params);
+    drift_.load(params);
+    noise_.load(params);
+  }
 
   void advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer,
                const Absorb& absorb) override {

@@ -23,7 +23,7 @@ double invert_root(Matrix cov, Matrix& whitener, const char* what) {
 
 Exprs factor_entries(Terms& terms, const Function& noise) {
   const Exprs w = terms.graph.variables(noise.results());
-  return jacobian(terms.call(noise, terms.x, terms.t, w), w);
+  return jacobian(terms.call(noise, terms.x, terms.t, {.draws = w}), w);
 }
 
 Matrix covariance_from(Coefficients& entries, Index size) {
@@ -42,14 +42,14 @@ void Embedded::shift(double time) {
 }
 
 /// The tape's results: the generalised outputs, the errors x^(k+1) - f^(k), their slopes, and the slopes' slopes.
-struct Energy::Layout {
-  explicit Layout(const GeneralisedModel& model) : terms(model.system) {
-    const Index dim = model.system.dim(), causes = model.causes(), known = model.system.held() - causes;
+struct Energy::Expansion {
+  explicit Expansion(const GeneralisedModel& model) : terms(model.system) {
+    const Index dim = model.system.dim(), causes = model.causes();
     Motion motion;
     Exprs states, unknown;
     for (Index k = 0; k <= model.order; ++k) {
       const Exprs x = k ? terms.graph.variables(dim) : terms.x;
-      const Exprs v = !k                       ? slice(terms.u, known, causes)
+      const Exprs v = !k                       ? terms.arguments.signals
                       : k <= model.cause_order ? terms.graph.variables(causes)
                                                : Exprs(causes, terms.graph.zero());
       motion.push_back(join({x, v}));
@@ -95,7 +95,8 @@ struct Energy::Layout {
       results = join({results, second.values});
       bends = second.places;
     }
-    function = Function(join({mu, {terms.t}, slice(terms.u, 0, known)}), results);
+    function = Function(
+        {.state = mu, .time = {terms.t}, .inputs = terms.arguments.inputs, .params = terms.arguments.params}, results);
   }
 
   Terms terms;
@@ -104,25 +105,29 @@ struct Energy::Layout {
   std::vector<std::pair<Index, Index>> places, bends;
 };
 
-Energy::Energy(const GeneralisedModel& model) : Energy(model, Layout(model)) {}
+Energy::Energy(const GeneralisedModel& model) : Energy(model, Expansion(model)) {}
 
-Energy::Energy(const GeneralisedModel& model, Layout&& layout)
+Energy::Energy(const GeneralisedModel& model, Expansion&& expansion)
     : model_(&model),
       dim_(model.system.dim()),
       outputs_(model.system.outputs()),
-      size_(std::ssize(layout.entries)),
-      known_(model.system.held() - model.causes()),
+      size_(std::ssize(expansion.entries)),
       output_count_((model.obs_order + 1) * outputs_),
       flow_count_(model.order * dim_),
-      entries_(std::move(layout.entries)),
-      machine_(Tape(layout.function), 1),
-      noise_(layout.terms, factor_entries(layout.terms, model.system.noise)),
-      obs_noise_(layout.terms, factor_entries(layout.terms, model.system.obs_noise)),
-      places_(std::move(layout.places)),
-      bends_(std::move(layout.bends)),
-      raw_slopes_(Matrix::Zero(output_count_ + flow_count_, size_)) {
-  machine_.prepare();
-  cause_constant_ = invert_root(model.cause_cov, cause_whitener_, "each cause");
+      entries_(std::move(expansion.entries)),
+      machine_(Tape(expansion.function), 1),
+      noise_(expansion.terms, factor_entries(expansion.terms, model.system.noise)),
+      obs_noise_(expansion.terms, factor_entries(expansion.terms, model.system.obs_noise)),
+      places_(std::move(expansion.places)),
+      bends_(std::move(expansion.bends)),
+      raw_slopes_(Matrix::Zero(output_count_ + flow_count_, size_)) {}
+
+void Energy::load(Params params, const NoisePriors& priors) {
+  machine_.load(params);
+  noise_.load(params);
+  obs_noise_.load(params);
+  priors_ = priors;
+  cause_constant_ = invert_root(priors.cause_cov, cause_whitener_, "each cause");
 }
 
 void Energy::read_noises(double time, const double* known) {
@@ -131,7 +136,7 @@ void Energy::read_noises(double time, const double* known) {
     Matrix cov(flow_count_, flow_count_);
     for (Index i = 0; i < flow_count_; ++i) {
       for (Index j = 0; j < flow_count_; ++j)
-        cov(i, j) = model_->noise_cov(i / dim_, j / dim_) * spatial(i % dim_, j % dim_);
+        cov(i, j) = priors_.noise_cov(i / dim_, j / dim_) * spatial(i % dim_, j % dim_);
     }
     noise_constant_ = invert_root(std::move(cov), noise_whitener_, "noise");
     noise_variances_ = spatial.diagonal();
@@ -152,7 +157,7 @@ void Energy::whiten_outputs(const Embedded& y) {
   Matrix cov(output_rows(), output_rows());
   for (Index i = 0; i < cov.rows(); ++i) {
     for (Index j = 0; j < cov.rows(); ++j) {
-      cov(i, j) = model_->obs_cov(seen_[i] / outputs_, seen_[j] / outputs_) *
+      cov(i, j) = priors_.obs_cov(seen_[i] / outputs_, seen_[j] / outputs_) *
                   error_cov_(seen_[i] % outputs_, seen_[j] % outputs_);
     }
   }
@@ -161,9 +166,9 @@ void Energy::whiten_outputs(const Embedded& y) {
 
 void Energy::evaluate(const Vector& mu, double time, const double* known, const Vector& units) {
   read_noises(time, known);
-  std::copy_n(mu.data(), size_, machine_.argument(0));
-  machine_.set(size_, time);
-  machine_.set(size_ + 1, known, known_);
+  std::copy_n(mu.data(), size_, machine_.argument(Arg::state));
+  machine_.set(Arg::time, time);
+  machine_.set(Arg::inputs, known);
   machine_.run();
   const double* slope = machine_.result(raw_slopes_.rows());
   for (const auto& [row, column] : places_) raw_slopes_(row, column) = *slope++ * units[column];
@@ -173,7 +178,7 @@ void Energy::linearise(const Vector& mu, double time, const double* known, const
   evaluate(mu, time, known, units);
   if (counts_ != y.counts) whiten_outputs(y);
   const double* values = machine_.result(0);
-  const Index seen = output_rows(), causes = model_->cause_mean.size(), rows = seen + flow_count_ + causes;
+  const Index seen = output_rows(), causes = priors_.cause_mean.size(), rows = seen + flow_count_ + causes;
   errors_.resize(rows);
   slopes_.resize(rows, size_);
   picked_.resize(seen, size_);
@@ -188,7 +193,7 @@ void Energy::linearise(const Vector& mu, double time, const double* known, const
   multiply(noise_whitener_, ConstVectorMap(values + output_count_, flow_count_), errors_.segment(seen, flow_count_));
   multiply(noise_whitener_, raw_slopes_.bottomRows(flow_count_), slopes_.middleRows(seen, flow_count_));
   if (causes == 0) return;
-  multiply(cause_whitener_, mu.tail(causes) - model_->cause_mean, errors_.tail(causes));
+  multiply(cause_whitener_, mu.tail(causes) - priors_.cause_mean, errors_.tail(causes));
   slopes_.bottomRows(causes).setZero();
   for (Index k = 0; k < causes; ++k)
     slopes_.col(size_ - causes + k).tail(causes) = cause_whitener_.col(k) * units[size_ - causes + k];

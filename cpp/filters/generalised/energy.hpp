@@ -7,18 +7,21 @@
 
 namespace driftwell {
 
-/// The covariances are those of a noise's derivatives, at unit variance.
 struct GeneralisedModel {
-  /// Its held values end in the unknown causes. The noises are the Coloured ones, read as static errors.
+  /// Its signals are the unknown causes. The noises are the Coloured ones, read as static errors.
   System system;
   Index order, obs_order, cause_order;
   Flow flow;
+
+  Index causes() const { return system.count(Arg::signals); }
+};
+
+/// What the kernels say. The covariances are those of a noise's derivatives, at unit variance.
+struct NoisePriors {
   Matrix noise_cov, obs_cov;
   /// Of the causes' orders, stacked order by order.
   Vector cause_mean;
   Matrix cause_cov;
-
-  Index causes() const { return cause_mean.size() / (cause_order + 1); }
 };
 
 /// An observation's derivatives at one time.
@@ -37,6 +40,9 @@ struct Embedded {
 class Energy {
  public:
   explicit Energy(const GeneralisedModel& model);
+
+  void load(Params params, const NoisePriors& priors);
+  const NoisePriors& priors() const { return priors_; }
 
   Index size() const { return size_; }
   /// For each entry of mu: the state or cause that it is a derivative of, its order, and the entry of the next order.
@@ -82,13 +88,14 @@ class Energy {
   void add_log_det_gradient(const Vector& units, VectorRef gradient);
 
  private:
-  struct Layout;
-  Energy(const GeneralisedModel& model, Layout&& layout);
+  struct Expansion;
+  Energy(const GeneralisedModel& model, Expansion&& expansion);
   void read_noises(double time, const double* known);
   void whiten_outputs(const Embedded& y);
 
   const GeneralisedModel* model_;
-  Index dim_, outputs_, size_, known_, output_count_, flow_count_;
+  NoisePriors priors_;
+  Index dim_, outputs_, size_, output_count_, flow_count_;
   std::vector<Entry> entries_;
   Machine machine_;
   Coefficients noise_, obs_noise_;

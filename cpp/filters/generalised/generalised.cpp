@@ -21,38 +21,43 @@ struct Track {
 
 class Generalised : public Filter {
  public:
-  Generalised(GeneralisedModel model, const GeneralisedOptions& options, const Vector& mean, const Vector& deviations,
-              const Filter* companion)
-      : model_(std::make_shared<const GeneralisedModel>(std::move(model))),
+  Generalised(const FilterSetup& setup, GeneralisedModel model, const GeneralisedOptions& options)
+      : Filter(setup),
+        model_(std::make_shared<const GeneralisedModel>(std::move(model))),
         options_(options),
+        dt_(setup.dt),
         energy_(*model_),
         size_(energy_.size()),
         outputs_(model_->system.outputs()),
         window_(model_->system.periods, model_->obs_order, options.lookahead, options.embedding),
-        companion_(companion ? companion->clone() : nullptr),
-        prior_deviations_(deviations),
         units_(size_) {
-    const Index dim = mean.size(), shown = dim + model_->causes();
-    sizes = {dim, shown, outputs_ * (options.embedding ? 1 : model_->obs_order + 1),
-             3 + size_ * (2 + options.keep_cov * size_), model_->system.held() - model_->causes()};
-    periods = model_->system.periods;
+    const Index dim = setup.dim, shown = setup.shown;
+    sizes.outputs = outputs_ * (options.embedding ? 1 : model_->obs_order + 1);
+    sizes.extras = 3 + size_ * (2 + options.keep_cov * size_);
     periods.resize(sizes.outputs);
-    Vector mu = Vector::Zero(size_);
-    mu.head(dim) = mean;
-    mu.tail(model_->cause_mean.size()) = model_->cause_mean;
     for (Index j = 0; j < size_; ++j) {
       if (energy_.entries()[j].order == 0) levels_.push_back(j);
     }
-    if (options.rate > 0) tracks_.push_back({options.rate, mu});
-    for (double power = -1.5; options.rate == 0 && power <= 5; power += 0.5)
-      tracks_.push_back({std::pow(10, power), mu});
-    best_ = tracks_.size() / 2;
     scales_.setOnes(shown);
     gap_cov_.setZero(shown, shown);
     reference_mean_.resize(shown);
     reference_std_.resize(shown);
     reference_cov_.resize(dim, dim);
-    cost = double(std::ssize(tracks_) * options.substeps * size_ * size_ * size_) + (companion ? companion->cost : 0);
+  }
+
+  void start(Params params, const GeneralisedStart& prior) {
+    energy_.load(params, prior.noises);
+    if (prior.companion) companion_.reset(prior.companion->clone().release());
+    prior_deviations_ = prior.deviations;
+    Vector mu = Vector::Zero(size_);
+    mu.head(sizes.dim) = prior.mean;
+    mu.tail(prior.noises.cause_mean.size()) = prior.noises.cause_mean;
+    if (options_.rate > 0) tracks_.push_back({options_.rate, mu});
+    for (double power = -1.5; options_.rate == 0 && power <= 5; power += 0.5)
+      tracks_.push_back({std::pow(10, power), mu});
+    best_ = tracks_.size() / 2;
+    cost =
+        double(std::ssize(tracks_) * options_.substeps * size_ * size_ * size_) + (companion_ ? companion_->cost : 0);
   }
 
   std::unique_ptr<Filter> clone() const override { return std::make_unique<Generalised>(*this); }
@@ -60,7 +65,7 @@ class Generalised : public Filter {
   // The steps up to a row need that row, so they wait for it.
   void predict(double from, double to, const double* u, Context context) override {
     if (companion_) companion_->predict(from, to, u, context);
-    pending_.push_back({from, to, {u, u + model_->system.held() - model_->causes()}});
+    pending_.push_back({from, to, {u, u + sizes.inputs}});
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
@@ -144,8 +149,8 @@ class Generalised : public Filter {
         multiply(root_, slope, scratch);
       else
         scratch = slope.head(sizes.dim).cwiseProduct(prior_deviations_);
-      const double variance =
-          scratch.squaredNorm() + energy_.error_variances()[k % outputs_] * model_->obs_cov(k / outputs_, k / outputs_);
+      const double variance = scratch.squaredNorm() + energy_.error_variances()[k % outputs_] *
+                                                          energy_.priors().obs_cov(k / outputs_, k / outputs_);
       const double mean = energy_.outputs()[k], miss = wrapped(row.y[k] - mean, periods[k]);
       if (!std::isnan(row.y[k]))
         log_density -= (miss * miss / variance + std::log(2 * std::numbers::pi * variance)) / 2;
@@ -194,7 +199,7 @@ class Generalised : public Filter {
       track.mu = z.cwiseProduct(units_);
       return confine(track);
     }
-    const Index steps = step_count(to - from, std::min(unit_ / double(options_.substeps), options_.dt));
+    const Index steps = step_count(to - from, std::min(unit_ / double(options_.substeps), dt_));
     const double h = (to - from) / double(steps);
     forcing_.resize(size_, model_->obs_order + 1);
     matrix_.resize(size_, size_);
@@ -288,16 +293,17 @@ class Generalised : public Filter {
 
   std::shared_ptr<const GeneralisedModel> model_;
   GeneralisedOptions options_;
+  double dt_;
   Energy energy_;
   Index size_, outputs_;
   Window window_;
-  Owned<Filter> companion_;
+  Owned<Filter> companion_{nullptr};
   Vector prior_deviations_;
   /// Where mu holds the states and causes themselves.
   std::vector<Index> levels_;
 
   std::vector<Track> tracks_;
-  std::size_t best_;
+  std::size_t best_ = 0;
   std::vector<Interval> pending_;
   Index rows_ = 0;
   /// The units of time, of each state and cause, and of each entry of mu.
@@ -317,9 +323,10 @@ class Generalised : public Filter {
 
 }  // namespace
 
-std::unique_ptr<Filter> generalised_filter(GeneralisedModel model, const GeneralisedOptions& options,
-                                           const Vector& mean, const Vector& deviations, const Filter* companion) {
-  return std::make_unique<Generalised>(std::move(model), options, mean, deviations, companion);
+FilterPlan<GeneralisedStart> generalised_plan(GeneralisedModel model, const GeneralisedOptions& options, double dt) {
+  const Index dim = model.system.dim();
+  const FilterSetup setup{std::make_shared<const System>(model.system), dim, dim + model.causes(), dt, false};
+  return plan_of(Generalised(setup, std::move(model), options));
 }
 
 }  // namespace driftwell

@@ -17,18 +17,23 @@ constexpr double kMostError = 0.05, kMostUnresolved = 0.45, kMostAtWall = 2e-3;
 
 class GridFilter : public Filter {
  public:
-  GridFilter(std::shared_ptr<const System> system, const Grid& grid, const double* prior, const GridOptions& options)
-      : system_(std::move(system)),
-        grid_(grid),
+  GridFilter(const FilterSetup& setup, const Grid& grid, const GridOptions& options)
+      : Filter(setup),
+        setup_(setup),
+        plan_(std::make_shared<const Plan>(grid, *setup.system)),
         options_(options),
-        density_(grid),
-        likelihood_(*system_, grid, options.r, options.s),
-        belief_(grid.size),
-        weights_(grid.size) {
-    describe(*this, *system_, grid.dim, grid.dim);
+        likelihood_(*setup.system, grid, options.r, options.s) {
     sizes.extras = grid.cells() + 2 * grid.dim;
     cost = 100 * double(grid.cells());
-    grid.pack(prior, density_.state.data());
+  }
+
+  void start(Params params, const double* prior) {
+    params_.assign(params.begin(), params.end());
+    likelihood_.start(params, grid_);
+    belief_.resize(grid_.size);
+    weights_.resize(grid_.size);
+    density_ = DensityState(grid_);
+    grid_.pack(prior, density_.state.data());
   }
 
   std::unique_ptr<Filter> clone() const override { return std::make_unique<GridFilter>(*this); }
@@ -37,7 +42,7 @@ class GridFilter : public Filter {
     Team alone(1, context.team.monitor());
     begin(to - from).advance(team_for(context, alone), density_, from, to, u);
     moved_ = true;
-    if (options_.smoothing) legs_.push_back({from, to, {u, u + system_->held()}});
+    if (setup_.smoothing) legs_.push_back({from, to, {u, u + sizes.inputs}});
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
@@ -53,7 +58,7 @@ class GridFilter : public Filter {
     }
     write(belief_, report);
     if (warning.empty()) diagnose(row, seen, team);
-    if (options_.smoothing) past_.push_back({belief_, seen ? weights_ : Buffer(), std::exchange(legs_, {})});
+    if (setup_.smoothing) past_.push_back({belief_, seen ? weights_ : Buffer(), std::exchange(legs_, {})});
     return log_density;
   }
 
@@ -68,7 +73,7 @@ class GridFilter : public Filter {
       for (std::size_t i = 0; i < next.weights.size(); ++i) later.state[i] *= next.weights[i];
       scale(team, later.state.data(), grid_.size, 1 / l1_norm(team, later.state.data(), grid_.size));
       for (auto leg = next.legs.rbegin(); leg != next.legs.rend(); ++leg)
-        begin(leg->to - leg->from).pull_back(team, later, leg->from, leg->to, leg->held.data());
+        begin(leg->to - leg->from).pull_back(team, later, leg->from, leg->to, leg->inputs.data());
       for (Index i = 0; i < grid_.size; ++i) belief_[i] = past_[row - 1].belief[i] * std::max(later.state[i], 0.0);
       const double sum = total(team, belief_.data(), grid_.size);
       if (!(sum > 0))
@@ -82,7 +87,7 @@ class GridFilter : public Filter {
  private:
   struct Leg {
     double from, to;
-    std::vector<double> held;
+    std::vector<double> inputs;
   };
   struct Row {
     Buffer belief, weights;
@@ -96,11 +101,11 @@ class GridFilter : public Filter {
   };
 
   Stepper& stepper() {
-    if (!stepper_) stepper_.reset(new Stepper(grid_, *system_, nullptr));
+    if (!stepper_) stepper_.reset(new Stepper(plan_, params_, nullptr));
     return *stepper_;
   }
   Stepper& begin(double span) {
-    stepper().begin({.tol = options_.tol, .span = span, .longest_step = options_.dt, .share = 0});
+    stepper().begin({.tol = options_.tol, .span = span, .longest_step = setup_.dt, .share = 0});
     return stepper();
   }
   Team& team_for(Context context, Team& alone) const { return grid_.useful_threads() > 1 ? context.team : alone; }
@@ -192,9 +197,11 @@ class GridFilter : public Filter {
     return std::ranges::count_if(belief, [](double p) { return p > 0; }) > 1 << grid_.dim;
   }
 
-  std::shared_ptr<const System> system_;
-  Grid grid_;
+  FilterSetup setup_;
+  std::shared_ptr<const Plan> plan_;
+  const Grid& grid_ = plan_->grid;
   GridOptions options_;
+  std::vector<double> params_;
   Lazy stepper_;
   DensityState density_;
   GridLikelihood likelihood_;
@@ -208,9 +215,8 @@ class GridFilter : public Filter {
 
 }  // namespace
 
-std::unique_ptr<Filter> grid_filter(std::shared_ptr<const System> system, const Grid& grid, const double* prior,
-                                    const GridOptions& options) {
-  return std::make_unique<GridFilter>(std::move(system), grid, prior, options);
+FilterPlan<const double*> grid_plan(const FilterSetup& setup, const Grid& grid, const GridOptions& options) {
+  return plan_of(GridFilter(setup, grid, options));
 }
 
 }  // namespace driftwell

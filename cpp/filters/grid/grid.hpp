@@ -3,21 +3,18 @@
 
 #include "density/grid.hpp"
 #include "filters/filter.hpp"
-#include "model/system.hpp"
 
 namespace driftwell {
 
 struct GridOptions {
   double r, s;
-  /// Of each prediction's L1 error, and its largest step.
-  double tol, dt;
-  bool smoothing;
+  /// Of each prediction's L1 error.
+  double tol;
   /// Whether each wall, two an axis, only stands for unbounded space.
   std::vector<bool> open;
 };
 
-/// `prior` holds the cells' masses. A row's extras are the density in each cell, then the mass at each wall.
-std::unique_ptr<Filter> grid_filter(std::shared_ptr<const System> system, const density::Grid& grid,
-                                    const double* prior, const GridOptions& options);
+/// It starts from the cells' masses. A row's extras are the density in each cell, then the mass at each wall.
+FilterPlan<const double*> grid_plan(const FilterSetup& setup, const density::Grid& grid, const GridOptions& options);
 
 }  // namespace driftwell

@@ -16,21 +16,20 @@ Exprs data_row(Terms& terms) { return terms.graph.variables(terms.system.log_lik
 PointMap point_map(const System& system, Index points) {
   Terms terms(system);
   const Exprs y = data_row(terms);
-  return {terms, terms.call(system.log_likelihood.value_or(system.observe), terms.x, terms.t, y), points, y};
+  return {terms, terms.call(system.log_likelihood.value_or(system.observe), terms.x, terms.t, {.data = y}), points, y};
 }
 
 }  // namespace
 
 GridLikelihood::GridLikelihood(const System& system, const Grid& grid, double r, double s)
-    : system_(&system),
-      r_(r),
-      s_(s),
-      size_(grid.size),
-      obs_noise_(system),
-      map_(point_map(system, size_)),
-      points_(size_, grid.dim),
-      values_(size_, map_.results()),
-      log_likelihoods_(size_) {
+    : system_(&system), r_(r), s_(s), size_(grid.size), obs_noise_(system), map_(point_map(system, size_)) {}
+
+void GridLikelihood::start(Params params, const Grid& grid) {
+  obs_noise_.load(params);
+  map_.load(params);
+  points_.resize(size_, grid.dim);
+  values_.resize(size_, map_.results());
+  log_likelihoods_.resize(size_);
   const auto put = [&](Index i, const Place& place) {
     for (int k = 0; k < grid.dim; ++k) points_(i, k) = grid.axes[k].centre(place[k]);
   };
@@ -47,15 +46,14 @@ GridLikelihood::GridLikelihood(const System& system, const Grid& grid, double r,
 
 bool GridLikelihood::read(const Observation& row, const double* masses, const Report& report, Team& team) {
   obs_noise_.read(row);
-  const Index dim = system_->dim(), held = system_->held();
   if (system_->log_likelihood) {
     if (obs_noise_.count() == 0) return false;
-    map_.machine().set(dim + 1 + held, row.y, system_->outputs());
+    map_.set_data(row.y);
     map_(points_, row.time, row.u, values_);
     log_likelihoods_ = values_.col(0);
     return true;
   }
-  if (!std::exchange(tabulated_, true) || system_->observe.uses(dim, 1 + held)) {
+  if (!std::exchange(tabulated_, true) || system_->observe.uses(Arg::time) || system_->observe.uses(Arg::inputs)) {
     map_(points_, row.time, row.u, values_);
     if (!values_.allFinite()) {
       tabulated_ = false;

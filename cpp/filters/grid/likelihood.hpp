@@ -10,6 +10,9 @@ class GridLikelihood {
  public:
   GridLikelihood(const System& system, const density::Grid& grid, double r, double s);
 
+  /// Makes the arrays of the grid's size.
+  void start(Params params, const density::Grid& grid);
+
   /// Reads a row and reports its prediction. Returns whether any entry is there.
   bool read(const Observation& row, const double* masses, const Report& report, Team& team);
 

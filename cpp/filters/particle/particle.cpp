@@ -17,27 +17,34 @@ constexpr double kFarthest = 4.5;
 
 class Particle : public Filter {
  public:
-  Particle(const FilterSetup& setup, Terms& terms, const Start& prior, Index size, std::uint64_t seed)
-      : system_(setup.system),
+  Particle(const FilterSetup& setup, Terms& terms, Index size)
+      : Filter(setup),
+        system_(setup.system),
         count_(size),
         size_(system_->dim()),
-        seed_(seed),
         smoothing_(setup.smoothing),
         affine_(dependence(terms.drift(terms.x, terms.t), terms.x) <= Dependence::affine),
-        cloud_(setup, prior, size, seed),
+        cloud_(setup, size),
         obs_noise_(*system_),
         noise_rates_(terms, noise_rates(terms)),
-        fresh_noise_(Vector::Zero(size_)),
-        groups_(cloud_.groups()),
-        weight_before_(cloud_.groups() + 1) {
-    describe(*this, *system_, setup.dim, setup.shown);
+        fresh_noise_(Vector::Zero(size_)) {
     sizes.extras = 1;
     const Exprs y = terms.graph.variables(system_->log_likelihood ? sizes.outputs : 0);
-    const Exprs values = terms.call(system_->log_likelihood.value_or(system_->observe), terms.x, terms.t, y);
+    const Exprs values = terms.call(system_->log_likelihood.value_or(system_->observe), terms.x, terms.t, {.data = y});
     workers_.push_back({PointMap(terms, values, size, y), {}, {}});
     cost = cloud_.cost() + double(size) * (workers_[0].map.cost() + 5);
     for (const Expr rate : terms.drift(terms.x, terms.t)) still_.push_back(rate.is_zero());
     total_ = effective_ = double(size);
+  }
+
+  void start(Params params, const Start& prior, std::uint64_t seed) {
+    seed_ = seed;
+    cloud_.start(params, prior, seed);
+    obs_noise_.load(params);
+    noise_rates_.load(params);
+    workers_[0].map.load(params);
+    groups_.resize(cloud_.groups());
+    weight_before_.resize(cloud_.groups() + 1);
     mean_ = cloud_.points.row(0);
   }
 
@@ -132,7 +139,7 @@ class Particle : public Filter {
     if (system_->log_likelihood) {
       if (obs_noise_.count() == 0) return;
       return for_groups(team, [&](Index, Index first, Index count, Worker& worker) {
-        worker.map.machine().set(size_ + 1 + system_->held(), row.y, sizes.outputs);
+        worker.map.set_data(row.y);
         worker.map(cloud_.points.middleRows(first, count), row.time, row.u, log_likelihoods_.segment(first, count));
       });
     }
@@ -352,7 +359,7 @@ class Particle : public Filter {
 
   std::shared_ptr<const System> system_;
   Index count_, size_;
-  std::uint64_t seed_, resamplings_ = 0;
+  std::uint64_t seed_ = 0, resamplings_ = 0;
   bool smoothing_, affine_;
   /// The states with no drift.
   std::vector<bool> still_;
@@ -376,9 +383,9 @@ class Particle : public Filter {
 
 }  // namespace
 
-std::unique_ptr<Filter> particle_filter(const FilterSetup& setup, const Start& prior, Index size, std::uint64_t seed) {
+FilterPlan<Start, std::uint64_t> particle_plan(const FilterSetup& setup, Index size) {
   Terms terms(*setup.system);
-  return std::make_unique<Particle>(setup, terms, prior, size, seed);
+  return plan_of(Particle(setup, terms, size));
 }
 
 }  // namespace driftwell

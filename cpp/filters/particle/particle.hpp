@@ -1,11 +1,12 @@
 #pragma once
 
-#include "filters/gaussian/kalman.hpp"
+#include "filters/filter.hpp"
 #include "model/start.hpp"
 
 namespace driftwell {
 
-/// The regularised bootstrap filter. Its one extra result is the effective sample size after each row.
-std::unique_ptr<Filter> particle_filter(const FilterSetup& setup, const Start& prior, Index size, std::uint64_t seed);
+/// The regularised bootstrap filter. Its one extra result is the effective sample size after each row. It starts from a
+/// prior and a seed.
+FilterPlan<Start, std::uint64_t> particle_plan(const FilterSetup& setup, Index size);
 
 }  // namespace driftwell

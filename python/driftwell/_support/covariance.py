@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._tracing import Symbolic
 from . import checks
 from .checks import Array, Shape
 from .native import core
 
 _ROUNDING = 1e-6  # admits matrices that were computed in single precision
-_NEGLIGIBLE = 1e-13
 
 
 def _correlation(matrix: Array) -> tuple[Array, Array]:
@@ -54,42 +52,13 @@ def as_matrix(cov: Array, size: int) -> Array:
 
 
 def factor(matrix: Array) -> Array:
-    """A square L with L L' = matrix. It is Cholesky's unless the matrix is singular, when the last columns are zero.
+    """A square L with L L' = matrix. It is Cholesky's unless the matrix is singular, when the last columns are zero."""
+    return core.covariance_factor(matrix)[0]
 
-    Eigenvectors would do too, but LAPACK chooses their signs by the processor, and they decide random draws.
-    """
-    symmetric = (matrix + matrix.T) / 2
-    columns = core.pivoted_root(symmetric, _NEGLIGIBLE * len(matrix)).T
-    active = np.diagonal(symmetric) > 0
-    root = np.zeros_like(matrix)
-    if columns.shape[1] == active.sum():
-        correlation, scale = _correlation(symmetric[np.ix_(active, active)])
-        root[np.ix_(active, active)] = scale[:, None] * np.linalg.cholesky(correlation)
-    else:
-        root[:, : columns.shape[1]] = columns
+
+def checked_factor(matrix: Array, role: str) -> Array:
+    """The same, for the finite cov of a noise that may be invalid."""
+    root, is_definite = core.covariance_factor(matrix)
+    if not (is_definite and root.diagonal().all() and (matrix == matrix.T).all()):
+        check_stack(matrix[None], f"The cov of {role}")
     return root
-
-
-def _traced_factor(matrix: Symbolic) -> Any:
-    """Cholesky's, with a zero column wherever a pivot vanishes."""
-    root = np.zeros_like(matrix)
-    for j in range(len(matrix)):
-        column = matrix[j:, j] - root[j:, :j] @ root[j, :j]
-        root[j:, j] = np.where(column[0] > _NEGLIGIBLE * matrix[j, j], column / np.sqrt(column[0]), 0.0)
-    return root
-
-
-def correlate(cov: Symbolic, normals: Symbolic) -> Symbolic:
-    """Turns independent unit noises into noises with that covariance."""
-    if cov.ndim < 2:
-        return scale_noises(cov.scope.apply("sqrt", cov), normals)
-    values = cov.constants()
-    return cov.scope.product(_traced_factor(cov) if values is None else factor(values), normals)
-
-
-def scale_noises(scales: Symbolic, normals: Symbolic) -> Symbolic:
-    """Elementwise, leaving no trace of the noises whose scale is zero, so that they are never drawn."""
-    ids = scales.ids if scales.ndim else scales.ids.repeat(normals.size)
-    scaled = normals.scope.apply("multiply", scales.like(ids), normals)
-    scaled.ids[ids == 0] = 0
-    return scaled

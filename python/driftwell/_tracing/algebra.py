@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .symbolic import Scope, Untraceable, rule
+from .symbolic import Scope, Symbolic, Untraceable, rule
 
 
 @rule("norm")
@@ -78,13 +78,18 @@ rule("inv")(lambda scope, a: _eliminate(scope, a, np.eye(len(a)))[0])
 rule("det")(lambda scope, a: _eliminate(scope, a, np.zeros(len(a)))[1])
 
 
+def cholesky(matrix: Symbolic, negligible: float = 0.0) -> Any:
+    """The lower factor. A column is zero where none of its variance is left, or no more than a `negligible` share."""
+    root = np.zeros_like(matrix)
+    for j in range(len(matrix)):
+        column = matrix[j:, j] - root[j:, :j] @ root[j, :j]
+        is_spent = column[0] <= negligible * matrix[j, j] if negligible else column[0] == 0
+        root[j:, j] = np.where(is_spent, 0.0, column / np.sqrt(column[0]))
+    return root
+
+
 @rule("numpy.linalg.cholesky")
 def _cholesky(scope: Scope, a: Any, *, upper: bool = False) -> Any:
     """Where NumPy would refuse a singular matrix, a state with no variance left gets a column of zeros."""
-    rest = scope.lift(a).T.copy() if upper else scope.lift(a).copy()
-    factor = scope.lift(np.zeros((_side(scope, a),) * 2))
-    for k in range(len(rest)):
-        root = np.sqrt(rest[k, k])
-        factor[k, k], factor[k + 1 :, k] = root, np.where(root == 0, 0.0, rest[k + 1 :, k] / root)
-        rest[k + 1 :, k + 1 :] -= np.outer(factor[k + 1 :, k], factor[k + 1 :, k])
-    return factor.T if upper else factor
+    _side(scope, a)
+    return cholesky(scope.lift(a).T).T if upper else cholesky(scope.lift(a))

@@ -22,7 +22,7 @@ RULES: dict[str, Rule] = {}
 REARRANGING: set[str] = set()
 """The rules that only move or view entries, and so must see constants as symbolic too."""
 
-AFFINE, SMOOTH = 1, 2
+AFFINE, SMOOTH = core.affine, core.smooth
 """Levels of `Graph.dependence`. Below them is none, and above them are kinks, jumps and hidden code."""
 
 _UNFIT_CALL = re.compile("unexpected keyword argument|positional argument|multiple values for")
@@ -99,9 +99,8 @@ class Scope:
         self._parameters: dict[str, Symbolic] = {}
 
     def variable(self, shape: Shape | int = (), sample: Any = None, parameter: str | None = None) -> Symbolic:
-        made = Symbolic(
-            self, self.graph.variables(math.prod(shape) if isinstance(shape, tuple) else shape).reshape(shape)
-        )
+        count = math.prod(shape) if isinstance(shape, tuple) else shape
+        made = Symbolic(self, self.graph.variables(count, False).reshape(shape))
         if sample is not None:
             self._samples.append((made.copy(), sample))
         if parameter is not None:
@@ -155,12 +154,24 @@ class Scope:
         """All the parts' entries, as one vector."""
         return Symbolic(self, np.concatenate([self.lift(part).ids for part in parts], axis=None) if parts else ())
 
-    def function(self, arguments: list[Symbolic], results: Any) -> Any:
-        """A `core.Function` of the flattened arguments."""
-        return self.graph.function(self.join(*arguments).ids, self.lift(results).ids)
+    def parameters(self, count: int) -> Symbolic:
+        """Variables for a function's `params`."""
+        return Symbolic(self, self.graph.variables(count, True))
 
-    def call(self, function: Any, *arguments: Any) -> Symbolic:
-        return Symbolic(self, self.graph.call(function, self.join(*arguments).ids))
+    def arguments(self, function: Any) -> dict[str, Symbolic]:
+        """New variables for each group of a function's arguments."""
+        counts = {group: function.count(group) for group in core.groups}
+        return {group: Symbolic(self, self.graph.variables(n, group == "params")) for group, n in counts.items()}
+
+    def function(self, results: Any, **groups: Any) -> Any:
+        """A `core.Function`. Each group of its arguments is flattened, and may come as a list of parts."""
+        return self.graph.function(self.lift(results).ids, **self._ids(groups))
+
+    def call(self, function: Any, **groups: Any) -> Symbolic:
+        return Symbolic(self, self.graph.call(function, **self._ids(groups)))
+
+    def _ids(self, groups: dict[str, Any]) -> dict[str, Any]:
+        return {name: (self.join(*v) if type(v) is list else self.lift(v)).ids for name, v in groups.items()}
 
     def product(self, matrix: Any, vector: Any) -> Symbolic:
         matrix, vector = self.lift(matrix), self.lift(vector)
@@ -182,7 +193,7 @@ class Scope:
 
     def sample(self, value: Symbolic) -> Array:
         """The value at the test point."""
-        traced = self.function([variable for variable, _ in self._samples], value)
+        traced = self.function(value, state=[variable for variable, _ in self._samples])
         return evaluate_traced(traced, np.concatenate([np.ravel(v) for _, v in self._samples])).reshape(value.shape)
 
     def parameters_behind(self, value: Symbolic) -> set[str] | None:
@@ -245,7 +256,7 @@ def _rule_name(function: Any) -> str:
 def evaluate_traced(function: Any, point: Array) -> Array:
     """One value of a traced function, whose matrix products are resolved only once its arguments are known."""
     scope = Scope()
-    return scope.function([], scope.call(function, point))(np.empty((1, 0)))[0]
+    return scope.function(scope.call(function, state=point))()[0]
 
 
 def _as_objects(value: Any) -> Any:

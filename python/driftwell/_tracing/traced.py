@@ -2,6 +2,7 @@
 
 import copy
 import linecache
+import math
 import traceback
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._support.checks import Array, Shape
+from .._support.native import core
 from ..errors import TraceError
 from .callback import callback
 from .copier import Copier, is_library
@@ -49,7 +51,9 @@ class Traced:
         self._graph: Any = None
         self.shape: Shape = ()
         self.structural: dict[str, Any] = {}
-        self._slots: dict[str, Shape] = {}
+        self.slots: dict[str, Shape] = {}
+        """The graph's arguments, of which `params` are the parameters."""
+        self.params: set[str] = set()
         guessed = any(name in open_shapes for name in signature.names)
         try:
             self._trace(function, shapes, params)
@@ -62,7 +66,7 @@ class Traced:
         """This trace if it holds for those shapes and values, or else a new one."""
         if (
             self._graph is not None
-            and all(shapes.get(name, shape) == shape for name, shape in self._slots.items())
+            and all(shapes.get(name, shape) == shape for name, shape in self.slots.items())
             and all(same_value(params[name], value) for name, value in self.structural.items())
         ):
             return self
@@ -71,7 +75,18 @@ class Traced:
         return fresh
 
     def __call__(self, scope: Scope, values: Mapping[str, Any]) -> Symbolic:
-        result = scope.call(self._graph, *(values[name] for name in self._slots))
+        return self.finished(self._graph, (), scope, values)
+
+    def hoisted(self, scope: Scope, values: Mapping[str, Any], fixed: Collection[str]) -> tuple[Symbolic, Any, Any]:
+        """The largest terms that depend on the `fixed` parameters alone, the rest of the function, and which of those
+        terms are exponents or conditions."""
+        flags = [name in fixed for name, shape in self.slots.items() for _ in range(math.prod(shape))]
+        head, tail, decides = core.hoist(self._graph, flags)
+        return scope.call(head, state=[values[name] for name in self.slots]), tail, np.array(decides, bool)
+
+    def finished(self, tail: Any, coefficients: Any, scope: Scope, values: Mapping[str, Any]) -> Symbolic:
+        """The function's value, from the two results of `hoisted`."""
+        result = scope.call(tail, state=[values[name] for name in self.slots], params=coefficients)
         return result.like(result.ids.reshape(self.shape))
 
     def _test_point(self, shapes: Mapping[str, Shape], number: int) -> dict[str, Any]:
@@ -123,8 +138,9 @@ class Traced:
             raise TraceError(self._explain(error, shapes)) from error
         if result.boolean and self.role == "stop":
             raise TraceError("stop returned a comparison. Return a distance that rises through zero: x - 1 for x > 1.")
-        self._graph, self.shape = scope.function(list(variables.values()), result), result.shape
-        self._slots = {name: variable.shape for name, variable in variables.items()}
+        self._graph, self.shape = scope.function(result, state=list(variables.values())), result.shape
+        self.slots = {name: variable.shape for name, variable in variables.items()}
+        self.params = set(symbolic)
         self.structural = {name: given[name] for name in given if name in scope.structural or name not in symbolic}
         return stand_ins.may_draw
 
@@ -163,7 +179,7 @@ class Traced:
                 expected, again = run(values), run(values)
             except Exception:  # the test point may lie outside the function's domain
                 continue
-            traced = evaluate_traced(self._graph, np.concatenate([[], *(np.ravel(values[n]) for n in self._slots)]))
+            traced = evaluate_traced(self._graph, np.concatenate([[], *(np.ravel(values[n]) for n in self.slots)]))
             finite = np.isfinite(expected)
             scale = max(1.0, np.abs(expected[finite]).max(initial=0))
             if not np.array_equal(expected, again, equal_nan=True):

@@ -192,12 +192,14 @@ class Timeline:
             inputs=np.insert(self.inputs, places, self.inputs[places - 1], axis=0),
         )
 
-    def with_breakpoints(self, system: Any, swept: Array | None = None, signals: int = 0) -> "Timeline":
-        """Adds knots where the system does something by the clock that step control could pass over.
+    def with_breakpoints(self, finder: Any, params: Array, swept: Array | None = None) -> "Timeline":
+        """Adds knots where a system does something by the clock that step control could pass over.
 
-        Its held values are the inputs, a row of `swept`, then `signals` more.
+        `finder` is its `core.Breakpoints`, or None if it does not depend on time.
         """
-        found = core.breakpoints(system, self.native(), np.empty((1, 0)) if swept is None else swept, signals)
+        if finder is None:
+            return self
+        found = finder.along(self.native(), np.empty((1, 0)) if swept is None else swept, params)
         return self.with_knots(found) if len(found) else self
 
     def native(self) -> Any:

@@ -65,7 +65,8 @@ def evolve(
     tol, threads = checks.positive(tol, "tol"), thread_count(threads)
     setting = Setting.of(model, grid, timeline, "evolve")
     if dt is None:
-        timeline = timeline.with_breakpoints(setting.equations.system)
+        equations = setting.equations
+        timeline = timeline.with_breakpoints(equations.breakpoints(equations.system), equations.params)
     initial = distribution(initial, "initial", model.dim, model.names)
     start = masses_of(initial, "initial", grid)
 

@@ -97,9 +97,9 @@ class Grid:
     def absorbs(self) -> bool:
         return any("absorbing" in pair for pair in self.walls)
 
-    def native(self) -> list[tuple[float, float, int, int, int]]:
-        codes = [[WALLS.index(side or "reflecting") for side in pair] for pair in self.walls]
-        return [(a, b, n, *pair) for a, b, n, pair in zip(self.lower.tolist(), self.upper.tolist(), self.shape, codes)]  # type: ignore[misc]
+    def native(self) -> list[tuple[float, float, int, str, str]]:
+        axes = zip(self.lower.tolist(), self.upper.tolist(), self.shape, self.walls)
+        return [(a, b, n, low or "reflecting", high or "reflecting") for a, b, n, (low, high) in axes]
 
     def __repr__(self) -> str:
         return describe(self.lower, self.upper, self.shape, self.walls)

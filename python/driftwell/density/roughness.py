@@ -37,12 +37,12 @@ def drift_error(setting: Setting, stepper: Any, p: Array) -> Array:
     places = np.stack(np.unravel_index(cells, grid.shape), axis=1) + within
     # A drift may be singular at a wall, so the probes keep to the span of the centres.
     places = np.clip(places, 0.5, np.subtract(grid.shape, 0.5))
-    known = np.column_stack([setting.timeline.times[rows], setting.timeline.saved_inputs[rows]]).repeat(count, axis=0)
-    centres = np.hstack([grid.lower + places * grid.spacing, known])
+    centres, point_rows = grid.lower + places * grid.spacing, np.tile(rows.repeat(count), 5)
+    known = {"time": setting.timeline.times[point_rows, None], "inputs": setting.timeline.saved_inputs[point_rows]}
     for k, (h, n) in enumerate(zip(grid.spacing, grid.shape)):
         points, middles = np.tile(centres, (5, 1, 1)), np.clip(places[:, k], 0.5 + 2 * _STRIDE, n - 0.5 - 2 * _STRIDE)
         points[..., k] = grid.lower[k] + h * (middles + _STRIDE * np.arange(-2, 3)[:, None])
-        drift = setting.equations.functions["drift"](points.reshape(5 * len(cells), -1))[:, k].reshape(5, -1)
+        drift = setting.equations.evaluate("drift", state=points.reshape(-1, grid.dim), **known)[:, k].reshape(5, -1)
         speeds = h * stepper.fitted_rates(k)[:, cells].sum(axis=0)  # about 2 D / h + |drift|
         with np.errstate(all="ignore"):
             missed = np.abs(_FOURTH_DIFFERENCE @ drift) / (speeds + np.abs(drift).min(axis=0))

@@ -72,7 +72,9 @@ class Setting:
         return zip(self.timeline.times, self.timeline.saved_inputs)
 
     def stepper(self) -> Any:
-        return core.DensityStepper(self.grid.native(), self.equations.system, self.fitness)
+        equations, axes = self.equations, self.grid.native()
+        plan = equations.cached(("density", *axes), lambda: core.DensityPlan(axes, equations.system))
+        return core.DensityStepper(plan, equations.params, self.fitness)
 
     def current(self, p: Array) -> Array:
         stepper, out = self.stepper(), np.empty((*p.shape, self.grid.dim))
@@ -89,7 +91,7 @@ class Setting:
 
     @property
     def is_frequency_dependent(self) -> bool:
-        return self.fitness.uses(self.fitness.arguments - self.grid.dim, self.grid.dim)
+        return self.fitness.uses("data")
 
     def velocity(self, p: Array) -> Array:
         with np.errstate(divide="ignore"):

@@ -49,8 +49,8 @@ def _require_inside(points: Array, name: str, grid: Grid, axes: Array | bool = T
 def _tabulated(start: Density, name: str, grid: Grid) -> Array:
     if callable(start.values):
         function = Model(dim=grid.dim, bounds=(grid.lower, grid.upper)).for_call(None, Density=start.values)
-        points = np.column_stack([grid.points.reshape(-1, grid.dim), np.zeros(grid.size)])
-        values = checks.real_array(function.equations({}).functions["Density"](points).reshape(grid.shape), name)
+        found = function.equations({}).evaluate("Density", state=grid.points.reshape(-1, grid.dim))
+        values = checks.real_array(found.reshape(grid.shape), name)
     elif (values := start.values).shape != grid.shape:
         raise ValueError(f"{name} has shape {values.shape}, but the grid has {grid.shape}. Axis k is state k.")
     if values.min() < 0:

@@ -41,10 +41,9 @@ def stationary(
     constants = {name: Signal([0], [value]) for name, value in model.given_inputs(inputs).items()}
     setting = Setting.of(model, grid, Timeline.of([0], constants), "stationary")
     for role in ("drift", "noise", "fitness"):
-        if role in setting.equations.functions and setting.equations.functions[role].uses(model.dim):
+        if role in setting.equations.functions and setting.equations.functions[role].uses("time"):
             raise ValueError(f"The {role} depends on time, so no density is stationary. Use dw.evolve.")
-    noise = setting.equations.functions["noise"]
-    if not noise.uses(model.dim + 1 + setting.equations.held, noise.arguments):
+    if not setting.equations.functions["noise"].uses("draws"):
         raise ValueError("stationary needs noise: without it, the density settles on points or curves. Use dw.evolve.")
 
     balance = Balance(setting)

@@ -116,12 +116,22 @@ class _Outputs:
     """The outputs at a result's means, evaluated only if they are asked for."""
 
     function: Any
-    known: Array
+    params: Array
+    inputs: Array
 
     def __call__(self, result: Posterior) -> Array:
-        known = np.broadcast_to(self.known, (*result.mean.shape[:-1], self.known.shape[-1]))
-        points = np.concatenate([result.mean, known, *(cause.mean for cause in result.causes.values())], axis=-1)
-        return self.function(points.reshape(-1, points.shape[-1])).reshape(*points.shape[:-1], -1)
+        leading = result.mean.shape[:-1]
+        groups = {"state": [result.mean], "time": [result.t[:, None]], "inputs": [self.inputs]}
+        groups["signals"] = [cause.mean for cause in result.causes.values()]
+        rows = {
+            group: [
+                np.broadcast_to(part, leading + part.shape[-1:]).reshape(math.prod(leading), -1)
+                for part in parts
+                if part.size
+            ]
+            for group, parts in groups.items()
+        }
+        return self.function(params=self.params, **rows).reshape(*leading, -1)
 
 
 @dataclass(frozen=True)
@@ -177,7 +187,7 @@ class Batch:
 
     def run(self, executor: Any, progress: Progress) -> tuple[dict[str, Array], str]:
         """The arrays, and any warning about them."""
-        prior = self.method.started(self.problem)
+        prior = self.method.build(self.problem)
         arrays = self._allocated(prior)
         if executor is None:
             timeline, smoothing = self.timeline.native(), self.problem.smoothing
@@ -210,7 +220,7 @@ class Batch:
         pick = slice(None) if self.many else 0
         arrays = {name: array[pick] for name, array in arrays.items()}
         totals = arrays["log_density"].sum(axis=-1)
-        known = np.concatenate((timeline.times[:, None], timeline.saved_inputs), axis=1)
+        outputs = _Outputs(problem.equations.functions["observe"], problem.equations.params, timeline.saved_inputs)
         return Posterior(
             t=timeline.times,
             **problem.beliefs(arrays),
@@ -220,7 +230,7 @@ class Batch:
             log_density=arrays["log_density"],
             log_likelihood=totals if self.many else float(totals),
             _periods=np.concatenate((problem.equations.periods, np.zeros(problem.outputs - problem.equations.outputs))),
-            _outputs_at=_Outputs(problem.equations.functions["observe"], known) if problem.has_outputs else None,
+            _outputs_at=outputs if problem.has_outputs else None,
             coords_of={"time": timeline.labels, "state": problem.model.names} | self.labels,
             leading=("series",) * self.many,
         )

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from .._tracing import Scope, Symbolic
 from ..kernels import Custom, Kernel
 from ..model.equations import Equations
 from ..model.starts import Samples, moments_of
-from .method import Problem
 
 _MOST_MARKOV_ERROR = 0.02
+_NOTHING = np.empty(0)
 
 
 def _approximation(equations: Equations, exact: bool) -> tuple[int, float]:
@@ -53,94 +52,148 @@ def _output_first(kernel: Kernel, order: int) -> tuple[Array, Array]:
     return turn.T @ drift @ turn, turn.T @ factor[:, factor.any(axis=0)]
 
 
-class _Channel:
+class _Form(NamedTuple):
     """The Markov form of `mean + factor @ w`, where `w` holds independent unit noises with one kernel.
 
-    `factor` may be the vector of its diagonal. `states`, `drift` and `noise` have a row for each state of the
-    form. The first row is the noise itself.
+    `factor` may be the vector of its diagonal. The arrays are numbers, or the expressions that stand for them.
     """
 
-    def __init__(self, scope: Scope, order: int, kernel: Kernel, mean: Array, factor: Array) -> None:
-        drift, kick = _output_first(kernel, order)
-        self.mean, self.factor = mean, factor
-        self.states, self.normals = (
-            scope.variable((len(drift), len(mean))),
-            scope.variable((kick.shape[1], len(factor))),
+    drift: Any
+    kick: Any
+    factor: Any
+    mean: Array
+
+    @classmethod
+    def of(cls, equations: Equations, role: str, order: int, mean: Array, factor: Array) -> "_Form":
+        kernel = equations.kernels[role]
+        unit, width = kernel.unstretched()
+        if unit is kernel and equations.widths:  # the widths of a sum's terms change its shape
+            drift, kick = _output_first(kernel, order)
+        else:
+            drift, kick = equations.cached(("markov", role, order), lambda: _output_first(unit, order))
+        return cls(drift / width, kick / math.sqrt(width), factor, mean)
+
+
+class _Channel:
+    """`states`, `drift` and `noise` have a row for each state of a form. The first row is the noise itself."""
+
+    def __init__(self, scope: Scope, form: _Form) -> None:
+        drift, kick, factor, mean = form
+        self.states = scope.variable((len(drift), len(mean)))
+        self.normals = scope.variable((kick.shape[1], len(factor)))
+        self.drift = _times(drift, np.vstack([self.states[0] - mean, self.states[1:]]))
+        kicks = _times(kick, self.normals)
+        self.noise = _times(factor, kicks.T).T if factor.ndim == 2 else kicks * factor
+
+
+def _times(matrix: Any, columns: Any) -> Any:
+    if not columns.size:
+        return columns.scope.lift(np.zeros((len(matrix), columns.shape[1])))
+    return np.stack([columns.scope.product(matrix, column) for column in columns.T], axis=1)
+
+
+def _carrying_system(equations: Equations, forms: list[_Form], white_share: float, held: Any) -> Any:
+    """The `core.System`. The forms' entries that are `held` follow the model's own coefficients among its `params`."""
+    scope, kernels, functions = Scope(), equations.kernels, equations.functions
+    arguments, added = scope.arguments(functions["drift"]), scope.parameters(int(held.sum()))
+    numbers, channels, end = scope.lift(_entries(forms)), [], 0
+    numbers[held] = added
+    for *arrays, mean in forms:
+        drift, kick, factor = (numbers[end : (end := end + a.size)].reshape(a.shape) for a in arrays)
+        channels.append(_Channel(scope, _Form(drift, kick, factor, mean)))
+    x, count = arguments["state"], len(equations.causes)
+    causes, unused = scope.join(*(channel.states[0] for channel in channels[:count])), iter(channels[count:])
+
+    def call(role: str, **more: Any) -> Symbolic:
+        return scope.call(functions[role], **arguments | {"signals": causes} | more)
+
+    def units(role: str) -> Symbolic:
+        return scope.variable(functions[role].count("draws"))
+
+    def coloured(role: str) -> Symbolic:
+        values = units(role)
+        values[equations.active_noises(role)] = next(unused).states[0]
+        return call(role, draws=values)
+
+    normals, errors, y = units("noise"), units("obs_noise"), scope.variable(equations.outputs)
+    drift, noise = call("drift"), call("noise", draws=normals)
+    seen, error = call("observe"), call("obs_noise", draws=errors)
+    if "noise" in kernels:
+        drift, noise = drift + coloured("noise"), scope.lift(np.zeros(x.size))
+    if "obs_noise" in kernels:
+        white = 0.0 if kernels["obs_noise"].is_markov else white_share
+        seen = seen + math.sqrt(1 - white) * coloured("obs_noise")
+        error = math.sqrt(white) * error if white else scope.lift(np.zeros(seen.size))
+
+    def in_order(own: Any, part: str) -> Symbolic:
+        rows = [getattr(channel, part) for channel in channels]
+        return scope.join(own, *(row[0] for row in rows), *(row[1:] for row in rows))
+
+    state = in_order(x, "states")
+
+    def function(results: Symbolic, **more: Any) -> Any:
+        return scope.function(
+            results, **arguments | {"state": state, "params": [arguments["params"], added], "signals": ()} | more
         )
-        self.drift = drift @ np.vstack([self.states[0] - mean, self.states[1:]])
-        self.noise = kick @ self.normals @ factor.T if factor.ndim == 2 else kick @ self.normals * factor
+
+    replaced = {
+        "drift": function(in_order(drift, "drift")),
+        "noise": function(in_order(noise, "noise"), draws=[normals, *(channel.normals for channel in channels)]),
+        "observe": function(seen),
+        "obs_noise": function(error, draws=errors),
+    }
+    if "log_likelihood" in functions:
+        replaced["log_likelihood"] = function(call("log_likelihood", data=y), data=y)
+    free = np.full(state.size - x.size, np.inf)
+    lower, upper = np.r_[equations.bounds[0], -free], np.r_[equations.bounds[1], free]
+    return equations.system_of(replaced, lower, upper, equations.periods)
 
 
-@dataclass(frozen=True)
-class Carried:
+def _entries(forms: list[_Form]) -> Array:
+    return np.concatenate([array for form in forms for array in form[:3]], axis=None)
+
+
+class Carried(NamedTuple):
     """The state is the model's, then each channel's noise (causes first), then the channels' other states.
 
     Attributes:
+        system: The `core.System`, which takes those `params`.
         mean: The prior mean of the added states.
         factors: The blocks along the diagonal of a factor of their covariance. A diagonal block is a vector.
     """
 
     system: Any
+    params: Array
     mean: Array
     factors: list[Array]
 
     @classmethod
     def of(cls, equations: Equations, exact: bool = False) -> "Carried":
         """`exact` says that the filter is exact on a linear model."""
-        kernels, functions = equations.kernels, equations.functions
-        if not equations.causes and not kernels.keys() & {"noise", "obs_noise"}:
-            return cls(equations.system, np.empty(0), [])
-        scope, (order, white_share) = Scope(), _approximation(equations, exact)
-        channels = [_Channel(scope, order, *prior) for prior in cause_priors(equations)]
-        causes = scope.join(*(channel.states[0] for channel in channels))
-        x, t, known = scope.variable(equations.dim), scope.variable(), scope.variable(equations.held - causes.size)
-
-        def call(role: str, *more: Any) -> Symbolic:
-            return scope.call(functions[role], x, t, known, causes, *more)
-
-        def units(role: str) -> Symbolic:
-            return scope.variable(equations.noises_of(role))
-
-        def coloured(role: str) -> Symbolic:
-            values, used = units(role), equations.active_noises(role)
-            channels.append(_Channel(scope, order, kernels[role], np.zeros(used.sum()), np.ones(used.sum())))
-            values[used] = channels[-1].states[0]
-            return call(role, values)
-
-        normals, errors, y = units("noise"), units("obs_noise"), scope.variable(equations.outputs)
-        drift, noise, seen, error = call("drift"), call("noise", normals), call("observe"), call("obs_noise", errors)
-        if "noise" in kernels:
-            drift, noise = drift + coloured("noise"), scope.lift(np.zeros(x.size))
-        if "obs_noise" in kernels:
-            white = 0.0 if kernels["obs_noise"].is_markov else white_share
-            seen = seen + math.sqrt(1 - white) * coloured("obs_noise")
-            error = math.sqrt(white) * error if white else scope.lift(np.zeros(seen.size))
-
-        def in_order(own: Any, part: str) -> Symbolic:
-            rows = [getattr(channel, part) for channel in channels]
-            return scope.join(own, *(row[0] for row in rows), *(row[1:] for row in rows))
-
-        state = in_order(x, "states")
-        free = np.full(state.size - x.size, np.inf)
-        replaced = {
-            "drift": scope.function([state, t, known], in_order(drift, "drift")),
-            "noise": scope.function(
-                [state, t, known, normals, *(c.normals for c in channels)], in_order(noise, "noise")
-            ),
-            "observe": scope.function([state, t, known], seen),
-            "obs_noise": scope.function([state, t, known, errors], error),
-        }
-        if "log_likelihood" in functions:
-            replaced["log_likelihood"] = scope.function([state, t, known, y], call("log_likelihood", y))
-        lower, upper = np.r_[equations.bounds[0], -free], np.r_[equations.bounds[1], free]
-        system = equations.system_of(replaced, lower, upper, equations.periods)
-        mean = np.concatenate([channel.mean for channel in channels])
-        factors = [c.factor for c in channels] + [c.factor for c in channels for _ in range(len(c.states) - 1)]
-        return cls(system, np.pad(mean, (0, len(free) - len(mean))), factors)
-
-    def setup(self, problem: Problem) -> Any:
-        dt = math.inf if problem.dt is None else problem.dt
-        return core.FilterSetup(self.system, problem.model.dim, problem.shown, dt, problem.smoothing)
+        coloured = [role for role in ("noise", "obs_noise") if role in equations.kernels]
+        if not equations.causes and not coloured:
+            return cls(equations.system, equations.params, _NOTHING, [])
+        order, white_share = _approximation(equations, exact)
+        forms = [_Form.of(equations, role, order, mean, factor) for role, mean, factor in cause_priors(equations)]
+        for role in coloured:
+            count = len(equations.functions[role].used("draws"))
+            forms.append(_Form.of(equations, role, order, np.zeros(count), np.ones(count)))
+        entries = _entries(forms)
+        # A form moves with its kernel's widths, and a cause's factor with its cov.
+        moves = [
+            moving for k in range(len(forms)) for moving in (*[bool(equations.widths)] * 2, k < len(equations.causes))
+        ]
+        held = (
+            np.repeat(moves, [array.size for form in forms for array in form[:3]])
+            & (entries != 0)
+            & equations.is_shared
+        )
+        key = "carried", order, held.tobytes(), *(array.shape for form in forms for array in form)
+        system = equations.cached(key, lambda: _carrying_system(equations, forms, white_share, held))
+        others = [form.factor for form in forms for _ in range(len(form.drift) - 1)]
+        mean = np.concatenate([*(form.mean for form in forms), np.zeros(sum(map(len, others)))])
+        params = np.concatenate((equations.params, entries[held]))
+        return cls(system, params, mean, [form.factor for form in forms] + others)
 
     def extend(self, points: Array, factor: Array) -> tuple[Array, Array]:
         """Adds the carried states to points, and to a factor of a covariance or a vector of deviations."""
@@ -165,19 +218,18 @@ class Carried:
         return core.Start(*self.extend(normal.mean[None], normal.root()), count)
 
 
-def cause_priors(equations: Equations) -> Iterator[tuple[Kernel, Array, Array]]:
-    """Each unknown cause's kernel, its mean and a factor of its covariance, or the diagonal of a diagonal one."""
-    function, others = equations.functions["causes"], equations.functions["drift"].arguments
-    if function.uses(0, others):
+def cause_priors(equations: Equations) -> Iterator[tuple[str, Array, Array]]:
+    """Each unknown cause's role, its mean and a factor of its covariance, or the diagonal of a diagonal one."""
+    if not equations.causes:
+        return
+    if equations.functions["causes"].uses("time", "inputs"):
         raise ValueError("To be estimated, a cause needs a cov that depends on parameters alone, not on t or inputs.")
-    scope, end = Scope(), 0
-    units = scope.variable(function.results)
-    mean = scope.call(function, np.zeros(function.arguments)).constants()
-    rows, columns, entries = scope.sparse_jacobian(scope.call(function, np.zeros(others), units), units)
+    rows, columns, slopes = equations.slopes("causes", "draws")
+    mean, entries, end = equations.evaluate("causes")[0], slopes(params=equations.params)[0], 0
     for name, shape in equations.causes.items():
         first, end = end, end + math.prod(shape)
         own = (first <= rows) & (rows < end)
         places = (rows[own] - first, columns[own] - first)[: 1 + (rows[own] != columns[own]).any()]
         factor = np.zeros((end - first,) * len(places))
-        factor[places] = entries.constants()[own]
-        yield equations.kernels[f"causes[{name!r}]"], mean[first:end], factor
+        factor[places] = entries[own]
+        yield f"causes[{name!r}]", mean[first:end], factor

@@ -9,7 +9,6 @@ from .._support import checks, covariance
 from .._support.checks import Array
 from .._support.native import core
 from .._support.resources import require_memory
-from .._tracing import Scope
 from ..data.labels import check_order, shared_labels
 from ..model.equations import Equations
 from .carried import Carried, markov_warnings
@@ -27,10 +26,9 @@ def _gaspari_cohn(z: Array) -> Array:
 
 def _dependencies(equations: Equations, role: str, results: Any = slice(None)) -> list[Any]:
     """The states that each of some results of a function depends on."""
-    scope = Scope()
-    x, rest = scope.variable(equations.dim), scope.variable(1 + equations.held)
-    values = scope.call(equations.functions[role], x, rest).ids[results]
-    used = (scope.graph.variables_in(value) - x.ids[0] for value in values[:, None])
+    values, arguments = equations.expressions(role)
+    graph, first = values.scope.graph, arguments["state"].ids[0]
+    used = (graph.variables_in(value) - first for value in values.ids[results][:, None])
     return [states[states < equations.dim] for states in used]
 
 
@@ -159,7 +157,9 @@ class EnsembleKalman(RandomMethod):
                     "outputs. Drop it, or give obs_noise a diagonal cov."
                 )
             weights = self.localisation.weights(equations)
-        start, update = carried.start(problem.prior, self.size), _UPDATES.index(self.update)
-        assert self.seed is not None
-        options = (self.size, self.r, self.s, update, self.inflation, bool(self.rotate), reference, *weights, self.seed)
-        return core.ensemble_filter(carried.setup(problem), start, *options)
+        plan, start = (
+            problem.plan(core.EnsemblePlan, carried.system, self.size),
+            carried.start(problem.prior, self.size),
+        )
+        options = (self.r, self.s, self.update, self.inflation, bool(self.rotate), reference, *weights, self.seed)
+        return plan(carried.params, start, *options)

@@ -101,34 +101,37 @@ class Generalised(Method):
         self._check(problem)
         equations, (order, obs_order, cause_order) = problem.equations, self._orders
         means, cov = np.zeros((cause_order + 1, 0)), np.zeros((cause_order + 1, 0, cause_order + 1, 0))
-        for kernel, mean, factor in cause_priors(equations):
+        for role, mean, factor in cause_priors(equations):
             own = slice(means.shape[1], None)
             means, cov = np.pad(means, ((0, 0), (0, len(mean)))), np.pad(cov, ((0, 0), (0, len(mean))) * 2)
             means[0, own] = mean
             spread = factor @ factor.T if factor.ndim == 2 else np.diag(factor**2)
-            cov[:, own, :, own] = np.einsum("ij,ab->iajb", kernel.covariance(cause_order + 1), spread)
+            cov[:, own, :, own] = np.einsum("ij,ab->iajb", equations.kernels[role].covariance(cause_order + 1), spread)
         prior, companion = moments_of(problem.prior, "prior"), None
         if self.rate == "auto" or self.errors == "calibrated":
             companion = Kalman().build(replace(problem, outputs=equations.outputs))
-        return core.generalised_filter(
-            equations.system,
-            self._orders,
-            self.flow == "exact",
-            equations.kernels["noise"].covariance(order),
-            equations.kernels["obs_noise"].covariance(obs_order + 1),
-            means.ravel(),
-            cov.reshape(means.size, means.size),
-            rate=0 if isinstance(self.rate, str) else self.rate,
-            lookahead=self._rows_ahead,
-            substeps=self.substeps,
-            dt=math.inf if problem.dt is None else problem.dt,
-            embedding=_EMBEDDINGS.index(self.embedding),
-            fehlberg=self.integrator == "rkf",
-            calibrated=self.errors == "calibrated",
-            keep_cov=bool(self.coords_cov),
+        options: dict[str, Any] = {
+            "orders": self._orders,
+            "exact": self.flow == "exact",
+            "rate": 0 if isinstance(self.rate, str) else float(self.rate),
+            "lookahead": self._rows_ahead,
+            "substeps": self.substeps,
+            "dt": math.inf if problem.dt is None else problem.dt,
+            "embedding": self.embedding,
+            "fehlberg": self.integrator == "rkf",
+            "calibrated": self.errors == "calibrated",
+            "keep_cov": bool(self.coords_cov),
+        }
+        key = core.GeneralisedPlan, *options.values()
+        return equations.cached(key, lambda: core.GeneralisedPlan(equations.system, **options))(
+            params=equations.params,
+            noise_cov=equations.kernels["noise"].covariance(order),
+            obs_cov=equations.kernels["obs_noise"].covariance(obs_order + 1),
+            cause_mean=means.ravel(),
+            cause_cov=cov.reshape(means.size, means.size),
             mean=prior.mean,
             deviations=np.sqrt(np.diag(prior.matrix())),
-            companion=companion,  # type: ignore[arg-type]  # pybind11 takes None for a pointer
+            companion=companion,
         )
 
     def _check(self, problem: Problem) -> None:

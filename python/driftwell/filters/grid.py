@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from .._support import checks
 from .._support.checks import Array
 from .._support.native import core
@@ -56,11 +54,12 @@ class GridFilter(Method):
             )
         if (self.r, self.s) != (1, 0):
             problem.require_outputs("GridFilter with r and s other than 1 and 0")
-        prior, step = masses_of(problem.prior, "prior", grid), problem.dt or np.inf
-        is_open = [side is None for pair in grid.walls for side in pair]
-        return core.grid_filter(
-            equations.system, grid.native(), prior, self.r, self.s, self.tol, step, problem.smoothing, is_open
+        masses, is_open = (
+            masses_of(problem.prior, "prior", grid),
+            tuple(side is None for pair in grid.walls for side in pair),
         )
+        options = tuple(grid.native()), float(self.r), float(self.s), float(self.tol), is_open
+        return problem.plan(core.GridPlan, equations.system, *options)(equations.params, masses)
 
     def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
         grid, rows = self.grid, values.shape[:-1]

@@ -53,4 +53,5 @@ class Kalman(Method):
         prior = moments_of(problem.prior, "prior")
         means, factor = carried.extend(prior.mean[None], prior.root())
         root = np.diag(factor) if factor.ndim == 1 else factor.T
-        return core.kalman_filter(carried.setup(problem), means[0], root, self.r, self.s, self.moments == "linearised")
+        plan = problem.plan(core.KalmanPlan, carried.system, float(self.r), float(self.s), self.moments == "linearised")
+        return plan(carried.params, means[0], root)

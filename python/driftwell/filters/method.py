@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from .._support import checks
 from .._support.checks import Array, Shape
+from .._support.native import core
 from ..data.timeline import Timeline
 from ..model import Model
 from ..model.equations import Equations
@@ -64,6 +66,15 @@ class Problem:
     def rows(self) -> int:
         return 0 if self.timeline is None else len(self.timeline.times)
 
+    def plan(self, kind: Callable[..., Any], system: Any, *options: Any) -> Any:
+        """A compiled filter of that kind, which serves every prior and every value of the held parameters."""
+
+        def build() -> Any:
+            step = math.inf if self.dt is None else self.dt
+            return kind(core.FilterSetup(system, self.model.dim, self.shown, step, self.smoothing), *options)
+
+        return self.equations.cached((kind, system, self.dt, self.smoothing, options), build)
+
     def require_outputs(self, method: str) -> None:
         if not self.has_outputs:
             raise ValueError(f"{method} needs observe and obs_noise. For a log_likelihood, use Particle or GridFilter.")
@@ -113,13 +124,6 @@ class Method:
     def warnings(self, problem: Problem) -> list[str]:
         """Those that are plain before any row is seen."""
         return []
-
-    def started(self, problem: Problem) -> Any:
-        """`build`, with what every method shares."""
-        built = self.build(problem)
-        if problem.dt is None:
-            built.watch_clock(problem.equations.system, problem.shown - problem.model.dim)
-        return built
 
     def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
         """Names the core's extra results, which lie along the last axis."""

@@ -159,9 +159,9 @@ class OnlineFilter:
         known = {name: value.shape for name, value in values.items()}
         problem = Problem.of(self._model, self._prior, known=known, outputs=outputs, t0=self._t0, dt=self._dt)
         problem = replace(problem, outputs=self._method.row_length(problem.equations.outputs))
-        prior = self._method.started(problem)
+        prior = self._method.build(problem)
         warn_of(self._method.warnings(problem))
-        return problem, core.Online(prior, self._t0, _flattened(values), self._with_cov, self._threads)
+        return problem, core.Online(prior, self._t0, _flattened(values), self._with_cov, self._threads, warn_of)
 
     def _current(self, values: dict[str, Array], outputs: int) -> tuple[Problem, Any]:
         if self._core is None:

@@ -47,9 +47,8 @@ class Particle(RandomMethod):
         size = 8.0 * (matrices * states**2 + 2 * problem.has_outputs * problem.outputs**2)
         require_memory(size, "The covariances of the particles", "For so many states or outputs, use EnsembleKalman.")
         assert self.seed is not None
-        return core.particle_filter(
-            carried.setup(problem), carried.start(problem.prior, self.size), self.size, self.seed
-        )
+        plan = problem.plan(core.ParticlePlan, carried.system, self.size)
+        return plan(carried.params, carried.start(problem.prior, self.size), self.seed)
 
     def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
         return {"effective_size": values[..., 0]}

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,8 +16,6 @@ from ..model import Model
 from ..model.noise import Coloured
 
 MOST_ORDERS = 60
-_MOST_KEPT = 16
-_COMPILED: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 def checked_order(order: Any, least: int = 1) -> int:
@@ -52,57 +49,55 @@ def prepared(model: Any, params: Any, inputs: Any) -> tuple[Model, dict[str, Any
     return model.for_call(params), given
 
 
-def map_rows(compiled: Any, arguments: list[Any], shape: Shape, threads: Any = None) -> tuple[Array, int]:
-    """The results of a `core.RowMap`, with one row on the first axis, and the number of rows that are not finite."""
-    resources.require_memory(8 * math.prod(shape), "The result", "Ask for fewer rows at a time, or a lower order.")
-    results = np.empty(shape)
-    return results, compiled(arguments, results, resources.thread_count(threads)) if results.size else 0
-
-
 class Expansion:
-    """The variables `x`, `t` and `u` of one graph, with the model's functions of them."""
+    """The variables `x` and `t` of one graph, with the model's functions of them.
 
-    def __init__(self, model: Model, shapes: Mapping[str, Shape]) -> None:
-        self.model, self.dim = model, model.dim
+    Attributes:
+        time: The value of `t`.
+        inputs: Their values, flattened.
+    """
+
+    def __init__(self, model: Model, shapes: Mapping[str, Shape], time: float, inputs: Array) -> None:
+        self.model, self.dim, self.time, self.inputs = model, model.dim, time, inputs
         self.equations = model.equations(shapes)
-        self.held = np.zeros((1, 1 + self.equations.held))
-        """The values of `(t, u)`, as a row."""
 
     @classmethod
     def at(cls, model: Any, t: Any, params: Any, inputs: Any) -> "Expansion":
         """At one time, with constant inputs."""
         model, given = prepared(model, params, inputs)
         values = {name: checks.real_array(value, f"inputs[{name!r}]") for name, value in given.items()}
-        expansion = cls(model, {name: value.shape for name, value in values.items()})
-        held = expansion.held = np.concatenate([[checks.real_number(t, "t")], *map(np.ravel, values.values())])[None]
-        expansion.equations.check_covariances(held[:, 0], held[:, 1:])
+        shapes, flat = {name: v.shape for name, v in values.items()}, np.concatenate([(), *values.values()], axis=None)
+        expansion = cls(model, shapes, checks.real_number(t, "t"), flat)
+        expansion.equations.check_covariances(np.array([expansion.time]), flat[None])
         return expansion
 
     # The graph is made on demand, since a repeated call finds its tape already compiled.
     scope = functools.cached_property(lambda self: Scope())
-    x = functools.cached_property(lambda self: self.scope.variable(self.dim))
-    t = functools.cached_property(lambda self: self.scope.variable())
-    u = functools.cached_property(lambda self: self.scope.variable(self.equations.held))
+    arguments = functools.cached_property(lambda self: self.scope.arguments(self.equations.functions["drift"]))
+    x = functools.cached_property(lambda self: self.arguments["state"])
+    t = functools.cached_property(lambda self: self.arguments["time"][0])
 
     def compiled(self, key: tuple[Any, ...], build: Callable[[], Any]) -> Any:
-        """The `core.RowMap` of the function from `build`, which `key`, the equations and the held values decide."""
-        known, key = _COMPILED.setdefault(self.equations, {}), (*key, self.held.tobytes())
-        if (found := known.get(key)) is None:
-            if len(known) >= _MOST_KEPT:
-                known.clear()
-            found = known[key] = core.RowMap(build())
-        return found
+        """The `core.Tape` of the function from `build`, which `key`, the time, the inputs and the kernels decide."""
+        widths = [float(width) for width in self.equations.widths.values()]
+        return self.equations.cached((*key, self.time, self.inputs.tobytes(), *widths), lambda: core.Tape(build()))
 
-    def call(self, role: str, *more: Any) -> Symbolic:
-        return self.scope.call(self.equations.functions[role], self.x, self.t, self.u, *more)
+    def map_rows(self, tape: Any, shape: Shape, threads: Any = None, **groups: Any) -> tuple[Array, int]:
+        """A tape's results, with one row on the first axis, and the number of rows that are not finite."""
+        resources.require_memory(8 * math.prod(shape), "The result", "Ask for fewer rows at a time, or a lower order.")
+        results, groups = np.empty(shape), {"time": self.time, "inputs": self.inputs} | groups
+        return results, tape.fill(results, resources.thread_count(threads), params=self.equations.params, **groups)
+
+    def call(self, role: str, **changes: Any) -> Symbolic:
+        return self.scope.call(self.equations.functions[role], **self.arguments | changes)
 
     def coords(self, order: int) -> Symbolic:
         """A generalised state whose first row is `x`."""
         return self.scope.join(self.x, self.scope.variable(order * self.dim)).reshape(order + 1, self.dim)
 
-    def function(self, arguments: list[Symbolic], results: Any) -> Any:
-        """Of those arguments and then `(t, u)`."""
-        return self.scope.function([*arguments, self.t, self.u], results)
+    def function(self, results: Any, **changes: Any) -> Any:
+        """Of the drift's arguments, but for those groups."""
+        return self.scope.function(results, **self.arguments | changes)
 
     def generalised(self, values: Symbolic, coords: Symbolic, count: int, exact: bool) -> Symbolic:
         ids = core.generalised(self.scope.graph, values.ids, coords.ids, int(self.t.ids), count, exact)
@@ -126,16 +121,15 @@ class Expansion:
                 f"{purpose} needs coloured noise, but the model has {found}. "
                 "Give it noise=dw.Coloured(cov, dw.kernels.Gaussian(sigma))."
             )
-        if self.equations.functions["noise"].uses(self.dim):
+        if self.equations.functions["noise"].uses("time"):
             raise ValueError(f"{purpose} needs a noise whose cov does not depend on t. Use dw.simulate for this model.")
         return self.equations.kernels["noise"]
 
     def noise_root(self) -> Array:
-        """A factor of the noise's covariance at the held values."""
-        noise = self.equations.functions["noise"]
-        count = noise.arguments - self.dim - self.held.size
-        resources.require_memory(40.0 * count * self.dim, "A factor of the noise's covariance", "Use fewer states.")
-        return noise(np.hstack([np.tile(np.append(np.zeros(self.dim), self.held), (count, 1)), np.eye(count)])).T
+        """A factor of the noise's covariance, at the time and the inputs."""
+        size = 40.0 * self.equations.functions["noise"].count("draws") * self.dim
+        resources.require_memory(size, "A factor of the noise's covariance", "Use fewer states.")
+        return self.equations.jacobian("noise", "draws", time=self.time, inputs=self.inputs)[0]
 
     def evaluate(
         self, key: Any, build: Callable[[Symbolic], Symbolic], values: Array, shape: Shape, what: str
@@ -144,11 +138,11 @@ class Expansion:
 
         def function() -> Any:
             coords = self.coords(values.shape[-2] - 1)
-            return self.function([coords], build(coords))
+            return self.function(build(coords), state=coords)
 
         rows = values.reshape(-1, math.prod(values.shape[-2:]))
-        compiled = core.RowMap(function()) if key is None else self.compiled((what, key, rows.shape[1]), function)
-        found, failures = map_rows(compiled, [rows, self.held], (len(rows), *shape))
+        compiled = core.Tape(function()) if key is None else self.compiled((what, key, rows.shape[1]), function)
+        found, failures = self.map_rows(compiled, (len(rows), *shape), state=rows)
         if failures:
             state = rows[np.isfinite(found.reshape(len(rows), -1)).all(axis=1).argmin(), : self.dim]
             raise ValueError(

@@ -9,26 +9,32 @@ import numpy as np
 from .._support.checks import Array
 from .._support.native import core
 from .._tracing import Symbolic
-from ._expansion import Expansion, factorials, map_rows
+from ._expansion import Expansion, factorials
 
 _TINY = 1e-300
 _AGES = 1e30  # A polynomial that still solves its equation by then is exact.
 
 
 def trusted_times(
-    expand: Callable[[], Expansion], held: Array, exact: bool, drawn: bool, tol: float, threads: Any, values: Array
+    expand: Callable[[], Expansion], exact: bool, drawn: bool, tol: float, threads: Any, values: Array
 ) -> Array:
     expansion, order = expand(), values.shape[1] - 1
-    expansion.held = held
-    key = ("trust", order, exact, drawn, tol)
+    key = (
+        "trust",
+        order,
+        exact,
+        drawn,
+        tol,
+        expansion.noise_root().tobytes() if drawn and expansion.equations.is_shared else b"",
+    )
     compiled = expansion.compiled(key, lambda: _trust_function(expansion, order, exact, drawn, tol))
     rows = values.reshape(len(values), -1)
-    times = np.nan_to_num(map_rows(compiled, [rows, held], (len(rows),), threads)[0], nan=0.0, posinf=np.inf)
+    times = np.nan_to_num(expansion.map_rows(compiled, (len(rows),), threads, state=rows)[0], nan=0.0, posinf=np.inf)
     compiled = expansion.compiled(("strays", order, exact, tol), lambda: _stray_function(expansion, order, exact, tol))
 
     def strays(some: Array, at: Array) -> Any:
         try:
-            return map_rows(compiled, [some, at[:, None], held], (len(some),), threads)[0] > 0
+            return expansion.map_rows(compiled, (len(some),), threads, state=some, step=at[:, None])[0] > 0
         except (ArithmeticError, LookupError, ValueError):  # a callback was taken out of its domain
             return np.ones(len(some), bool)
 
@@ -57,16 +63,16 @@ def _horner(terms: Any, time: Any) -> Any:
 
 def _stray_function(expansion: Expansion, order: int, exact: bool, tol: float) -> Any:
     """Whether a polynomial's slope, at a given time, is too far from the drift and noise for an error within `tol`."""
-    scope, coords, time = expansion.scope, expansion.coords(order), expansion.scope.variable(1)
+    coords, time = expansion.coords(order), expansion.scope.variable(1)
     flow = expansion.generalised(expansion.call("drift"), coords, order, exact)
     state, slope, speed = (
         _horner(rows / factorials(len(rows))[:, None], time) for rows in (coords, flow, abs(coords[1:]))
     )
-    later = scope.call(expansion.equations.functions["drift"], state, expansion.t + time[0], expansion.u)
+    later = expansion.call("drift", state=state, time=expansion.t + time[0])
     defect, moved = np.abs(slope - later) * time, speed * time
     distance = np.where(moved > 0, moved, np.abs(coords[0]))
     wrong = (defect > (order + 3) * tol * distance) | (np.isnan(later) & np.isfinite(state).all())
-    return expansion.function([coords, time], wrong.any())
+    return expansion.function(wrong.any(), state=coords, step=time)
 
 
 def _trust_function(expansion: Expansion, order: int, exact: bool, drawn: bool, tol: float) -> Any:
@@ -92,7 +98,7 @@ def _trust_function(expansion: Expansion, order: int, exact: bool, drawn: bool, 
         # A polynomial's nearest zero is about where a later term first matches the constant one.
         reach = (terms[0] / terms[1:]) ** (1 / np.arange(1, order + 1)[:, None])
         time = np.minimum(time, np.where(terms[1:] > 0, reach, np.inf).min())
-    return expansion.function([coords], time)
+    return expansion.function(time, state=coords)
 
 
 def _unknown_noise(expansion: Expansion, noise: Symbolic, drawn: bool) -> dict[float, Any]:
@@ -101,7 +107,7 @@ def _unknown_noise(expansion: Expansion, noise: Symbolic, drawn: bool) -> dict[f
     if kernel is None or order - 1 > kernel.derivatives:
         return {}
     count = int(min(order + 1, kernel.derivatives)) + 1
-    deviations = np.hypot.reduce(kernel.root(count, expansion.held[0, 0]), axis=1)
+    deviations = np.hypot.reduce(kernel.root(count, expansion.time), axis=1)
     if drawn:
         size = 2 * np.linalg.norm(expansion.noise_root(), axis=1)
     else:

@@ -156,13 +156,12 @@ class _Linear:
         functions, dim = expansion.equations.functions, model.dim
         if max(expansion.equations.dependences("drift")) > AFFINE:
             raise ValueError("The drift is not linear in the state. Use dw.simulate, or zigzag, for this model.")
-        if functions["drift"].uses(dim) or functions["noise"].uses(0, dim + 1):
-            culprit = "drift depends on t" if functions["drift"].uses(dim) else "noise depends on t or on the state"
+        if functions["drift"].uses("time") or functions["noise"].uses("state", "time"):
+            culprit = "drift depends on t" if functions["drift"].uses("time") else "noise depends on t or on the state"
             raise ValueError(f"The model's coefficients must be constant, but its {culprit}. Use dw.simulate.")
         resources.require_memory(48.0 * dim**2, "The coefficients", "Use fewer states, or dw.simulate.")
-        origin = np.append(np.zeros(dim), expansion.held)[None]
-        self.A = expansion.equations.drift_jacobian(origin).reshape(dim, dim)
-        self.b = functions["drift"](origin)[0]
+        self.A = expansion.equations.jacobian("drift", "state", inputs=expansion.inputs)[0]
+        self.b = expansion.equations.evaluate("drift", inputs=expansion.inputs)[0]
         self.root = expansion.noise_root()
         self.noise_cov = self.root @ self.root.T
 
@@ -173,7 +172,7 @@ class _Linear:
             raise ValueError("White noise has no derivatives, so there is no finite order. Use order=None.")
         in_time = np.zeros((order, 0))
         if expansion.model.noise is not None:
-            in_time = expansion.kernel("A finite order").root(order, expansion.held[0, 0])
+            in_time = expansion.kernel("A finite order").root(order, expansion.time)
         resources.require_memory(16 * ((order + 1) * dim) ** 2, "The generalised covariance", "Lower the order.")
         means = [start.mean]
         factors = [np.hstack([covariance.factor(start.matrix()), np.kron(0 * in_time[:1], self.root)])]

@@ -13,7 +13,7 @@ from ..data.timeline import Timeline
 from ..errors import warn_of
 from ..model import Model
 from ..results.generalised import LeastAction, Zigzag
-from ._expansion import Expansion, checked_coords, checked_order, is_exact, map_rows, prepared
+from ._expansion import Expansion, checked_coords, checked_order, is_exact, prepared
 
 _MOST_COORDINATES = 1000
 _FAR = 0.25
@@ -149,10 +149,8 @@ def least_action(
             f"An Ozaki step on {(order + 1) * model.dim:,} coordinates is too slow ({_MOST_COORDINATES:,} at most). "
             "Lower the order, or simulate the model without its noise, which gives the same path."
         )
-    expansion = Expansion(model, timeline.shapes)
+    expansion = Expansion(model, timeline.shapes, float(timeline.knots[0]), timeline.inputs[0])
     expansion.equations.check_covariances(timeline.knots, timeline.inputs)
-    rows = np.column_stack([timeline.knots, timeline.inputs])
-    expansion.held = rows[:1]
     if not expansion.kernel("least_action").stationary:
         raise ValueError("least_action needs stationary noise, which a FourierSeries is not. Use another kernel.")
 
@@ -162,19 +160,25 @@ def least_action(
         pull[0] = 0.0
     velocity = scope.join(coords[1:], np.zeros(model.dim)) - rate * pull.reshape(-1)
     field = expansion.function(
-        [coords], scope.join(velocity, scope.jacobian(velocity, scope.join(coords, expansion.t)))
+        scope.join(velocity, scope.jacobian(velocity, scope.join(coords, expansion.t))), state=coords
     )
     still = expansion.zigzag(np.zeros((order, model.dim)), exact)
     first = expansion.evaluate(None, lambda _: still, start[None], still.shape, "The drift or a derivative of it")
 
     path = np.empty((len(timeline.times), order + 1, model.dim))
     with resources.progress_bar(progress, "least_action") as report:
-        steps = core.ozaki_path(field, first, timeline.native(), model.dim, max(tol, 1e-13), path, report)
+        steps = core.ozaki_path(
+            field, expansion.equations.params, first, timeline.native(), model.dim, max(tol, 1e-13), path, report
+        )
     along_path = expansion.function(
-        [coords], scope.join(_lagrangian(expansion, coords, exact), expansion.call("drift"))
+        scope.join(_lagrangian(expansion, coords, exact), expansion.call("drift")), state=coords
     )
-    values, _ = map_rows(
-        core.RowMap(along_path), [path.reshape(len(path), -1), rows[timeline.rows >= 0]], (len(path), 1 + model.dim)
+    values, _ = expansion.map_rows(
+        core.Tape(along_path),
+        (len(path), 1 + model.dim),
+        state=path.reshape(len(path), -1),
+        time=timeline.times[:, None],
+        inputs=timeline.saved_inputs,
     )
     gaps, speeds = np.linalg.norm(path[:, 1] - values[:, 1:], axis=0), np.linalg.norm(values[:, 1:], axis=0)
     # A switch of the inputs changes the drift at once, and the velocity only after it.
@@ -210,13 +214,13 @@ def _whitened(expansion: Expansion, coords: Symbolic, exact: bool) -> Symbolic:
             "The Lagrangian needs noise in every direction, but the noise's cov is singular. "
             "Give the states that have none a small variance."
         )
-    in_time = kernel.root(order, expansion.held[0, 0])
+    in_time = kernel.root(order, expansion.time)
     if np.triu(in_time, 1).any() or not np.diagonal(in_time).all():
         raise ValueError(
             f"The first {order} derivatives of noise with the kernel {kernel!r} are dependent. Lower the order."
         )
     unit = scope.variable(expansion.dim)
-    across = scope.jacobian(expansion.call("noise", unit), unit)
+    across = scope.jacobian(expansion.call("noise", draws=unit), unit)
     errors = coords[1:] - expansion.generalised(expansion.call("drift"), coords, order, exact)
     return _solve_lower(across, _solve_lower(scope.lift(in_time), errors).T).reshape(-1)
 

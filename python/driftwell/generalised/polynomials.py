@@ -13,7 +13,7 @@ from ..errors import NumericalError, warn_of
 from ..model import Model
 from ..model.starts import Gaussian, Samples, distribution, moments_of
 from ..results.generalised import Zigzag
-from ._expansion import Expansion, checked_order, is_exact, map_rows
+from ._expansion import Expansion, checked_order, is_exact
 from ._trust import trusted_times
 
 
@@ -58,20 +58,20 @@ def zigzag(
     points, normal = _starts(x0, model, paths, seed)
     key = ("zigzag", order, exact, noise is None, normal and (normal.mean.tobytes(), normal.cov.tobytes()))
     compiled = expansion.compiled(key, lambda: _solver(expansion, order, exact, noise is None, normal))
-    coords, failures = map_rows(compiled, [points, *drives, expansion.held], (paths, order + 1, dim), threads)
+    coords, failures = expansion.map_rows(compiled, (paths, order + 1, dim), threads, state=points, draws=drives)
     if failures:
         checks.real_array(0 if noise is None else noise, "noise")
         cause = "The drift may be undefined or not smooth at the start, or the order too high for floating point."
         if failures == paths:
             raise NumericalError(f"At t = {t0:g}, the derivatives of the path are not finite. {cause}")
         warn_of([f"{failures:,} of {paths:,} paths have derivatives that are not finite. {cause}"])
-    again = functools.partial(Expansion, expansion.model, expansion.equations.known)
+    again = functools.partial(Expansion, expansion.model, expansion.equations.inputs, expansion.time, expansion.inputs)
     return Zigzag(
         coords=coords,
         t0=float(t0),
         flow=flow,
         seed=seed,
-        _trust=functools.partial(trusted_times, again, expansion.held, exact, noise is None, tol, threads),
+        _trust=functools.partial(trusted_times, again, exact, noise is None, tol, threads),
         coords_of={"state": model.names},
     )
 
@@ -108,12 +108,14 @@ def _solver(expansion: Expansion, order: int, exact: bool, drawn: bool, normal: 
     else:
         source = drive = scope.variable((order, expansion.dim))
         if drawn:
-            root = expansion.kernel("zigzag").root(order, expansion.held[0, 0])
+            root = expansion.kernel("zigzag").root(order, expansion.time)
             mixed = scope.lift([scope.product(root, column) for column in source.T])
-            drive = scope.lift([expansion.call("noise", row) for row in mixed.T])
-    solve = expansion.function([expansion.x, source], expansion.zigzag(drive, exact))
+            drive = scope.lift([expansion.call("noise", draws=row) for row in mixed.T])
+    solve = expansion.function(expansion.zigzag(drive, exact), draws=source)
     if normal is None:
         return solve
     draws, root = scope.variable(expansion.dim), normal.root()
     start = normal.mean + (root * draws if root.ndim == 1 else scope.product(root, draws))
-    return expansion.function([draws, source], scope.call(solve, start, source, expansion.t, expansion.u))
+    return expansion.function(
+        scope.call(solve, **expansion.arguments | {"state": start, "draws": source}), state=draws, draws=source
+    )

@@ -106,6 +106,10 @@ class Kernel:
         """A copy with each of `functions()` replaced by its value."""
         return self
 
+    def unstretched(self) -> tuple[Kernel, float]:
+        """A kernel of the same shape, and by how much this one is wider. The shape is all that costs to work with."""
+        return self, 1.0
+
     def shares(self) -> list[tuple[float, Kernel]]:
         """The independent noises that add up to this one, each with its share of the variance."""
         return [(1.0, self)]
@@ -181,6 +185,11 @@ class Stretched(Kernel):
         changed = copy.copy(self)
         changed._set_width(value_of(width))
         return changed
+
+    def unstretched(self) -> tuple[Kernel, float]:
+        unit = copy.copy(self)
+        unit._set_width(1.0)
+        return unit, self._width
 
     def markov(self, order: int = 4) -> Markov:
         F, Q, P, c = self._unit_markov(checks.whole_number(order, "order", 1, _markov.MOST_STATES))

@@ -40,7 +40,7 @@ class Shape:
             raise ValueError(f"The kernel returned shape {traced.shape}, but must return one number for one lag.")
         scope = Scope()
         h = scope.variable()
-        self.function = scope.function([h], traced(scope, {STATE: h, **signature.defaults}))
+        self.function = scope.function(traced(scope, {STATE: h, **signature.defaults}), state=h)
         self.cache: dict[Any, Any] = {}
         self.unit = 1.0
         self.unit = self._find_unit()
@@ -48,7 +48,7 @@ class Shape:
 
     def __call__(self, h: Any) -> Array:
         lags = np.maximum(np.abs(h), _NEAR_ZERO) * self.unit
-        values = self.function(lags.reshape(-1, 1)).reshape(lags.shape)
+        values = self.function(state=lags.reshape(-1, 1)).reshape(lags.shape)
         # Far out, a decaying factor can underflow while a growing one overflows.
         return np.where(np.isnan(values) & (np.abs(h) > 100), 0.0, values)
 
@@ -71,8 +71,8 @@ class Shape:
     def _check(self) -> None:
         """Bochner's condition, on grids of three spacings."""
         lags = np.linspace(0.05, 8, 24)[:, None] * self.unit
-        behind = self.function(-lags)
-        if not np.allclose(behind, self.function(lags), rtol=0, atol=1e-9, equal_nan=True):
+        behind = self.function(state=-lags)
+        if not np.allclose(behind, self.function(state=lags), rtol=0, atol=1e-9, equal_nan=True):
             raise ValueError("The kernel is not a covariance: it differs between h and -h. Write it with np.abs(h).")
         k = np.arange(160)
         for spacing in (0.043, 0.31, 1.7):
@@ -93,10 +93,10 @@ class Shape:
             scope = Scope()
             lag = scope.variable(1)
             curve = scope.join(lag, self.unit, np.zeros(count))[:count, None]
-            terms = core.taylor(scope.graph, scope.call(self.function, lag).ids, curve.ids)
-            self.cache["series", count] = scope.function([lag], Symbolic(scope, terms))
+            terms = core.taylor(scope.graph, scope.call(self.function, state=lag).ids, curve.ids)
+            self.cache["series", count] = scope.function(Symbolic(scope, terms), state=lag)
         lags = np.maximum(h, _NEAR_ZERO) * self.unit
-        return self.cache["series", count](lags.reshape(-1, 1)).reshape(*lags.shape, count)
+        return self.cache["series", count](state=lags.reshape(-1, 1)).reshape(*lags.shape, count)
 
     @functools.cached_property
     def at_zero(self) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._support import checks
 from .._support.checks import Array
-from .._tracing import AFFINE, Scope
+from .._tracing import AFFINE
 from ..data.timeline import Timeline
 from ..errors import warn_of
 from ..filters import Kalman, filter
@@ -51,24 +51,13 @@ def _matrices(model: Model) -> list[Array]:
         or not isinstance(model.obs_noise, White | Independent)
     ):
         raise refusal
-    functions, scope = model.equations({}).functions, Scope()
-    x, t = scope.variable(model.dim), scope.variable()
-    found = []
+    equations, found = model.equations({}), []
     for role in ("drift", "observe", "noise", "obs_noise"):
-        function, is_noise = functions[role], "noise" in role
-        draws = scope.variable(function.arguments - model.dim - 1)
-        values = scope.call(function, x, t, draws)
-        if (
-            function.uses(0, model.dim + 1)
-            if is_noise
-            else function.uses(model.dim) or scope.graph.dependence(values.ids, x.ids) > AFFINE
-        ):
+        function, is_noise = equations.functions[role], "noise" in role
+        if function.uses("time") or max(equations.dependences(role)) > (0 if is_noise else AFFINE):
             raise refusal
-        origin = np.zeros((1, function.arguments))
-        slopes = scope.function([x, t, draws], scope.jacobian(values, draws if is_noise else x))(origin).reshape(
-            values.size, -1
-        )
-        found += [slopes @ slopes.T] if is_noise else [slopes, function(origin)[0]]
+        slopes = equations.jacobian(role, "draws" if is_noise else "state")[0]
+        found += [slopes @ slopes.T] if is_noise else [slopes, equations.evaluate(role)[0]]
     return found
 
 

@@ -1,23 +1,56 @@
 """A model with its parameters filled in, in the form that the C++ cores take."""
 
-from __future__ import annotations
-
-import functools
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._support import checks, covariance
 from .._support.checks import Array, Shape
+from .._support.memo import Memo
 from .._support.native import core
 from .._support.resources import require_memory
 from .._tracing import AFFINE, STATE, Scope, Symbolic, Traced
+from .._tracing.noises import correlate, scale_noises, traced_root
 from ..kernels import Kernel
-from .noise import Coloured, White
+from .noise import Coloured, Noise, White
 
-if TYPE_CHECKING:
-    from .model import Model
+_PARTNERS = {"log_likelihood": "y", "fitness": "z"}
+_NO_PARAMS = checks.frozen(np.empty(0))
+
+
+class Outline(NamedTuple):
+    """A model, but for its functions and parameters."""
+
+    dim: int
+    bounds: tuple[Array, Array]
+    noises: dict[str, Noise]
+    """By role: `"noise"`, `"obs_noise"`, then the causes."""
+    causes: dict[str, Shape]
+    obs_period: Any
+
+    def partner_shape(self, role: Any, outputs: int | None = None) -> dict[str, Shape]:
+        """Of the argument that a likelihood or a fitness takes beside the state."""
+        return {_PARTNERS[role]: (self.dim if role == "fitness" else outputs or 1,)} if role in _PARTNERS else {}
+
+
+class Shapes(NamedTuple):
+    """Of what a call supplies."""
+
+    inputs: dict[str, Shape]
+    """The causes that it gives are among them."""
+    swept: dict[str, Shape]
+    outputs: int | None
+    """The length of a row of data, which a `log_likelihood` needs."""
+
+
+class Held(NamedTuple):
+    """The variables that stand for coefficients, and by role the functions and the covariances' roots that use them."""
+
+    params: Symbolic
+    parts: dict[Any, Callable[[Scope, Mapping[str, Any]], Symbolic]]
+    roots: dict[str, Symbolic]
 
 
 def _vector(value: Symbolic, role: str, size: int | None) -> Symbolic:
@@ -38,59 +71,68 @@ def structural_params(parts: dict[Any, Traced]) -> set[str]:
 
 
 class Equations:
-    """Every function here takes `(x, t, u)`, flattened, and some take more after that.
-
-    `u` holds the known values, then the causes that are left unknown.
+    """Every function here takes the groups `state`, `time`, `inputs`, `swept`, `params` and `signals`, the last being
+    the unknown causes. Only `params` and `kernels` hang on the values of held parameters. All else is shared between
+    those values, and so is whatever is kept in `cached`.
 
     Attributes:
-        functions: `"drift"` and `"observe"`; `"noise"`, `"obs_noise"` and `"causes"`, which also take independent
-            noises of unit variance and are affine in them; and if the model has them `"log_likelihood"` (also takes
-            `y`), `"fitness"` (also takes `z`) and the call's other functions of the state, such as `"stop"`.
-        known: The shapes of the inputs, supplied causes and swept parameters.
+        functions: `"drift"` and `"observe"`; `"noise"`, `"obs_noise"` and `"causes"`, which also take `draws` of unit
+            variance and are affine in them; and if the model has them `"log_likelihood"` and `"fitness"`, whose `y`
+            and `z` are their `data`, and the call's other functions of the state, such as `"stop"`.
+        params: The values for that group.
+        is_shared: Whether other values of parameters may share all but those.
         causes: The shapes of the unknown causes.
+        uses_time: Whether the dynamics do.
         structural: The parameters that the functions looked at, when they were traced with these shapes.
-        kernels: By role, as in `Model.noises`, with their widths as numbers.
+        kernels: By role, as in `Outline.noises`, with their `widths` as numbers.
+        cached: What solvers have compiled, by a key of their choice.
     """
 
     def __init__(
         self,
-        model: Model,
-        params: dict[str, Any],
+        outline: Outline,
         parts: dict[Any, Traced],
-        known: dict[str, Shape],
-        outputs: int | None,
+        params: dict[str, Any],
+        shapes: Shapes,
+        hold: Callable[[Scope], Held] | None = None,
     ) -> None:
-        self.dim, self.bounds, self.known = model.dim, model.bounds, known
+        self.dim, self.bounds, self.inputs, self._noises = outline.dim, outline.bounds, shapes.inputs, outline.noises
         self.structural = structural_params(parts)
-        self.noise, self.obs_noise = model.noise, model.obs_noise
-        self.obs_white = isinstance(model.obs_noise, White)
-        self.causes = {name: model.cause_shape(name) for name in model.causes if name not in known}
+        self.noise, self.obs_noise = outline.noises.get("noise"), outline.noises.get("obs_noise")
+        self.obs_white = isinstance(self.obs_noise, White)
+        self.causes = {name: shape for name, shape in outline.causes.items() if name not in shapes.inputs}
+        self.params, self.is_shared, self.cached = _NO_PARAMS, hold is not None, Memo()
         self.functions: dict[str, Any] = {}
-        self.kernels: dict[str, Kernel] = {}
         self._covariances: list[tuple[str, Any, Shape]] = []
-        self._dependences: dict[str, list[int]] = {}
 
         scope = Scope()
-        x, t = scope.variable(self.dim), scope.variable()
-        held = {name: scope.variable(shape) for name, shape in (known | self.causes).items()}
-        values = {**params, STATE: x, "t": t, **held}
-        noises, arguments, nothing = model.noises(), scope.join(x, t, *held.values()), x.like(())
+        x, t, nothing = scope.variable(self.dim), scope.variable(), scope.join()
+        held = hold(scope) if hold else Held(nothing, {}, {})
+        values = {**params, STATE: x, "t": t}
+        arguments: dict[str, Any] = {"state": x, "time": t, "params": held.params}
+        for group, own in (("inputs", shapes.inputs), ("swept", shapes.swept), ("signals", self.causes)):
+            variables = {name: scope.variable(shape) for name, shape in own.items()}
+            values, arguments[group] = values | variables, scope.join(*variables.values())
+        noises, terms = outline.noises, parts | held.parts
 
-        def define(role: str, results: Symbolic, more: Symbolic = nothing) -> None:
-            self.functions[role] = scope.graph.function(np.concatenate((arguments.ids, more.ids)), results.ids)
+        def define(role: str, results: Symbolic, draws: Symbolic = nothing, data: Symbolic = nothing) -> None:
+            self.functions[role] = scope.function(results, **arguments, draws=draws, data=data)
 
         def zeros(size: int) -> Symbolic:
             return x.like(np.zeros(size, np.int32))  # node 0 is zero
 
         def correlated(role: str, normals: Symbolic) -> Symbolic:
-            cov = parts[role](scope, values) if role in parts else scope.lift(noises[role].cov)
             name = f"The cov of {role}"
+            if role in held.roots:
+                covariance.check_shape(held.roots[role].shape, name, normals.size)
+                return correlate(held.roots[role], normals)
+            cov = terms[role](scope, values) if role in parts else scope.lift(noises[role].cov)
             covariance.check_shape(cov.shape, name, normals.size)
             if role in parts and (constant := scope.graph.values(cov.ids)) is not None:
                 covariance.check_stack(constant.reshape(1, *cov.shape), name)
             elif role in parts:
-                self._covariances.append((name, scope.function([t, *(held[n] for n in known)], cov), cov.shape))
-            return covariance.correlate(cov, normals)
+                self._covariances.append((name, scope.function(cov, **arguments), cov.shape))
+            return correlate(traced_root(cov), normals)
 
         def define_noise(role: str, size: int) -> None:
             if role in noises:
@@ -99,39 +141,54 @@ class Equations:
             else:
                 define(role, zeros(size))
 
-        drift = _vector(parts["drift"](scope, values), "drift", self.dim) if "drift" in parts else zeros(self.dim)
+        drift = _vector(terms["drift"](scope, values), "drift", self.dim) if "drift" in parts else zeros(self.dim)
         define("drift", drift)
         if "diffusion" in parts:
-            define("noise", *self._diffused(parts["diffusion"](scope, values)))
+            define("noise", *self._diffused(terms["diffusion"](scope, values)))
         else:
             define_noise("noise", self.dim)
 
         seen = x if self.obs_noise else nothing
         if "observe" in parts:
-            seen = _vector(parts["observe"](scope, values), "observe", None)
-        self.outputs = outputs or seen.size
+            seen = _vector(terms["observe"](scope, values), "observe", None)
+        self.outputs = shapes.outputs or seen.size
         define("observe", seen)
         define_noise("obs_noise", seen.size)
-        self.periods = self._periods(model.obs_period)
+        self.periods = self._periods(outline.obs_period)
 
         drawn = draws = nothing
         for name, shape in self.causes.items():
-            normals = scope.variable(math.prod(shape))
-            drawn = scope.join(drawn, correlated(f"causes[{name!r}]", normals) + model.causes[name].mean.ravel())
+            role, normals = f"causes[{name!r}]", scope.variable(math.prod(shape))
+            drawn = scope.join(drawn, correlated(role, normals) + np.ravel(getattr(noises[role], "mean", 0)))
             draws = scope.join(draws, normals)
         define("causes", drawn, draws)
 
-        for role, part in parts.items():
+        for role, term in terms.items():
             if isinstance(role, str) and role not in self.functions and role not in noises and role != "diffusion":
-                more = {name: scope.variable(shape) for name, shape in model.partner_shape(role, outputs).items()}
-                define(role, _vector(part(scope, values | more), role, 1), *more.values())
+                more = {name: scope.variable(n) for name, n in outline.partner_shape(role, shapes.outputs).items()}
+                define(role, _vector(term(scope, values | more), role, 1), data=scope.join(*more.values()))
 
-        for role, noise in noises.items():
+        self.uses_time = any(self.functions[role].uses("time") for role in ("drift", "noise", "causes"))
+        self.widths = {role: part(scope, values).constants() for role, part in parts.items() if type(role) is tuple}
+        self.kernels = self._resolved_kernels()
+
+    def with_values(self, params: Array, widths: dict[Any, Array]) -> "Equations":
+        """At other values of the coefficients, and of those of the kernels' widths that are held."""
+        changed = object.__new__(Equations)
+        changed.__dict__ = self.__dict__.copy()
+        changed.params = params
+        if widths:
+            changed.widths = self.widths | widths
+            changed.kernels = changed._resolved_kernels()
+        return changed
+
+    def _resolved_kernels(self) -> dict[str, Kernel]:
+        kernels = {}
+        for role, noise in self._noises.items():
             if isinstance(noise, Coloured):
-                widths = {
-                    id(f): parts[role, k](scope, values).constants() for k, f in enumerate(noise.kernel.functions())
-                }
-                self.kernels[role] = noise.kernel.resolved(lambda function, widths=widths: widths[id(function)])  # type: ignore[misc]
+                widths = {id(function): self.widths[role, k] for k, function in enumerate(noise.kernel.functions())}
+                kernels[role] = noise.kernel.resolved(lambda function, widths=widths: widths[id(function)])  # type: ignore[misc]
+        return kernels
 
     def _diffused(self, diffusion: Symbolic) -> tuple[Symbolic, Symbolic]:
         scope, shape = diffusion.scope, diffusion.shape or (1,)
@@ -143,7 +200,7 @@ class Equations:
         normals = scope.variable(shape[-1])
         if len(shape) == 2:
             return scope.product(diffusion, normals), normals
-        return covariance.scale_noises(diffusion.reshape(-1), normals), normals
+        return scale_noises(diffusion.reshape(-1), normals), normals
 
     def _periods(self, given: Any) -> Array:
         """Zero for an output that is not an angle."""
@@ -154,40 +211,52 @@ class Equations:
             raise ValueError("obs_period needs observe or obs_noise, and positive periods (None for no period).")
         return np.where(np.isinf(periods), 0.0, periods)
 
-    @property
-    def held(self) -> int:
-        """The length of `u`."""
-        return sum(map(math.prod, (self.known | self.causes).values()))
+    def evaluate(self, role: str, **groups: Any) -> Array:
+        """One row of results a point. A group has a row a point or values for all, and is zero if it is left out."""
+        return self.functions[role](params=self.params, **groups)
 
     def check_covariances(self, times: Array, inputs: Array, swept: Array | None = None) -> None:
         """Checks the covariances that depend on time or on known values, at each time and each row of `swept`."""
         for name, function, shape in self._covariances:
-            rows = np.column_stack([times, inputs])
-            if not function.uses(0, rows.shape[1]):
-                rows = rows[:1]
-            if swept is not None:
-                rows = np.hstack([np.tile(rows, (len(swept), 1)), np.repeat(swept, len(rows), axis=0)])
-            covariance.check_stack(function(rows).reshape(-1, *shape), name)
+            rows = np.arange(len(times) if function.uses("time", "inputs") else 1)
+            values = np.empty((1, 0)) if swept is None else swept
+            rows, values = np.tile(rows, len(values)), values.repeat(len(rows), axis=0)
+            covs = function(time=times[rows, None], inputs=inputs[rows], swept=values, params=self.params)
+            covariance.check_stack(covs.reshape(-1, *shape), name)
 
-    @functools.cached_property
-    def _drift_slopes(self) -> tuple[Any, Any, Any]:
+    def expressions(self, role: str) -> tuple[Symbolic, dict[str, Symbolic]]:
+        """A function's results in a new graph, and its arguments there."""
         scope = Scope()
-        x, rest = scope.variable(self.dim), scope.variable(1 + self.held)
-        rows, columns, entries = scope.sparse_jacobian(scope.call(self.functions["drift"], x, rest), x)
-        return rows, columns, scope.function([x, rest], entries)
+        arguments = scope.arguments(self.functions[role])
+        return scope.call(self.functions[role], **arguments), arguments
 
-    def drift_jacobian(self, points: Array) -> Array:
-        """At rows of `(x, t, u)`, shape `(points, dim, dim)`."""
-        require_memory(8.0 * len(points) * self.dim**2, "The Jacobian", "Use fewer states, or fewer points at once.")
-        rows, columns, entries = self._drift_slopes
-        matrices = np.zeros((len(points), self.dim, self.dim))
-        matrices[:, rows, columns] = entries(points)
+    def slopes(self, role: str, group: str) -> tuple[Any, Any, Any]:
+        """The rows and columns of a function's derivatives in a group that are not always zero, and their function."""
+
+        def build() -> tuple[Any, Any, Any]:
+            values, arguments = self.expressions(role)
+            rows, columns, entries = values.scope.sparse_jacobian(values, arguments[group])
+            return rows, columns, values.scope.function(entries, **arguments)
+
+        return self.cached(("slopes", role, group), build)
+
+    def jacobian(self, role: str, group: str, count: int = 1, **groups: Any) -> Array:
+        """At `count` points that are given as to `evaluate`, shape `(count, results, entries of the group)`."""
+        shape = count, self.functions[role].results, self.functions[role].count(group)
+        require_memory(8.0 * math.prod(shape), "The Jacobian", "Use fewer states, or fewer points at once.")
+        rows, columns, entries = self.slopes(role, group)
+        matrices = np.zeros(shape)
+        matrices[:, rows, columns] = entries(params=self.params, **groups)
         return matrices
 
-    @functools.cached_property
+    @property
     def system(self) -> Any:
         """The `core.System`."""
-        return self.system_of(self.functions, *self.bounds, self.periods)
+        return self.cached("system", lambda: self.system_of(self.functions, *self.bounds, self.periods))
+
+    def breakpoints(self, system: Any) -> Any:
+        """The `core.Breakpoints` of `system`, or of one that was made from it. None unless it depends on time."""
+        return self.cached(("breakpoints", system), lambda: core.Breakpoints(system)) if self.uses_time else None
 
     def system_of(self, functions: dict[str, Any], lower: Array, upper: Array, periods: Array) -> Any:
         """A `core.System` with other functions, but this one's kinds of noise."""
@@ -206,40 +275,33 @@ class Equations:
 
     def dependences(self, role: str) -> list[int]:
         """How each result of a function depends on the state: not at all (0), `AFFINE`, `SMOOTH` or worse."""
-        if role not in self._dependences:
-            scope, function = Scope(), self.functions[role]
-            arguments = scope.variable(function.arguments)
-            values = scope.call(function, arguments)
-            self._dependences[role] = scope.graph.dependence_of_each(values.ids, arguments.ids[: self.dim])
-        return self._dependences[role]
 
-    def noises_of(self, role: str) -> int:
-        """How many unit noises a function takes."""
-        return self.functions[role].arguments - self.functions["drift"].arguments
+        def build() -> list[int]:
+            values, arguments = self.expressions(role)
+            return values.scope.graph.dependence_of_each(values.ids, arguments["state"].ids)
+
+        return self.cached(("dependences", role), build)
 
     def active_noises(self, role: str) -> Any:
-        """Which of them it uses. One with no variance is not used, so it needs no draws and no states."""
-        scope, function = Scope(), self.functions[role]
-        arguments = scope.variable(function.arguments)
-        used = scope.graph.variables_in(scope.call(function, arguments).ids)
-        return np.isin(arguments.ids[self.functions["drift"].arguments :], used)
+        """Which of its draws a function uses. One with no variance is not used, so it needs no draws and no states."""
+        active = np.zeros(self.functions[role].count("draws"), bool)
+        active[self.functions[role].used("draws")] = True
+        return active
 
     @property
     def is_linear(self) -> bool:
         """Whether the drift and the outputs are affine in the state and the unknown causes, and the noise additive."""
-        scope = Scope()
-        x, causes = scope.variable(self.dim), scope.variable(sum(map(math.prod, self.causes.values())))
-        arguments = x, scope.variable(1 + self.held - causes.size), causes
-        values = scope.join(*(scope.call(self.functions[role], *arguments) for role in ("drift", "observe")))
-        affine = scope.graph.dependence(values.ids, scope.join(x, causes).ids) <= AFFINE
-        return affine and not self.functions["noise"].uses(0, self.dim)
+
+        def is_affine(role: str) -> bool:
+            values, arguments = self.expressions(role)
+            unknown = values.scope.join(arguments["state"], arguments["signals"])
+            return values.scope.graph.dependence(values.ids, unknown.ids) <= AFFINE
+
+        is_additive = not self.functions["noise"].uses("state")
+        return is_additive and self.cached("is_linear", lambda: is_affine("drift") and is_affine("observe"))
 
     @property
     def has_independent_errors(self) -> bool:
         """Whether no two outputs share an error."""
-        scope, function = Scope(), self.functions["obs_noise"]
-        others = scope.variable(self.functions["drift"].arguments)
-        errors = scope.call(function, others, scope.variable(self.noises_of("obs_noise")))
-        used = np.concatenate([scope.graph.variables_in(error) for error in errors.ids[:, None]])
-        used = used[used > others.ids[-1]]
-        return len(set(used)) == len(used)
+        columns = self.slopes("obs_noise", "draws")[1]
+        return len(set(columns)) == len(columns)

@@ -9,16 +9,17 @@ import numpy as np
 
 from .._support import checks
 from .._support.checks import Array, Shape
+from .._support.memo import Memo
 from .._support.native import core
 from .._support.pickling import check_version
 from .._tracing import STATE, Signature, Traced, same_value
 from ..data.labels import check_order, entry_labels
 from . import parameters
-from .equations import Equations, structural_params
+from .coefficients import Coefficients
+from .equations import Equations, Outline, Shapes, structural_params
 from .noise import Coloured, Independent, Noise, White
 
 MOST_STATES = 100_000
-_PARTNERS = {"log_likelihood": "y", "fitness": "z"}
 
 
 def _distinct_names(names: Any, argument: str) -> tuple[str, ...]:
@@ -76,13 +77,19 @@ class Model:
         self.bounds = self._checked_bounds(bounds)
         self._check_noises(observe, log_likelihood)
 
+        causes_shapes = {name: self.cause_shape(name) for name in self._causes}
+        self._outline = Outline(self.dim, self.bounds, self.noises(), causes_shapes, self.obs_period)
         self._params: dict[str, Any] = {}
         self._defaults: dict[str, Any] = {}
         self._parts: dict[Any, Traced] = {}
         self._equations: dict[Any, Equations] = {}
+        self._held: frozenset[str] = frozenset()
+        """The parameters whose values have been changed, which solvers take at run time."""
+        self._family = Memo()
+        """The `Coefficients` that this model shares with those that differ only in such values."""
         functions = {"drift": drift, "observe": observe, "log_likelihood": log_likelihood}
         functions["diffusion"] = noise.diffusion if isinstance(noise, White) else None
-        self._add_functions(functions | dict(self._settings()), params, functions)
+        self._add_functions(functions | dict(self._settings()), parameters.checked(params, self.names), functions)
         if unused := [name for name in (*self.inputs, *self._causes) if name not in self._argument_names()]:
             raise ValueError(f"No function has an argument {unused[0]!r}. Add it, or drop it from inputs or causes.")
         self._check_equations()
@@ -122,18 +129,26 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
-        return _unpickle, (core.version, cloudpickle.dumps(vars(self) | {"_equations": {}}))
+        return _unpickle, (core.version, cloudpickle.dumps(vars(self) | {"_equations": {}, "_family": Memo()}))
 
     # What follows is for the solvers.
 
     def for_call(self, params: Mapping[str, Any] | None, **functions: Callable[..., Any] | None) -> "Model":
         """This model with a call's own parameters and functions, such as `stop` or `fitness`."""
-        if not params and all(function is None for function in functions.values()):
+        adds_functions = any(function is not None for function in functions.values())
+        if not params and not adds_functions:
             return self
         changed = object.__new__(Model)
-        vars(changed).update(vars(self), _params=dict(self._params), _parts=dict(self._parts), _equations={})
-        vars(changed).update(_defaults=dict(self._defaults))
-        changed._add_functions(functions, params, functions)
+        state = vars(changed)
+        state.update(vars(self), _parts=self._parts.copy(), _equations={})
+        given = parameters.checked(params, self.names)
+        if not adds_functions and parameters.keep_graphs(given, self._params, self._parts.values()):
+            state.update(_params=self._params | given, _held=self._held.union(given))
+        else:
+            state.update(
+                _params=self._params.copy(), _defaults=self._defaults.copy(), _held=frozenset(), _family=Memo()
+            )
+            changed._add_functions(functions, given, functions)
         changed._check_equations()
         return changed
 
@@ -148,25 +163,34 @@ class Model:
             raise ValueError(f"The model needs the input {name!r}. Pass inputs={{{name!r}: array}}, one row a time.")
         return {name: given[name] for name in known if name in given}
 
-    def equations(self, known: Mapping[str, Shape], outputs: int | None = None) -> Equations:
-        """The model with its parameters filled in.
-
-        Args:
-            known: The inputs, supplied causes and swept parameters, which stay arguments.
-            outputs: The length of a row of data, which a `log_likelihood` needs.
-        """
-        outputs = outputs if self.has_likelihood else None
-        key = (tuple(known.items()), outputs)
-        if (equations := self._equations.get(key)) is None:
-            shapes = self._shapes() | {name: known[name] for name in known if name not in self._params}
-            parts = {
-                role: part.fitted(shapes | self.partner_shape(role, outputs), self._params)
-                for role, part in self._parts.items()
-                if outputs or role != "log_likelihood"  # without data, the length of a row is unknown
-            }
-            self._parts.update(parts)  # Another thread may replace these with other shapes at any moment.
-            equations = self._equations[key] = Equations(self, self._params, parts, dict(known), outputs)
+    def equations(
+        self, inputs: Mapping[str, Shape], outputs: int | None = None, swept: Mapping[str, Shape] | None = None
+    ) -> Equations:
+        """The model with its parameters filled in, for a call that supplies those `Shapes`."""
+        outputs = outputs if "log_likelihood" in self._parts else None
+        key = (*inputs.items(), outputs, *(swept.items() if swept else ()))
+        if (equations := self._equations.get(key)) is not None:
+            return equations
+        shapes = Shapes(dict(inputs), dict(swept or ()), outputs)
+        if self._held:
+            shared = self._family(
+                (key, self._held),
+                lambda: Coefficients(self._outline, self._fitted_parts(shapes), self._params, self._held, shapes),
+            )
+            equations = shared.equations(self._params)
+        equations = equations or Equations(self._outline, self._fitted_parts(shapes), self._params, shapes)
+        self._equations[key] = equations
         return equations
+
+    def _fitted_parts(self, given: Shapes) -> dict[Any, Traced]:
+        shapes = self._shapes() | given.inputs
+        parts = {
+            role: part.fitted(shapes | self._outline.partner_shape(role, given.outputs), self._params)
+            for role, part in self._parts.items()
+            if given.outputs or role != "log_likelihood"  # without data, the length of a row is unknown
+        }
+        self._parts.update(parts)  # Another thread may replace these with other shapes at any moment.
+        return parts
 
     @property
     def has_likelihood(self) -> bool:
@@ -191,10 +215,6 @@ class Model:
     def cause_shape(self, name: str) -> Shape:
         cause = self._causes[name]
         return cause.mean.shape or (() if callable(cause.cov) else cause.cov.shape[:1])
-
-    def partner_shape(self, role: Any, outputs: int | None = None) -> dict[str, Shape]:
-        """Of the argument that a likelihood or a fitness takes beside the state."""
-        return {_PARTNERS[role]: (self.dim if role == "fitness" else outputs or 1,)} if role in _PARTNERS else {}
 
     def _checked_bounds(self, bounds: Any) -> tuple[Array, Array]:
         if bounds is not None and (not hasattr(bounds, "__len__") or len(bounds) != 2):
@@ -237,20 +257,19 @@ class Model:
 
     def _shapes(self) -> dict[str, Shape]:
         """Of the arguments that vary. An input counts as a scalar until a call shows otherwise."""
-        causes = {name: self.cause_shape(name) for name in self._causes}
-        return {STATE: (self.dim,), "t": ()} | dict.fromkeys(self.inputs, ()) | causes
+        return {STATE: (self.dim,), "t": ()} | dict.fromkeys(self.inputs, ()) | self._outline.causes
 
     def _argument_names(self) -> set[str]:
         return {name for part in self._parts.values() for name in part.signature.names}
 
-    def _add_functions(self, functions: Mapping[Any, Any], params: Any, of_state: Collection[str]) -> None:
+    def _add_functions(self, functions: Mapping[Any, Any], given: dict[str, Any], of_state: Collection[str]) -> None:
         """Sets the parameters, then traces the functions by role. Those not `of_state` are the `_settings`."""
-        given, pending, defaults = parameters.checked(params, self.names), [], dict[str, Any]()
+        pending, defaults = [], dict[str, Any]()
         inherited = {(name,) for name in self._params.keys() - given.keys()}
         for role, function in functions.items():
             if function is None:
                 continue
-            label, shapes = role, self._shapes() | self.partner_shape(role)
+            label, shapes = role, self._shapes() | self._outline.partner_shape(role)
             if type(role) is tuple:
                 label, shapes = f"The kernel of {role[0]}", {}
             elif role not in of_state:
@@ -300,10 +319,13 @@ class Model:
         means = {name: np.full(self.cause_shape(name), cause.mean) for name, cause in self._causes.items()}
         values = {name: checks.real_array(v, name) for name, v in self.given_inputs(means | dict(inputs)).items()}
         equations = self.equations({name: value.shape for name, value in values.items()})
-        function = equations.drift_jacobian if derivative else equations.functions["drift"]
-        rest = np.concatenate([[checks.real_number(t, "t")], *map(np.ravel, values.values())])
-        points = states.reshape(-1, self.dim)
-        results = function(np.hstack([points, np.broadcast_to(rest, (len(points), len(rest)))]))
+        points, known = states.reshape(-1, self.dim), np.concatenate([[], *map(np.ravel, values.values())])
+        groups = {"state": points, "time": checks.real_number(t, "t"), "inputs": known}
+        results = (
+            equations.jacobian("drift", "state", len(points), **groups)
+            if derivative
+            else equations.evaluate("drift", **groups)
+        )
         return results.reshape(states.shape + (self.dim,) * derivative)
 
 

@@ -2,13 +2,13 @@
 
 import copy
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._support import checks
-from .._tracing import Copier, is_numeric, same_value
+from .._tracing import Copier, Traced, is_numeric, same_value
 from ..data.labels import axis_labels, check_order
 
 
@@ -52,7 +52,16 @@ def check_agreement(name: str, first: Any, second: Any) -> None:
 
 def _shape(value: Any) -> checks.Shape | None:
     """Of a stored value, and None if it is not numbers."""
-    return () if type(value) is float else np.shape(value) if is_numeric(value) else None
+    return () if type(value) in (float, int) else np.shape(value) if is_numeric(value) else None
+
+
+def keep_graphs(given: Mapping[str, Any], before: Mapping[str, Any], parts: Iterable[Traced]) -> bool:
+    """Whether the given values only replace numbers by others of the same shape, which no trace has looked at."""
+    for name, value in given.items():
+        shape = _shape(value)
+        if shape is None or name not in before or _shape(before[name]) != shape:
+            return False
+    return all(part.structural.keys().isdisjoint(given) for part in parts)
 
 
 def check_changes(

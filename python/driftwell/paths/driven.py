@@ -2,7 +2,6 @@
 
 import functools
 import math
-import weakref
 from collections.abc import Collection
 from typing import Any
 
@@ -12,11 +11,9 @@ from .._tracing import AFFINE, Scope, Symbolic
 from ..model.equations import Equations
 from ..model.noise import Coloured, White
 
-_KNOWN: "weakref.WeakKeyDictionary[Equations, dict[Any, Driven]]" = weakref.WeakKeyDictionary()
-
 
 class Driven:
-    """The signals come last in `u`. Those of noises and causes are independent, and have unit variance.
+    """The signals of noises and causes are independent, and have unit variance.
 
     Attributes:
         system: The `core.System`. Its drift includes the coloured noise, and its outputs end with the drawn causes.
@@ -27,10 +24,7 @@ class Driven:
 
     @classmethod
     def of(cls, equations: Equations, records: Collection[str], observed: bool) -> "Driven":
-        known, key = _KNOWN.setdefault(equations, {}), (tuple(records), observed)
-        if key not in known:
-            known[key] = cls(equations, records, observed)
-        return known[key]
+        return equations.cached(("driven", observed, *records), lambda: cls(equations, records, observed))
 
     def __init__(self, equations: Equations, records: Collection[str], observed: bool) -> None:
         self.signals: list[tuple[str, int]] = []
@@ -42,8 +36,8 @@ class Driven:
 
     def _rewrite(self, equations: Equations, records: Collection[str], observed: bool) -> None:
         functions, scope, white = equations.functions, Scope(), isinstance(equations.noise, White)
-        x, t = scope.variable(equations.dim), scope.variable()
-        placeholders = {name: scope.variable(shape) for name, shape in equations.known.items()}
+        arguments = scope.arguments(functions["drift"])
+        placeholders = {name: scope.variable(shape) for name, shape in equations.inputs.items()}
         signals: list[Symbolic] = []
 
         def signal(name: str, count: int) -> Symbolic:
@@ -53,29 +47,31 @@ class Driven:
 
         known = [signal(name, value.size) if name in records else value for name, value in placeholders.items()]
         draws = [signal(f"causes[{name!r}]", math.prod(shape)) for name, shape in equations.causes.items()]
-        causes = scope.call(functions["causes"], x, t, *known, *draws, *draws)
+        causes = scope.call(functions["causes"], **arguments | {"inputs": known, "signals": draws, "draws": draws})
 
-        def call(role: str, *more: Any) -> Symbolic:
-            return scope.call(functions[role], x, t, *known, causes, *more)
+        def call(role: str, draws: Any = ()) -> Symbolic:
+            return scope.call(functions[role], **arguments | {"inputs": known, "signals": causes, "draws": draws})
 
-        drift, normals = call("drift"), scope.variable(equations.noises_of("noise") if white else 0)
+        drift, normals = call("drift"), scope.variable(functions["noise"].count("draws") if white else 0)
         if isinstance(equations.noise, Coloured):
             active, unit = equations.active_noises("noise"), scope.lift(np.zeros(equations.dim))
             unit[active] = signal("noise", int(active.sum()))
             drift = drift + call("noise", unit)
         noise = call("noise", normals) if white else scope.lift(np.zeros(equations.dim))
-        errors = scope.variable(equations.noises_of("obs_noise"))
+        errors = scope.variable(functions["obs_noise"].count("draws"))
         shown = scope.join(call("observe"), causes) if observed else scope.join()
         shown_errors = scope.join(call("obs_noise", errors), np.zeros(causes.size)) if observed else scope.join()
 
-        def function(results: Symbolic, *more: Symbolic) -> Any:
-            return scope.function([x, t, *placeholders.values(), *signals, *more], results)
+        def function(results: Symbolic, draws: Any = ()) -> Any:
+            return scope.function(
+                results, **arguments | {"inputs": [*placeholders.values()], "signals": signals, "draws": draws}
+            )
 
         self.outputs, self.stop = shown.size, function(call("stop")) if "stop" in functions else None
         rewritten = {"drift": function(drift), "noise": function(noise, normals), "observe": function(shown)}
         rewritten["obs_noise"] = function(shown_errors, errors)
         self.system = equations.system_of(rewritten, *equations.bounds, np.zeros(shown.size))
-        self._terms = x, scope.join(*signals), drift, noise
+        self._terms = arguments["state"], scope.join(*signals), drift, noise
 
     @functools.cached_property
     def is_additive(self) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .._support.native import core
@@ -26,10 +26,14 @@ class Forcing:
         self.is_white = isinstance(equations.noise, White)
         self._driven = driven = Driven.of(equations, records, observed)
         self.system, self.stop, self.outputs, self._drivers = driven.system, driven.stop, driven.outputs, driven.signals
-        self.signals = sum(count for _, count in driven.signals)
         seen = observed and "obs_noise" in equations.kernels
         self._errors = [("obs_noise", equations.functions["observe"].results)] if seen else []
         self._noise_sources: dict[float, tuple[Any, Any]] = {}
+
+    def plan(self, kind: Callable[..., Any], method: str, *options: Any) -> Any:
+        """A compiled stepper for the system and its stop, which serves every value of the held parameters."""
+        key = kind, self.system, method, options
+        return self.equations.cached(key, lambda: kind(self.system, method, self.stop, *options))
 
     def _parts(self, drivers: list[tuple[str, int]]) -> Iterator[Kernel]:
         return (

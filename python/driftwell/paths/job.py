@@ -62,7 +62,7 @@ class Job:
 
     @property
     def equations(self) -> Equations:
-        return self.model.equations(self.timeline.shapes | self.swept_shapes)
+        return self.model.equations(self.timeline.shapes, None, self.swept_shapes)
 
     @property
     def forcing(self) -> Forcing:
@@ -83,19 +83,25 @@ class Job:
             size, "The coloured noise", "Use fewer noisy states or threads, or a kernel with a shorter tail."
         )
         return core.Ensemble(
-            self.timeline.native(), start, self.seed, self.paths.start, len(self.paths), self.swept, *noise_sources
+            self.timeline.native(),
+            start,
+            self.seed,
+            self.paths.start,
+            len(self.paths),
+            self.swept,
+            self.equations.params,
+            *noise_sources,
         )
 
     def __call__(self, progress: Progress) -> Outcome:
         forcing, ensemble = self.forcing, self.ensemble()
         if self.method in core.adaptive_methods:
-            assert self.tol is not None
-            scheme = core.adaptive_scheme(
-                forcing.system, ensemble, self.method, self.tol, self.dt or math.inf, forcing.stop, self.slides
-            )
+            span = self.timeline.span if self.slides else None
+            plan = forcing.plan(core.AdaptivePlan, self.method, self.tol, span)
+            scheme = core.adaptive_scheme(plan, ensemble, self.dt or math.inf)
         else:
             assert self.dt is not None
-            scheme = core.white_scheme(forcing.system, ensemble, self.method, self.dt, forcing.stop, self.increments)
+            scheme = core.white_scheme(forcing.plan(core.white_plan, self.method), ensemble, self.dt, self.increments)
         if self.keep == "moments":
             failures, when, moments = core.run_moments(
                 forcing.system, scheme, ensemble, self.full_cov, self.threads, progress
@@ -112,8 +118,12 @@ class Job:
             "failed": np.empty(shape[:2], bool),
         }
         x, y, ends, failed = arrays.values()
+        system = self.forcing.system
+        observation = (
+            self.equations.cached(("observation", system), lambda: core.observation_tape(system)) if outputs else None
+        )
         failures, when = core.run_paths(
-            self.forcing.system, scheme, ensemble, x, y, ends, failed, self.threads, progress
+            system, scheme, ensemble, x, y, observation, ends, failed, self.threads, progress
         )
         return Outcome(failures, when, {name: array for name, array in arrays.items() if array is not None}, [])
 

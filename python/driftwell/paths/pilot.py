@@ -54,7 +54,7 @@ def trial(pilot: Job, count: int, dt: float) -> Outcome:
     """The states hold the fine, the coarse and the drawn copies, then whether and how long each path has run."""
     job = replace(pilot, paths=range(count))
     ensemble = job.ensemble()
-    scheme = core.pilot_scheme(pilot.forcing.system, ensemble, pilot.method, dt, pilot.forcing.stop)
+    scheme = core.white_scheme(pilot.forcing.plan(core.pilot_plan, pilot.method), ensemble, dt, None)
     return job.store(scheme, ensemble, 0, None)
 
 
@@ -71,8 +71,7 @@ def _hardest_values(pilot: Job, swept: Array, dt: float) -> Array:
 def _hardest_times(pilot: Job, saved: Array, dt: float) -> Array:
     """Saved times at which whole and half steps differ far more than at the pilot's. A rate may be high but briefly."""
     dim, checked = pilot.model.dim, pilot.timeline.times
-    driven = 1 + pilot.timeline.inputs.shape[1]
-    if not any(pilot.equations.functions[role].uses(dim, driven) for role in ("drift", "noise")):
+    if not any(pilot.equations.functions[role].uses("time", "inputs") for role in ("drift", "noise")):
         return saved[:0]
     some = saved[spaced_rows(len(saved), _MOST_SCREENED_VALUES // (dim * len(pilot.swept)))]
     if not (unchecked := np.setdiff1d(some, checked)).size:
@@ -129,16 +128,15 @@ def _error_of(fine: Array, coarse: Array, drawn: Array, tol: float) -> Error:
 
 def _bend_of_stop(pilot: Job, states: Array, swept: Array, dt: float) -> float:
     """The mean square of the stop's second difference over its first, across one step's noise, close to its zero."""
-    functions, timeline, dim = pilot.equations.functions, pilot.timeline, pilot.model.dim
-    stop, noise, states = functions["stop"], functions["noise"], states[:USUAL_PATHS].reshape(-1, states.shape[-1])
-    times = timeline.knots[0] + states[:, -1]
+    equations, timeline = pilot.equations, pilot.timeline
+    noise, states = equations.functions["noise"], states[:USUAL_PATHS].reshape(-1, states.shape[-1])
+    x, times = states[:, : equations.dim], timeline.knots[0] + states[:, -1]
     inputs = timeline.inputs[np.searchsorted(timeline.knots, times, "right") - 1]
-    others = np.r_[swept, np.ones(pilot.equations.held - inputs.shape[1] - len(swept))]
-    rows = np.column_stack([states[:, :dim], times, inputs, np.tile(others, (len(times), 1))])
-    level, bends, slopes = stop(rows), 0.0, 0.0
-    for normals in np.random.default_rng(0).normal(size=(4, len(rows), noise.arguments - stop.arguments)):
-        move = np.pad(noise(np.hstack([rows, normals * math.sqrt(dt)])), ((0, 0), (0, stop.arguments - dim)))
-        ahead, behind = stop(rows + move) - level, stop(rows - move) - level
+    others = {"time": times[:, None], "inputs": inputs, "swept": swept, "signals": np.ones(noise.count("signals"))}
+    level, bends, slopes = equations.evaluate("stop", state=x, **others), np.zeros(1), np.zeros(1)
+    for normals in np.random.default_rng(0).normal(size=(4, len(x), noise.count("draws"))):
+        move = equations.evaluate("noise", state=x, draws=normals * math.sqrt(dt), **others)
+        ahead, behind = (equations.evaluate("stop", state=point, **others) - level for point in (x + move, x - move))
         bends, slopes = bends + (ahead + behind) ** 2, slopes + (ahead - behind) ** 2
     ratios = np.divide(bends, slopes)[level**2 < slopes / 8]
     return float(np.minimum(ratios[np.isfinite(ratios)], 4).sum() / max(len(ratios), 1))

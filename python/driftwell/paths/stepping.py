@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from .._support import checks
 from .._support.checks import Array
 from .._support.native import core
@@ -22,7 +20,12 @@ def with_stepping(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: A
     _check_method(jobs[0], method, increments)
     if dt is None and increments is None:
         jobs = [
-            replace(job, timeline=job.timeline.with_breakpoints(job.forcing.system, job.swept, job.forcing.signals))
+            replace(
+                job,
+                timeline=job.timeline.with_breakpoints(
+                    job.equations.breakpoints(job.forcing.system), job.equations.params, job.swept
+                ),
+            )
             for job in jobs
         ]
     if method in core.adaptive_methods or (method is None and jobs[0].forcing.is_smooth):
@@ -45,8 +48,7 @@ def _check_method(job: Job, method: Any, increments: Any) -> None:
 def _may_surprise(job: Job) -> bool:
     """Whether steps that grew long while nothing happened could pass over something: if the model has a clock, be it
     time or a state that nothing else moves, a threshold, or a stop."""
-    functions, dim = job.equations.functions, job.model.dim
-    if "stop" in functions or any(functions[role].uses(dim) for role in ("drift", "noise", "causes")):
+    if "stop" in job.equations.functions or job.equations.uses_time:
         return True
     dependences = job.equations.dependences("drift")
     return max(dependences) > SMOOTH or (max(dependences) > AFFINE and min(dependences) == 0)
@@ -79,9 +81,7 @@ def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any
         method = "euler"
     structure = ""
     if method != "euler" and (method != "rk4" or first.forcing.is_white):
-        state = first.start.array[0] if isinstance(first.start, Samples) else first.start.mean
-        held = np.r_[timeline.inputs[-1], first.swept[-1], np.full(first.forcing.signals, 0.7)]
-        structure = core.noise_structure(first.forcing.system, state, timeline.knots[-1], held)
+        structure = _noise_structure(first)
     warnings, rivals = [], []
     if method is None:  # Under weak noise the drift's error counts most, and that of rk4 is the least.
         method, rivals = "srk" if structure in ("additive", "separate") else "heun", ["rk4"]
@@ -102,8 +102,19 @@ def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any
     return [replace(job, method=method, dt=dt, increments=increments) for job in jobs], warnings
 
 
+def _noise_structure(job: Job) -> str:
+    """`"additive"`, `"separate"`, `"commutative"` or `"general"`, in rising order of difficulty."""
+    system, timeline = job.forcing.system, job.timeline
+    structure = job.equations.cached(("structure", system), lambda: core.noise_structure(system))
+    if structure != "general":
+        return structure
+    state = job.start.array[0] if isinstance(job.start, Samples) else job.start.mean
+    point = state, timeline.knots[-1], timeline.inputs[-1], job.swept[-1], job.equations.params
+    return "commutative" if core.noises_commute(system, *point) else structure
+
+
 def _checked_increments(job: Job, given: Any, dt: float | None) -> tuple[Array, float]:
-    increments, noises = checks.real_array(given, "increments"), job.equations.noises_of("noise")
+    increments, noises = checks.real_array(given, "increments"), job.equations.functions["noise"].count("draws")
     if increments.ndim != 3 or increments.shape[::2] != (len(job.paths), noises) or increments.size == 0:
         raise ValueError(
             f"increments has shape {increments.shape}, but must be (paths, steps, noises), "

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._support.checks import Array
+from .._support.native import core
 from .._support.optional import require
 from .._support.pickling import Versioned
 from ..data.layout import Labelled, public_fields
@@ -74,5 +75,5 @@ def keeps_cov(full_cov: bool, dim: int) -> bool:
 
 def full_covariance(kept: Array | None) -> Array:
     if kept is None:
-        raise AttributeError("Above 32 states only std is kept. Pass full_cov=True to keep cov.")
+        raise AttributeError(core.cov_not_kept)
     return kept

@@ -7,8 +7,9 @@
 
 namespace driftwell {
 
-/// Consecutive arguments of the tape: `count` values a row, read from `data`, or normal draws if that is null.
+/// The next arguments of a group: `count` values a row, read from `data`, or normal draws if that is null.
 struct Columns {
+  Arg group;
   Index count;
   const double* data = nullptr;
   /// From one row of `data` to the next. Zero gives every row the same values.
@@ -17,8 +18,9 @@ struct Columns {
   StreamKey key{};
 };
 
-/// Writes the tape's results for each of `rows` rows. Returns how many rows have a result that is not finite.
-Index map_rows(const Tape& tape, const std::vector<Columns>& arguments, Index rows, double* results, Index threads,
-               Monitor& monitor);
+/// Writes the tape's results for each of `rows` rows. Arguments that no columns fill are zero. Returns how many rows
+/// have a result that is not finite.
+Index map_rows(const Tape& tape, const std::vector<Columns>& arguments, Params params, Index rows, double* results,
+               Index threads, Monitor& monitor);
 
 }  // namespace driftwell

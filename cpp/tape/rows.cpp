@@ -1,4 +1,4 @@
-#include "generalised/rows.hpp"
+#include "tape/rows.hpp"
 
 #include <algorithm>
 
@@ -43,8 +43,8 @@ Index count_not_finite(const double* block, Index results, Index width, Index li
 
 }  // namespace
 
-Index map_rows(const Tape& tape, const std::vector<Columns>& arguments, Index rows, double* results, Index threads,
-               Monitor& monitor) {
+Index map_rows(const Tape& tape, const std::vector<Columns>& arguments, Params params, Index rows, double* results,
+               Index threads, Monitor& monitor) {
   const Index width = tape.width_for(rows), blocks = ceil_div(rows, width);
   const double cost = (tape.cost + double(tape.arguments + tape.results)) * double(width);
   std::atomic<Index> failures = 0;
@@ -53,14 +53,14 @@ Index map_rows(const Tape& tape, const std::vector<Columns>& arguments, Index ro
     Machine machine(tape, width);
     Normals normals(width);
     Pacer pacer(monitor);
-    machine.prepare();
+    machine.load(params);
     for (Index first = begin * width; first < end * width; first += width) {
       const Index live = std::min(width, rows - first);
-      Index next = 0;
-      for (const auto& [count, data, stride, key] : arguments) {
-        double* const block = machine.argument(std::exchange(next, next + count));
+      std::array<Index, kGroups> filled{};
+      for (const auto& [group, count, data, stride, key] : arguments) {
+        double* const block = machine.argument(group, std::exchange(filled[int(group)], filled[int(group)] + count));
         if (data && stride == 0) {
-          if (first == begin * width) machine.set(next - count, data, count);
+          for (Index k = 0; k < count && first == begin * width; ++k) fill_row(block + k * width, width, data[k]);
         } else if (data) {
           transpose(data + first * stride, stride, live, count, block, width);
         } else {

@@ -1,0 +1,170 @@
+/// Each method's plan. Calling one with the parameters and a prior gives a filter.
+#include "bindings/density.hpp"
+#include "bindings/filters.hpp"
+#include "filters/cloud.hpp"
+#include "filters/ensemble/ensemble.hpp"
+#include "filters/gaussian/kalman.hpp"
+#include "filters/generalised/generalised.hpp"
+#include "filters/grid/grid.hpp"
+#include "filters/particle/particle.hpp"
+
+namespace driftwell {
+namespace {
+
+/// A plan, with what its arguments are checked against.
+template <class Shape, class... Prior>
+struct Checked {
+  Shape shape;
+  FilterPlan<Prior...> start;
+};
+
+Sizes cloud_sizes(const FilterSetup& setup, Index size) {
+  expect(size > 1 && size <= std::numeric_limits<std::int32_t>::max(), "at least two points");
+  return {setup.system->dim(), setup.shown, setup.system->outputs()};
+}
+
+Localisation to_localisation(const ArrayOf<Index>& starts, const ArrayOf<Index>& outputs, const Array& weights,
+                             const Sizes& sizes) {
+  Localisation made{to_vector(starts), to_vector(outputs), to_vector(weights)};
+  if (made.starts.empty()) return made;
+  expect(starts.size() == sizes.dim + 1 && std::ranges::is_sorted(made.starts) && made.starts[0] == 0 &&
+             made.starts.back() == outputs.size() && weights.size() == outputs.size(),
+         "compressed rows, one a state");
+  for (const Index output : made.outputs) expect(output >= 0 && output < sizes.outputs, "outputs that exist");
+  return made;
+}
+
+void bind_kalman(py::module_& module) {
+  using Plan = Checked<Index, Vector, Matrix>;
+  local_class<Plan>(module, "KalmanPlan")
+      .def(py::init([](const FilterSetup& setup, double r, double s, bool linearised) {
+        expect(!setup.system->log_likelihood, "outputs");
+        return Plan{setup.system->dim(), kalman_plan(setup, r, s, linearised)};
+      }))
+      .def("__call__", [](const Plan& plan, const Array& params, const Array& mean, const Array& root) {
+        expect(mean.size() == plan.shape && has_shape(root, {plan.shape, plan.shape}), "a prior of the system's size");
+        return plan.start(to_span(params), to_column(mean), to_matrix(root));
+      });
+}
+
+void bind_ensemble(py::module_& module) {
+  using Plan = Checked<Sizes, Start, EnsembleOptions>;
+  local_class<Plan>(module, "EnsemblePlan")
+      .def(py::init([](const FilterSetup& setup, Index size) {
+        expect(!setup.system->log_likelihood, "outputs");
+        return Plan{cloud_sizes(setup, size), ensemble_plan(setup, size)};
+      }))
+      .def("__call__",
+           [](const Plan& plan, const Array& params, const Start& prior, double r, double s, const std::string& update,
+              double inflation, bool rotate, const Array& reference, const ArrayOf<Index>& starts,
+              const ArrayOf<Index>& outputs, const Array& weights, std::uint64_t seed) {
+             expect(prior.dim() == plan.shape.dim, "a prior of the system's size");
+             expect(reference.ndim() == 2 && reference.shape(1) == prior.dim(), "a reference of the system's size");
+             const auto kind = named<EnsembleUpdate>(update, {"sqrt", "stochastic", "deterministic"});
+             const Localisation localisation = to_localisation(starts, outputs, weights, plan.shape);
+             return plan.start(to_span(params), prior,
+                               {r, s, kind, inflation, rotate, to_matrix(reference), localisation, seed});
+           });
+}
+
+void bind_particle(py::module_& module) {
+  using Plan = Checked<Sizes, Start, std::uint64_t>;
+  module.attr("cloud_group") = Cloud::kGroup;
+  local_class<Plan>(module, "ParticlePlan")
+      .def(py::init([](const FilterSetup& setup, Index size) {
+        return Plan{cloud_sizes(setup, size), particle_plan(setup, size)};
+      }))
+      .def("__call__", [](const Plan& plan, const Array& params, const Start& prior, std::uint64_t seed) {
+        expect(prior.dim() == plan.shape.dim, "a prior of the system's size");
+        return plan.start(to_span(params), prior, seed);
+      });
+}
+
+void bind_grid(py::module_& module) {
+  using Plan = Checked<Index, const double*>;
+  local_class<Plan>(module, "GridPlan")
+      .def(py::init([](const FilterSetup& setup, const AxisList& axes, double r, double s, double tol,
+                       const std::vector<bool>& open) {
+        const density::Grid grid = to_grid(axes, *setup.system);
+        expect(std::ssize(open) == 2 * grid.dim && setup.dim == grid.dim, "two walls an axis");
+        return Plan{grid.cells(), grid_plan(setup, grid, {r, s, tol, open})};
+      }))
+      .def("__call__", [](const Plan& plan, const Array& params, const Array& masses) {
+        return plan.start(to_span(params), input(masses, plan.shape));
+      });
+}
+
+struct GeneralisedShape {
+  Sizes sizes;
+  std::array<Index, 3> orders;
+  bool needs_companion;
+};
+
+void check_start(const GeneralisedShape& shape, const GeneralisedStart& start) {
+  const auto is_square = [](const Matrix& matrix, Index size) {
+    return matrix.rows() == size && matrix.cols() == size;
+  };
+  const auto& [sizes, orders, needs_companion] = shape;
+  const auto& [noise_cov, obs_cov, cause_mean, cause_cov] = start.noises;
+  expect(start.mean.size() == sizes.dim && start.deviations.size() == sizes.dim, "a prior of the system's size");
+  expect(cause_mean.size() == (orders[2] + 1) * (sizes.shown - sizes.dim), "a mean for each order of each cause");
+  expect(
+      is_square(noise_cov, orders[0]) && is_square(obs_cov, orders[1] + 1) && is_square(cause_cov, cause_mean.size()),
+      "covariances of those orders");
+  expect(start.companion ? start.companion->sizes == sizes : !needs_companion, "a companion for the same model");
+}
+
+void bind_generalised_filter(py::module_& module) {
+  using Plan = Checked<GeneralisedShape, GeneralisedStart>;
+  local_class<Plan>(module, "GeneralisedPlan")
+      .def(py::init([](const System& system, std::array<Index, 3> orders, bool exact, double rate, Index lookahead,
+                       Index substeps, double dt, const std::string& embedding, bool fehlberg, bool calibrated,
+                       bool keep_cov) {
+             const auto [order, obs_order, cause_order] = orders;
+             expect(order > 0 && std::min(obs_order, cause_order) >= 0 && std::max(obs_order, cause_order) <= order,
+                    "orders up to that of the state");
+             expect(rate >= 0 && lookahead >= 0 && substeps > 0, "a rate, a window and a step");
+             expect(!system.log_likelihood && system.count(Arg::swept) == 0, "outputs, and no sweep");
+             std::optional<Embedding> samples;
+             if (embedding != "measured") samples = named<Embedding>(embedding, {"taylor", "differences"});
+             const GeneralisedModel model{system, order, obs_order, cause_order, exact ? Flow::exact : Flow::local};
+             const Sizes sizes{system.dim(), system.dim() + model.causes(), system.outputs(), 0,
+                               system.count(Arg::inputs)};
+             return Plan{
+                 {sizes, orders, rate == 0 || calibrated},
+                 generalised_plan(model, {rate, lookahead, substeps, samples, fehlberg, calibrated, keep_cov}, dt)};
+           }),
+           "system"_a, "orders"_a, "exact"_a, "rate"_a, "lookahead"_a, "substeps"_a, "dt"_a, "embedding"_a,
+           "fehlberg"_a, "calibrated"_a, "keep_cov"_a)
+      .def(
+          "__call__",
+          [](const Plan& plan, const Array& params, const Array& noise_cov, const Array& obs_cov,
+             const Array& cause_mean, const Array& cause_cov, const Array& mean, const Array& deviations,
+             std::optional<const Filter*> companion) {
+            const NoisePriors noises{to_matrix(noise_cov), to_matrix(obs_cov), to_column(cause_mean),
+                                     to_matrix(cause_cov)};
+            const GeneralisedStart start{noises, to_column(mean), to_column(deviations), companion.value_or(nullptr)};
+            check_start(plan.shape, start);
+            return plan.start(to_span(params), start);
+          },
+          "params"_a, "noise_cov"_a, "obs_cov"_a, "cause_mean"_a, "cause_cov"_a, "mean"_a, "deviations"_a,
+          "companion"_a);
+}
+
+}  // namespace
+
+void bind_filter_plans(py::module_& module) {
+  local_class<FilterSetup>(module, "FilterSetup")
+      .def(py::init([](System system, Index dim, Index shown, double dt, bool smoothing) {
+        expect(0 < dim && dim <= shown && shown <= system.dim() && dt > 0, "shown states among the system's");
+        expect(system.count(Arg::swept) + system.count(Arg::signals) == 0, "a system driven by its inputs alone");
+        return FilterSetup{std::make_shared<const System>(std::move(system)), dim, shown, dt, smoothing};
+      }));
+  bind_kalman(module);
+  bind_ensemble(module);
+  bind_particle(module);
+  bind_grid(module);
+  bind_generalised_filter(module);
+}
+
+}  // namespace driftwell
