@@ -41,9 +41,13 @@ void bind_kalman(py::module_& module) {
         expect(!setup.system->log_likelihood, "outputs");
         return Plan{setup.system->dim(), kalman_plan(setup, r, s, linearised)};
       }))
-      .def("__call__", [](const Plan& plan, const Array& params, const Array& mean, const Array& root) {
-        expect(mean.size() == plan.shape && has_shape(root, {plan.shape, plan.shape}), "a prior of the system's size");
-        return plan.start(to_span(params), to_column(mean), to_matrix(root));
+      .def("__call__", [](const Plan& plan, const Array& params, const Array& mean, const Array& factor) {
+        expect(mean.size() == plan.shape &&
+                   (has_shape(factor, {plan.shape}) || has_shape(factor, {plan.shape, plan.shape})),
+               "a prior of the system's size");
+        const Matrix root =
+            factor.ndim() == 1 ? Matrix(to_column(factor).asDiagonal()) : Matrix(to_matrix(factor).transpose());
+        return plan.start(to_span(params), to_column(mean), root);
       });
 }
 

@@ -24,7 +24,7 @@ void bind_filters(py::module_& module) {
     return filter.sizes.extras;
   });
 
-  module.def("run_filter", [](const Filter& prior, const Timeline& timeline, const Array& y, const py::dict& arrays,
+  module.def("run_filter", [](Filter& prior, const Timeline& timeline, const Array& y, const py::dict& arrays,
                               bool smooth, Index threads, const py::object& progress) {
     const Index series = y.ndim() == 3 ? y.shape(0) : 0, rows = series * timeline.saved;
     expect(rows > 0 && has_shape(y, {series, timeline.saved, prior.sizes.outputs}), "a row of data a saved time");

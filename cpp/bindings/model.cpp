@@ -60,6 +60,12 @@ System checked(System system) {
 void bind_model(py::module_& module) {
   module.attr("most_steps") = kMostSteps;
 
+  // NumPy takes several times as long over a small array, and calls that take microseconds check many.
+  module.def("is_finite", [](const Array& values) {
+    return std::isfinite((ConstVectorMap(values.data(), values.size()) * 0.0).sum());
+  });
+  module.def("is_sorted", [](const Array& values) { return std::ranges::is_sorted(to_span(values)); });
+
   module.def("covariance_factor", [](const Array& cov) {
     expect(cov.ndim() == 2 && cov.shape(0) == cov.shape(1), "a square matrix");
     const auto [factor, is_definite] = covariance_factor(to_matrix(cov));

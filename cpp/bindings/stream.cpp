@@ -39,7 +39,10 @@ Estimate estimate_from_state(const py::tuple& state) {
 class Online {
  public:
   Online(const Filter& prior, double time, const Array& inputs, bool full_cov, Index threads, py::object warn)
-      : stream_(prior, time, to_vector(inputs)), full_cov_(full_cov), threads_(threads), warn_(std::move(warn)) {
+      : stream_(prior.clone(), time, to_vector(inputs)),
+        full_cov_(full_cov),
+        threads_(threads),
+        warn_(std::move(warn)) {
     expect(inputs.size() == prior.sizes.inputs, "a value for each input");
   }
 

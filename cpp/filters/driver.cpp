@@ -33,8 +33,8 @@ void Report::set_prediction(ConstVectorRef centre, ConstMatrixRef root) const {
   if (predicted_cov) set_spread(root, centre.size(), predicted_cov);
 }
 
-Stream::Stream(const Filter& prior, double time, std::vector<double> inputs)
-    : filter_(prior.clone()), inputs_(std::move(inputs)), time_(time), last_row_(time) {}
+Stream::Stream(std::shared_ptr<Filter> filter, double time, std::vector<double> inputs)
+    : filter_(std::move(filter)), inputs_(std::move(inputs)), time_(time), last_row_(time) {}
 
 Stream::Stream(const Stream& other)
     : filter_(other.filter_->clone()),
@@ -104,8 +104,8 @@ void Stream::run(const Timeline& timeline, const double* y, const Report& report
   }
 }
 
-std::string run_batches(const Filter& prior, const Timeline& timeline, const Batches& batches, bool smooth,
-                        Index threads, Monitor& monitor) {
+std::string run_batches(Filter& prior, const Timeline& timeline, const Batches& batches, bool smooth, Index threads,
+                        Monitor& monitor) {
   const Index rows = timeline.saved;
   threads = Index(std::clamp(prior.cost * double(rows * batches.series) / kThreadCost, 1.0, double(threads)));
   // Threads go to whole series if there are several, and otherwise to the filter.
@@ -117,7 +117,9 @@ std::string run_batches(const Filter& prior, const Timeline& timeline, const Bat
     Pacer pacer = pacers[worker];
     const Context context{inner, pacer};
     const Report report = batches.report.at(series * rows, prior.sizes);
-    Stream stream(prior, timeline.knots[0], {timeline.inputs_at(0), timeline.inputs_at(1)});
+    const std::shared_ptr<Filter> borrowed(std::shared_ptr<void>(), &prior);
+    Stream stream(batches.series == 1 ? borrowed : prior.clone(), timeline.knots[0],
+                  {timeline.inputs_at(0), timeline.inputs_at(1)});
     stream.run(timeline, batches.y + series * rows * prior.sizes.outputs, report, batches.log_density + series * rows,
                context, 1.0 / double(batches.series));
     if (smooth) stream.filter().smooth(report, context);

@@ -13,15 +13,15 @@ struct Batches {
   double* log_density;
 };
 
-/// Filters or smooths every series from a copy of `prior`, and returns the first warning. The timeline's first knot is
-/// the time of the prior.
-std::string run_batches(const Filter& prior, const Timeline& timeline, const Batches& batches, bool smooth,
-                        Index threads, Monitor& monitor);
+/// Filters or smooths every series from `prior`, which a lone one uses up, and returns the first warning. The
+/// timeline's first knot is the time of the prior.
+std::string run_batches(Filter& prior, const Timeline& timeline, const Batches& batches, bool smooth, Index threads,
+                        Monitor& monitor);
 
 /// A filter with its clock. A batch is this in a loop, so the two agree row for row.
 class Stream {
  public:
-  Stream(const Filter& prior, double time, std::vector<double> inputs);
+  Stream(std::shared_ptr<Filter> filter, double time, std::vector<double> inputs);
   Stream(const Stream& other);
 
   Filter& filter() const { return *filter_; }
@@ -40,7 +40,7 @@ class Stream {
            double share);
 
  private:
-  std::unique_ptr<Filter> filter_;
+  std::shared_ptr<Filter> filter_;
   std::vector<double> inputs_;
   double time_, last_row_, log_likelihood_ = 0;
   /// A prediction was cut short, so the belief is of no one time.

@@ -19,7 +19,7 @@ class AccuracyWarning(UserWarning):
 
 def warn_of(messages: Iterable[str]) -> None:
     """Gives all the warnings about one result as one warning, at the user's line."""
-    message = " ".join(dict.fromkeys(messages))
+    message = " ".join(dict.fromkeys(filter(None, messages)))
     if not message:
         return
     frame, level = sys._getframe(), 1

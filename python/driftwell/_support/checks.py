@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import columnar
+from .native import core
 
 Array: TypeAlias = NDArray[np.float64]
 Shape: TypeAlias = tuple[int, ...]
 _MOST_TURNS = 1e12
+_DOUBLE = np.dtype(float)
 
 
 def _holds_masks(value: Any) -> bool:
@@ -65,15 +67,15 @@ def _not_numbers(value: Any, name: str, raw: Any) -> TypeError:
     return TypeError(f"{name} must hold real numbers, but {name}{list(place)}{column} is {shown!r:.60}. {remedy}")
 
 
-def is_finite(array: Array) -> bool:
-    """Counting costs a third of what `all` does on a small array, and no more on a large one."""
-    return np.count_nonzero(np.isfinite(array)) == array.size
+is_finite = core.is_finite
 
 
 def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool = False) -> Array:
     """A C-ordered float64 array. Masked entries, None and pandas' NA become NaN, which needs `missing`."""
     if type(value) is float and math.isfinite(value):
         return np.array(value)
+    if type(value) is np.ndarray and value.dtype is _DOUBLE and value.flags.c_contiguous and is_finite(value):
+        return value
     raw: Any = None
     try:
         raw = entries = value if type(value) is np.ndarray else _unwrapped(value)

@@ -15,6 +15,7 @@ from .executor import Progress
 
 _ALWAYS_FITS = 1 << 26
 _QUIET_SECONDS = 1.0
+_NO_BAR = contextlib.nullcontext()
 
 
 _processor_quota = functools.cache(cgroups.processors)
@@ -41,9 +42,13 @@ def _available_memory() -> float:
     return max(available, 0)
 
 
-def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuses `size` bytes up front, since the system would grant them lazily and then kill the process."""
+def require_memory(size: float, what: str, remedy: str, *counts: int) -> None:
+    """Refuses `size` bytes up front, since the system would grant them lazily and then kill the process.
+
+    The `counts` are formatted into `what`.
+    """
     if size > _ALWAYS_FITS and size > (available := _available_memory()):
+        what = what.format(*counts) if counts else what
         raise ValueError(
             f"{what} would need {size / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB is free. {remedy}"
         )
@@ -59,8 +64,9 @@ def _is_watched() -> bool:
 def progress_bar(progress: bool | None, label: str) -> contextlib.AbstractContextManager[Progress]:
     """Gives a function of the fraction done, or None. By default the bar appears only where someone can watch it,
     and only once the work has proved long, so a quick call does not even import tqdm."""
-    checks.instance_of(progress, "progress", bool, type(None))
-    return _shown(progress, label) if progress or (progress is None and _is_watched()) else contextlib.nullcontext()
+    if progress is not None:
+        checks.instance_of(progress, "progress", bool, type(None))
+    return _shown(progress, label) if progress or (progress is None and _is_watched()) else _NO_BAR
 
 
 @contextlib.contextmanager

@@ -21,6 +21,8 @@ def _is_date(value: Any) -> bool:
 
 def are_dates(times: Any) -> bool:
     """Durations count too."""
+    if type(times) is np.ndarray and times.dtype.kind != "O":
+        return times.dtype.kind in "mM"
     if columnar.is_columnar(times):
         times = columnar.to_numpy(times)
     kind = getattr(getattr(times, "dtype", None), "kind", "O")
@@ -72,6 +74,8 @@ def elapsed(index: Any, origin: Any, unit: Any) -> Any:
 
 
 def is_duration(value: Any) -> bool:
+    if type(value) is float:
+        return False
     return isinstance(value, str | np.timedelta64) or hasattr(value, "days") or hasattr(value, "freqstr")
 
 

@@ -127,7 +127,7 @@ def _output_labels(y: Any) -> Any:
 def observed(y: Any, times: Any) -> tuple[Array, dict[str, Any]]:
     """The data with their axes in order, and their labels along `"series"` and `"output"`."""
     labels: dict[str, Any] = {}
-    if _holds_labelled(y):  # of series, or of rows
+    if type(y) is not np.ndarray and _holds_labelled(y):  # of series, or of rows
         y = [part if getattr(part, "ndim", 2) < 2 else by_time(part, times, f"y[{k}]") for k, part in enumerate(y)]
         labels["output"] = row_labels(y, "y") or None
         y = [checks.real_array(np.nan if part is None else part, f"y[{k}]", missing=True) for k, part in enumerate(y)]

@@ -121,4 +121,4 @@ def marginal(result: Any, axis: int | str | tuple[int | str, ...]) -> Any:
     ]
     if len(set(kept)) < len(kept):
         raise ValueError(f"axis names a state twice: {axis}.")
-    return np.einsum(result.p, [..., *range(dim)], [..., *kept]) * np.delete(result.grid.spacing, kept).prod()
+    return np.einsum(result.p, [..., *range(dim)], [..., *kept]) * np.delete(result.grid.spacing, kept).prod()  # type: ignore[arg-type, unused-ignore]

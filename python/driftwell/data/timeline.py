@@ -43,7 +43,7 @@ class Clock:
                     f"time_unit is for datetimes, but {name} holds none: {np.ravel(times)[-2:].tolist()!r:.80} are its "
                     "last entries. Drop time_unit, or convert them with pd.to_datetime, stating their format or unit."
                 )
-            return cls()
+            return _NUMBERS
         if time_unit is None:
             raise ValueError(f'{name} holds datetimes, so state the model\'s unit of time, such as time_unit="1h".')
         unit, index = dates.duration(time_unit, "time_unit"), dates.instants(times, name)
@@ -73,21 +73,22 @@ class Clock:
         numbers = self.numbers(times, name)
         if numbers.ndim != 1 or numbers.size == 0:
             raise ValueError(f"{name} has shape {numbers.shape}. Give a one-dimensional array, such as [0, 1, 2].")
-        if np.count_nonzero(falls := numbers[1:] < numbers[:-1]):
-            row, remedy = int(falls.argmax()) + 1, "Sort the rows by time."
+        if not core.is_sorted(numbers):
+            row, remedy = int((numbers[1:] < numbers[:-1]).argmax()) + 1, "Sort the rows by time."
             before, after = (f"{number:.12g}" for number in numbers[row - 1 : row + 1])
             if self.unit is not None:
                 before, after = dates.instants(times, name)[row - 1 : row + 1]
                 remedy += " If the clocks went back, give the times their zone with tz_localize."
             raise ValueError(f"{name} falls at row {row}, from {before} to {after}. {remedy}")
-        if max(-numbers[0], numbers[-1]) > 2**53 and self.unit is None and np.asarray(times).dtype.kind in "iu":
+        size = max(-numbers.item(0), numbers.item(-1))
+        if size > 2**53 and self.unit is None and np.asarray(times).dtype.kind in "iu":
             gaps = np.diff(np.asarray(times))
             if (np.abs(np.diff(numbers) - gaps) > 1e-3 * np.abs(gaps)).any():
                 raise ValueError(
                     f"{name} holds integers near {numbers[0]:.3g}, too large for floats to keep their gaps. "
                     "Subtract the first, or convert them with pd.to_datetime."
                 )
-        if dates.spell_dates(times, numbers):
+        if size > 1e7 and dates.spell_dates(times, numbers):
             raise ValueError(
                 f"{name} looks like dates written as integers, such as {numbers[0]:.0f}. Convert them with "
                 'pd.to_datetime(times, format="%Y%m%d"), or pass them as floats if they are plain numbers.'
@@ -110,6 +111,9 @@ class Clock:
         return index if index.dtype.name.startswith("period") else dates.instants(index, "times")
 
 
+_NUMBERS = Clock()
+
+
 def spaced_rows(count: int, most: int) -> NDArray[np.int64]:
     """Up to `most` of `count` rows, evenly from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
@@ -124,7 +128,7 @@ def _input_rows(values: Any, times: Any, name: str, hint: str) -> Array:
     return rows
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timeline:
     """Knots are the user's times, the start, and the switches of each input. Inputs are constant between knots."""
 
@@ -136,7 +140,7 @@ class Timeline:
     inputs: Array
     """Shape (knots, entries): what holds from each knot on, in the order of `shapes`."""
     shapes: dict[str, Shape]
-    clock: Clock = Clock()
+    clock: Clock = _NUMBERS
 
     @classmethod
     def of(cls, times: Any, inputs: Mapping[str, Any], time_unit: Any = None, t0: Any = None) -> "Timeline":
@@ -145,6 +149,10 @@ class Timeline:
             times = np.array(times)
         clock = Clock.of(times, time_unit)
         numbers = clock.rising(times).copy()
+        if t0 is None and not inputs:
+            return cls(
+                numbers, clock.labels(times), numbers, np.arange(len(numbers)), np.empty((len(numbers), 0)), {}, clock
+            )
         start = numbers[0] if t0 is None else checks.real_number(clock.numbers(t0, "t0"), "t0")
         if start > numbers[0]:
             raise ValueError(f"t0 is {start:g}, after the first time, {numbers[0]:g}. Give an earlier t0, or none.")
@@ -174,12 +182,12 @@ class Timeline:
 
     @property
     def span(self) -> float:
-        return float(self.knots[-1] - self.knots[0])
+        return self.knots.item(-1) - self.knots.item(0)
 
     @property
     def saved_inputs(self) -> Array:
         """What holds from each of `times` on."""
-        return self.inputs.compress(self.rows >= 0, axis=0)
+        return self.inputs if self.knots is self.times else self.inputs.compress(self.rows >= 0, axis=0)
 
     def with_knots(self, times: Array) -> "Timeline":
         """Adds unsaved knots, at those of some times within the timeline that it lacks."""

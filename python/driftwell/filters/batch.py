@@ -16,6 +16,7 @@ from ..data.labels import observed
 from ..data.timeline import Timeline
 from ..errors import warn_of
 from ..model import Model
+from ..model.starts import distribution
 from ..results.base import keeps_cov
 from ..results.estimates import Posterior
 from .kalman import Kalman
@@ -85,7 +86,8 @@ def smooth(
     The innovations and the log-likelihood are still the filter's.
     """
     batch = Batch.of(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor)
-    return replace(batch, problem=replace(batch.problem, smoothing=True)).posterior(full_cov, executor, progress)
+    batch.problem.smoothing = True
+    return batch.posterior(full_cov, executor, progress)
 
 
 def chosen_method(method: Any) -> Method:
@@ -111,7 +113,7 @@ def _checked_rows(rows: Array, times: int, outputs: int | None) -> Array:
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Outputs:
     """The outputs at a result's means, evaluated only if they are asked for."""
 
@@ -134,7 +136,7 @@ class _Outputs:
         return self.function(params=self.params, **rows).reshape(*leading, -1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     """Some series with all that it takes to filter them, anywhere."""
 
@@ -173,8 +175,8 @@ class Batch:
         outputs = None if model.has_likelihood else method.row_length(model.equations(timeline.shapes).outputs) or None
         rows = _checked_rows(y, len(timeline.times), outputs)
         step = None if dt is None else timeline.check_step(dt)
-        shapes = {"known": timeline.shapes, "outputs": rows.shape[2]}
-        problem = Problem.of(model, prior, **shapes, t0=timeline.knots[0], dt=step, timeline=timeline)
+        prior = distribution(prior, "prior", model.dim, model.names)
+        problem = Problem(model, prior, timeline.shapes, rows.shape[2], timeline.knots[0], step, False, timeline)
         problem.equations.check_covariances(timeline.knots, timeline.inputs)
         threads = 1 if threads is None and executor is not None else thread_count(threads)
         return cls(problem, timeline, method, rows, y.ndim == 3, labels, threads, {})
@@ -204,7 +206,8 @@ class Batch:
         return replace(self, y=y).run(None, progress)
 
     def _allocated(self, prior: Any) -> dict[str, Array]:
-        leading, shapes = self.y.shape[:2], {**self.kept, "log_density": ()}
+        """One series has no axis of its own."""
+        leading, shapes = self.y.shape[not self.many : 2], {**self.kept, "log_density": ()}
         if self.kept and prior.extras:
             shapes["extras"] = (prior.extras,)
         size = 8.0 * math.prod(leading) * sum(map(math.prod, shapes.values()))
@@ -213,23 +216,21 @@ class Batch:
 
     def posterior(self, full_cov: bool, executor: Any, progress: bool | None) -> Posterior:
         problem, timeline = self.problem, self.timeline
-        kept = problem.row_shapes(keeps_cov(full_cov, problem.model.dim))
+        self.kept = problem.row_shapes(keeps_cov(full_cov, problem.model.dim))
         with progress_bar(progress, "smooth" if problem.smoothing else "filter") as report:
-            arrays, warning = replace(self, kept=kept).run(executor, report)
+            arrays, warning = self.run(executor, report)
         warn_of([*self.method.warnings(problem), warning])
-        pick = slice(None) if self.many else 0
-        arrays = {name: array[pick] for name, array in arrays.items()}
-        totals = arrays["log_density"].sum(axis=-1)
+        totals = np.add.reduce(arrays["log_density"], -1)
         outputs = _Outputs(problem.equations.functions["observe"], problem.equations.params, timeline.saved_inputs)
         return Posterior(
             t=timeline.times,
             **problem.beliefs(arrays),
             extras=self.method.extras(problem, arrays["extras"]) if "extras" in arrays else {},
-            y=self.y[pick].copy(),
+            y=(self.y if self.many else self.y[0]).copy(),
             innovation_var=arrays.get("predicted_var"),
             log_density=arrays["log_density"],
             log_likelihood=totals if self.many else float(totals),
-            _periods=np.concatenate((problem.equations.periods, np.zeros(problem.outputs - problem.equations.outputs))),
+            _periods=problem.equations.periods,
             _outputs_at=outputs if problem.has_outputs else None,
             coords_of={"time": timeline.labels, "state": problem.model.names} | self.labels,
             leading=("series",) * self.many,

@@ -33,6 +33,8 @@ def _approximation(equations: Equations, exact: bool) -> tuple[int, float]:
 
 def markov_warnings(equations: Equations, exact: bool = False) -> list[str]:
     """Of the user's own kernels, where the states that `Carried.of` gives them are too few."""
+    if not equations.kernels:
+        return []
     customs = [part for kernel in equations.kernels.values() for _, part in kernel.shares() if isinstance(part, Custom)]
     return [
         f"The filter carries {part!r} by a Markov form whose correlation is off by {error:.2g}. Write the kernel as a "

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from .._support import checks
 from .._support.native import core
 from .._support.resources import require_memory
@@ -51,7 +49,6 @@ class Kalman(Method):
         matrices = 20 * (size + problem.outputs) ** 2 + 2 * problem.smoothing * problem.rows * size * (size + 1)
         require_memory(8.0 * matrices, "The covariances", "Use EnsembleKalman, or smooth fewer rows at a time.")
         prior = moments_of(problem.prior, "prior")
-        means, factor = carried.extend(prior.mean[None], prior.root())
-        root = np.diag(factor) if factor.ndim == 1 else factor.T
+        mean, factor = carried.extend(prior.mean[None], prior.root())
         plan = problem.plan(core.KalmanPlan, carried.system, float(self.r), float(self.s), self.moments == "linearised")
-        return plan(carried.params, means[0], root)
+        return plan(carried.params, mean, factor)

@@ -1,12 +1,9 @@
 """What a filtering method is given, and what it must provide."""
 
-import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
-
-import numpy as np
 
 from .._support import checks
 from .._support.checks import Array, Shape
@@ -14,11 +11,11 @@ from .._support.native import core
 from ..data.timeline import Timeline
 from ..model import Model
 from ..model.equations import Equations
-from ..model.starts import Density, Gaussian, Samples, distribution
+from ..model.starts import Density, Gaussian, Samples
 from ..results.estimates import Cause
 
 
-@dataclass(frozen=True)
+@dataclass
 class Problem:
     """A model and a prior, with the shapes of the data that will come.
 
@@ -27,6 +24,7 @@ class Problem:
         outputs: The length of a row.
         timeline: Of a batch; a stream has none. A method may use it to check sizes, but must not let it change any
             row's result, or streaming would not match.
+        shown: The states and the entries of the unknown causes.
     """
 
     model: Model
@@ -37,30 +35,26 @@ class Problem:
     dt: float | None
     smoothing: bool = False
     timeline: Timeline | None = None
+    equations: Equations = field(init=False)
+    shown: int = field(init=False)
+    has_outputs: bool = field(init=False)
 
-    @classmethod
-    def of(cls, model: Model, prior: Any, **rest: Any) -> "Problem":
-        problem = cls(model, distribution(prior, "prior", model.dim, model.names), **rest)
-        if problem.equations.outputs == 0:
+    def __post_init__(self) -> None:
+        self.equations = equations = self.model.equations(self.known, self.outputs)
+        if equations.outputs == 0:
             raise ValueError("The model has no observations. Give it observe and obs_noise, or a log_likelihood.")
-        return problem
-
-    @functools.cached_property
-    def equations(self) -> Equations:
-        return self.model.equations(self.known, self.outputs)
+        self.shown = (
+            equations.dim + equations.functions["drift"].count("signals") if equations.causes else equations.dim
+        )
+        self.has_outputs = "log_likelihood" not in equations.functions
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process makes its own equations."""
-        return {name: value for name, value in vars(self).items() if name != "equations"}
+        return vars(self) | {"equations": None}
 
-    @property
-    def has_outputs(self) -> bool:
-        return "log_likelihood" not in self.equations.functions
-
-    @property
-    def shown(self) -> int:
-        """The states and the entries of the unknown causes."""
-        return self.model.dim + sum(map(math.prod, self.equations.causes.values()))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @property
     def rows(self) -> int:
@@ -86,16 +80,25 @@ class Problem:
         for name, shape in self.equations.causes.items():
             entries = slice(end, end := end + math.prod(shape))
             causes[name] = Cause(mean=arrays["mean"][..., entries], std=arrays["std"][..., entries])
-        states = {name: np.ascontiguousarray(arrays[name][..., :dim]) for name in ("mean", "std")}
-        return states | {"causes": causes, "predicted": arrays.get("predicted"), "_cov": arrays.get("cov")}
+        mean, std = arrays["mean"], arrays["std"]
+        if causes:
+            mean, std = mean[..., :dim].copy(), std[..., :dim].copy()
+        return {
+            "mean": mean,
+            "std": std,
+            "causes": causes,
+            "predicted": arrays.get("predicted"),
+            "_cov": arrays.get("cov"),
+        }
 
     def row_shapes(self, with_cov: bool) -> dict[str, Shape]:
         """Of the arrays that every method fills."""
-        dim = self.model.dim
-        shapes: dict[str, Shape] = {"mean": (self.shown,), "std": (self.shown,)} | (
-            {"cov": (dim, dim)} if with_cov else {}
-        )
-        return shapes | dict.fromkeys(("predicted", "predicted_var") * self.has_outputs, (self.outputs,))
+        shapes: dict[str, Shape] = {"mean": (self.shown,), "std": (self.shown,)}
+        if with_cov:
+            shapes["cov"] = (self.model.dim,) * 2
+        if self.has_outputs:
+            shapes["predicted"] = shapes["predicted_var"] = (self.outputs,)
+        return shapes
 
 
 class Method:

@@ -157,7 +157,7 @@ class OnlineFilter:
 
     def _started(self, values: dict[str, Array], outputs: int) -> tuple[Problem, Any]:
         known = {name: value.shape for name, value in values.items()}
-        problem = Problem.of(self._model, self._prior, known=known, outputs=outputs, t0=self._t0, dt=self._dt)
+        problem = Problem(self._model, self._prior, known, outputs, self._t0, self._dt)
         problem = replace(problem, outputs=self._method.row_length(problem.equations.outputs))
         prior = self._method.build(problem)
         warn_of(self._method.warnings(problem))

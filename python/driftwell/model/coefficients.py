@@ -46,12 +46,12 @@ class Coefficients:
         outline: What they share beside their functions.
         parts: Their traced functions, by role.
         params: The values of any one of them.
-        held: The parameters whose values differ.
         shapes: Of a call's arguments.
+        held: The parameters whose values differ.
     """
 
     def __init__(
-        self, outline: Outline, parts: dict[Any, Traced], params: dict[str, Any], held: Collection[str], shapes: Shapes
+        self, outline: Outline, parts: dict[Any, Traced], params: dict[str, Any], shapes: Shapes, held: Collection[str]
     ) -> None:
         self._parts, self._outline, self._shapes = parts, outline, shapes
         self._names = sorted(name for name in held if name not in shapes.swept)
@@ -106,18 +106,18 @@ class Coefficients:
         if self._tape is None:
             return None
         given = [params[name] for name in self._names]
-        values = self._tape.at(given if self._are_numbers else np.concatenate(given, axis=None))
+        values = self._tape.at(np.array(given, float) if self._are_numbers else np.concatenate(given, axis=None))
         if not checks.is_finite(values):
             return None
         for role, term in self._matrices.items():
             values[term.place] = covariance.checked_factor(values[term.place].reshape(term.shape), role).ravel()
-        simple = values == 0
+        simple = np.logical_not(values)
         if len(self._decides):
             doubled = 2 * values[self._decides]
             simple[self._decides] = (doubled == np.rint(doubled)) & (np.abs(doubled) <= 2 * _LARGEST_SIMPLE_POWER)
         key = simple.tobytes(), values[simple].tobytes() if len(self._decides) else b""
         plan, kept = self._plans.get(key) or self._plans(key, lambda: self._plan(params, values, simple))
-        widths = {role: values[term.place].reshape(term.shape) for role, term in self._widths.items()}
+        widths = self._widths and {role: values[term.place].reshape(term.shape) for role, term in self._widths.items()}
         return plan.with_values(values if kept is None else values[kept], widths)
 
     def _plan(self, params: dict[str, Any], values: Array, simple: Any) -> tuple[Equations, Any]:

@@ -172,7 +172,7 @@ class Equations:
         self.widths = {role: part(scope, values).constants() for role, part in parts.items() if type(role) is tuple}
         self.kernels = self._resolved_kernels()
 
-    def with_values(self, params: Array, widths: dict[Any, Array]) -> "Equations":
+    def with_values(self, params: Array, widths: dict[Any, Any]) -> "Equations":
         """At other values of the coefficients, and of those of the kernels' widths that are held."""
         changed = object.__new__(Equations)
         changed.__dict__ = self.__dict__.copy()

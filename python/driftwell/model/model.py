@@ -75,6 +75,7 @@ class Model:
         if len(self.names) != self.dim:
             raise ValueError(f"names has {len(self.names)} entries, but dim is {self.dim}. Give one for each state.")
         self.bounds = self._checked_bounds(bounds)
+        self._is_bounded = bool(np.isfinite(self.bounds).any())
         self._check_noises(observe, log_likelihood)
 
         causes_shapes = {name: self.cause_shape(name) for name in self._causes}
@@ -135,14 +136,15 @@ class Model:
 
     def for_call(self, params: Mapping[str, Any] | None, **functions: Callable[..., Any] | None) -> "Model":
         """This model with a call's own parameters and functions, such as `stop` or `fitness`."""
-        adds_functions = any(function is not None for function in functions.values())
-        if not params and not adds_functions:
+        functions = {role: function for role, function in functions.items() if function is not None}
+        if not params and not functions:
             return self
         changed = object.__new__(Model)
-        state = vars(changed)
-        state.update(vars(self), _parts=self._parts.copy(), _equations={})
+        state = vars(self).copy()
+        object.__setattr__(changed, "__dict__", state)
+        state.update(_parts=self._parts.copy(), _equations={})
         given = parameters.checked(params, self.names)
-        if not adds_functions and parameters.keep_graphs(given, self._params, self._parts.values()):
+        if not functions and parameters.keep_graphs(given, self._params, self._parts.values()):
             state.update(_params=self._params | given, _held=self._held.union(given))
         else:
             state.update(
@@ -154,6 +156,8 @@ class Model:
 
     def given_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         """A call's inputs in the model's order, followed by the causes that the call supplies."""
+        if inputs is None and not self.inputs:
+            return {}
         if inputs is not None and not hasattr(inputs, "keys"):
             raise TypeError(f'inputs must map names to values, such as {{"u": array}}, but got {inputs!r:.60}.')
         given, known = {} if inputs is None else dict(inputs), (*self.inputs, *self._causes)
@@ -171,14 +175,16 @@ class Model:
         key = (*inputs.items(), outputs, *(swept.items() if swept else ()))
         if (equations := self._equations.get(key)) is not None:
             return equations
-        shapes = Shapes(dict(inputs), dict(swept or ()), outputs)
+
+        def given() -> tuple[Outline, dict[Any, Traced], dict[str, Any], Shapes]:
+            shapes = Shapes(dict(inputs), dict(swept or ()), outputs)
+            return self._outline, self._fitted_parts(shapes), self._params, shapes
+
         if self._held:
-            shared = self._family(
-                (key, self._held),
-                lambda: Coefficients(self._outline, self._fitted_parts(shapes), self._params, self._held, shapes),
+            equations = self._family((key, self._held), lambda: Coefficients(*given(), self._held)).equations(
+                self._params
             )
-            equations = shared.equations(self._params)
-        equations = equations or Equations(self._outline, self._fitted_parts(shapes), self._params, shapes)
+        equations = equations or Equations(*given())
         self._equations[key] = equations
         return equations
 
@@ -195,6 +201,10 @@ class Model:
     @property
     def has_likelihood(self) -> bool:
         return "log_likelihood" in self._parts
+
+    def holds(self, points: Array) -> bool:
+        """Whether they all lie within the bounds."""
+        return not self._is_bounded or not np.count_nonzero((points < self.bounds[0]) | (points > self.bounds[1]))
 
     def check_outputs(self, labels: Sequence[Any] | None) -> None:
         """Refuses data whose columns are in another order than the states that they observe, or than their errors."""

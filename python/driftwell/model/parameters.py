@@ -38,7 +38,8 @@ def stored(name: str, value: Any, states: Sequence[str], *, is_used: bool = True
 
 
 def checked(params: Any, states: Sequence[str]) -> dict[str, Any]:
-    checks.instance_of(params, "params", Mapping, type(None))
+    if type(params) is not dict:
+        checks.instance_of(params, "params", Mapping, type(None))
     return {name: stored(name, value, states) for name, value in (params or {}).items()}
 
 
@@ -58,10 +59,10 @@ def _shape(value: Any) -> checks.Shape | None:
 def keep_graphs(given: Mapping[str, Any], before: Mapping[str, Any], parts: Iterable[Traced]) -> bool:
     """Whether the given values only replace numbers by others of the same shape, which no trace has looked at."""
     for name, value in given.items():
-        shape = _shape(value)
-        if shape is None or name not in before or _shape(before[name]) != shape:
+        old = before.get(name)
+        if not (type(value) is type(old) is float or _shape(old) == _shape(value) is not None):
             return False
-    return all(part.structural.keys().isdisjoint(given) for part in parts)
+    return not any(name in given for part in parts for name in part.structural)
 
 
 def check_changes(

@@ -1,5 +1,6 @@
 """Starts and priors. A plain number or vector is a point."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,8 @@ class Gaussian:
     mean: Any
     cov: Any
     _labels: tuple[Any, ...] = field(init=False, repr=False)
+    _sized: dict[int, "Gaussian"] = field(init=False, repr=False, default_factory=dict)
+    """The same with a mean of each size, for a prior that many quick calls share."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_labels", shared_labels("Gaussian", mean=self.mean, cov=self.cov))
@@ -37,7 +40,7 @@ class Gaussian:
 
     def root(self) -> Array:
         """A square factor of the covariance, or a vector of deviations if that is diagonal."""
-        return covariance.factor(self.cov) if self.cov.ndim == 2 else np.full(len(self.mean), np.sqrt(self.cov))
+        return covariance.factor(self.cov) if self.cov.ndim == 2 else np.sqrt(self.cov, out=np.empty(len(self.mean)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +83,8 @@ _POINT = Gaussian(0.0, 0.0)
 def _centred(normal: Gaussian, mean: Array) -> Gaussian:
     """A copy with another mean, which spares checking the covariance again."""
     moved = object.__new__(Gaussian)
-    vars(moved).update(vars(normal), mean=checks.frozen(mean))
+    mean.setflags(write=False)
+    vars(moved).update(vars(normal), mean=mean, _sized={})
     return moved
 
 
@@ -88,7 +92,10 @@ def distribution(value: Any, name: str, dim: int, states: Sequence[str] = ()) ->
     """Checks a start or a prior against the model's states. A point becomes a Gaussian with no variance."""
     if isinstance(value, Density):
         return value
-    check_order(value._labels if isinstance(value, Gaussian | Samples) else entry_labels(value), states, name)
+    if type(value) in (float, int) and math.isfinite(value):
+        return _centred(_POINT, np.array([value] * dim, float))
+    if labels := value._labels if isinstance(value, (Gaussian, Samples)) else entry_labels(value):
+        check_order(labels, states, name)
     if isinstance(value, Samples):
         if value.array.shape[1] != dim:
             raise ValueError(
@@ -96,10 +103,10 @@ def distribution(value: Any, name: str, dim: int, states: Sequence[str] = ()) ->
             )
         return value
     if isinstance(value, Gaussian):
-        covariance.check_shape(value.cov.shape, f"The cov of {name}", dim)
-        if value.mean.shape == (dim,):
-            return value
-        return _centred(value, checks.per_component(value.mean, f"The mean of {name}", dim))
+        if dim not in value._sized:
+            covariance.check_shape(value.cov.shape, f"The cov of {name}", dim)
+            value._sized[dim] = _centred(value, checks.per_component(value.mean, f"The mean of {name}", dim))
+        return value._sized[dim]
     point = checks.real_array(value, name)
     if point.shape not in ((), (dim,)):
         raise ValueError(
@@ -114,7 +121,9 @@ def drawable(start: Gaussian | Samples | Density, name: str, total: int) -> Any:
     if isinstance(start, Samples):
         return core.Start(start.array, np.empty(0), total)
     normal = moments_of(start, name)
-    return core.Start(normal.mean[None], normal.root() if normal.cov.any() else np.empty(0), total)
+    return core.Start(
+        normal.mean[None], normal.root() if normal.cov is not _POINT.cov and normal.cov.any() else np.empty(0), total
+    )
 
 
 def moments_of(start: Gaussian | Samples | Density, name: str) -> Gaussian:

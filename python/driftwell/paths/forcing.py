@@ -1,6 +1,5 @@
 """The signals that the steppers feed to a model: coloured noise, unknown causes and smoothed records."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,6 +13,7 @@ from .driven import Driven
 
 _MOST_CELLS = 1e11
 _STREAMS_A_ROLE = 1 << 20
+_NO_SOURCES = core.NoiseSources([]), core.NoiseSources([])
 
 
 class Forcing:
@@ -40,10 +40,10 @@ class Forcing:
             part for name, _ in drivers if name not in self.records for _, part in self.equations.kernels[name].shares()
         )
 
-    @functools.cached_property
+    @property
     def is_smooth(self) -> bool:
         """Whether each path solves an ordinary differential equation."""
-        return not self.is_white and not any(map(_sources.is_rough, self._parts(self._drivers)))
+        return not self.is_white and not (self._drivers and any(map(_sources.is_rough, self._parts(self._drivers))))
 
     def longest_step(self) -> float:
         """A fixed step sees each signal's mean over it. That will do at any length only for an additive signal."""
@@ -65,6 +65,8 @@ class Forcing:
 
     def noise_sources(self, tol: float | None) -> tuple[Any, Any]:
         """The `core.NoiseSources`s of the signals and of the observation errors."""
+        if not self._drivers and not self._errors:
+            return _NO_SOURCES
         # Only the process noise goes unseen, so only its polynomials are cut short to suit the solver.
         accuracy = max(10.0 ** math.floor(math.log10(min(tol or 1e-6, 1e-6) / 2)), _sources.FULL_ACCURACY)
         if accuracy not in self._noise_sources:

@@ -21,8 +21,7 @@ from ..model.starts import Gaussian, Samples, drawable
 from .forcing import Forcing
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     failures: int
     first_failure: float
     arrays: dict[str, Any]
@@ -31,7 +30,7 @@ class Outcome:
     """For each swept value: the count, the means and the centred sums of squares."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     """Some paths, at some values of a sweep. A call with no sweep has one value, of no parameters."""
 
@@ -57,31 +56,32 @@ class Job:
     """Whether adaptive steps let paths slide along jumps in the drift."""
     records: dict[str, Smoothed] = field(default_factory=dict)
     """The inputs that are smooth. The timeline only holds their places."""
-    _forcings: dict[int, Forcing] = field(default_factory=dict)
-    """Shared by the jobs of one call, and made again in another process."""
+    equations: Equations = None  # type: ignore[assignment]
+    forcing: Forcing = None  # type: ignore[assignment]
 
-    @property
-    def equations(self) -> Equations:
-        return self.model.equations(self.timeline.shapes, None, self.swept_shapes)
-
-    @property
-    def forcing(self) -> Forcing:
-        equations = self.equations
-        if id(equations) not in self._forcings:
-            span = float(self.timeline.knots[0]), float(self.timeline.knots[-1])
-            self._forcings[id(equations)] = Forcing(equations, self.records, span, self.keep == "paths")
-        return self._forcings[id(equations)]
+    def bound(self) -> "Job":
+        """Sets `equations` and `forcing`. Copies share them, and another process makes its own."""
+        timeline = self.timeline
+        self.equations = self.model.equations(timeline.shapes, None, self.swept_shapes)
+        span = timeline.knots.item(0), timeline.knots.item(-1)
+        self.forcing = Forcing(self.equations, self.records, span, self.keep == "paths")
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_forcings": {}}
+        return vars(self) | {"equations": None, "forcing": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.bound()
 
     def ensemble(self) -> Any:
         start, noise_sources = drawable(self.start, "x0", self.total), self.forcing.noise_sources(self.tol)
-        lanes = min(len(self.paths) * len(self.swept), core.lanes * self.threads)
-        size = 8.0 * sum(sources.memory for sources in noise_sources) * (lanes if lanes < 3 else max(lanes, core.lanes))
-        require_memory(
-            size, "The coloured noise", "Use fewer noisy states or threads, or a kernel with a shorter tail."
-        )
+        if memory := noise_sources[0].memory + noise_sources[1].memory if self.equations.kernels else 0:
+            lanes = min(len(self.paths) * len(self.swept), core.lanes * self.threads)
+            remedy = "Use fewer noisy states or threads, or a kernel with a shorter tail."
+            require_memory(
+                8.0 * memory * (lanes if lanes < 3 else max(lanes, core.lanes)), "The coloured noise", remedy
+            )
         return core.Ensemble(
             self.timeline.native(),
             start,
@@ -111,21 +111,16 @@ class Job:
 
     def store(self, scheme: Any, ensemble: Any, outputs: int, progress: Progress) -> Outcome:
         shape = (len(self.swept), len(self.paths), len(self.timeline.times))
-        arrays: dict[str, Any] = {
-            "x": np.empty((*shape, scheme.dim)),
-            "y": np.empty((*shape, outputs)) if outputs else None,
-            "stop_time": np.empty(shape[:2]),
-            "failed": np.empty(shape[:2], bool),
-        }
-        x, y, ends, failed = arrays.values()
-        system = self.forcing.system
-        observation = (
-            self.equations.cached(("observation", system), lambda: core.observation_tape(system)) if outputs else None
-        )
+        x, ends, failed = np.empty((*shape, scheme.dim)), np.empty(shape[:2]), np.empty(shape[:2], bool)
+        arrays: dict[str, Any] = {"x": x, "stop_time": ends, "failed": failed}
+        system, y, observation = self.forcing.system, None, None
+        if outputs:
+            y = arrays["y"] = np.empty((*shape, outputs))
+            observation = self.equations.cached(("observation", system), lambda: core.observation_tape(system))
         failures, when = core.run_paths(
             system, scheme, ensemble, x, y, observation, ends, failed, self.threads, progress
         )
-        return Outcome(failures, when, {name: array for name, array in arrays.items() if array is not None}, [])
+        return Outcome(failures, when, arrays, [])
 
     def part(self, piece: "Piece") -> "Job":
         rows = slice(piece.values.start - self.values.start, piece.values.stop - self.values.start)

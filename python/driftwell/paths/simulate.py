@@ -19,7 +19,7 @@ from ..model.starts import Density, Gaussian, Samples, distribution
 from ..results.base import keeps_cov
 from ..results.paths import Paths
 from .job import Job, run_jobs
-from .stepping import with_stepping
+from .stepping import settle_steps
 from .wrapping import breakdowns, wrapped
 
 _MOST_PATHS = 10**12
@@ -79,16 +79,13 @@ def simulate(
     checks.instance_of(model, "model", Model)
     model = model.for_call(params, stop=stop)
     given = model.given_inputs(inputs)
-    records = {name: value for name, value in given.items() if isinstance(value, Smoothed)}
-    if records and time_unit is not None:
-        raise ValueError("A Smoothed input counts time in numbers, so times must be numbers too. Drop time_unit.")
-    places = {name: Signal(record.times[:1], record.values[:1]) for name, record in records.items()}
-    swept = _swept_values(model, sweep)
-    values = len(next(iter(swept.values()), [0]))
+    records = _taken_records(given, time_unit)
+    swept = {} if sweep is None else _swept_values(model, sweep)
+    values = len(next(iter(swept.values()))) if swept else 1
     paths = checks.whole_number(paths, "paths", 1, _MOST_PATHS)
     whole = Job(
         model=model,
-        timeline=Timeline.of(times, given | places, time_unit),
+        timeline=Timeline.of(times, given, time_unit),
         start=_checked_start(x0, model),
         seed=checks.seed_value(seed),
         paths=range(paths),
@@ -100,13 +97,14 @@ def simulate(
         full_cov=keeps_cov(full_cov, model.dim),
         threads=1 if threads is None and executor is not None else thread_count(threads),
         records=records,
-    )
-    jobs = list(_sweep_jobs(whole, swept))
+    ).bound()
+    jobs = list(_sweep_jobs(whole, swept)) if swept else [whole]
     _require_room(jobs[0], values)
     for job in jobs:
         job.equations.check_covariances(job.timeline.knots, job.timeline.inputs, job.swept)
-    jobs, warnings = with_stepping(jobs, method, dt, tol, increments)
-    warnings += jobs[0].forcing.warnings()
+    warnings = settle_steps(jobs, method, dt, tol, increments)
+    if records or whole.equations.kernels:
+        warnings += jobs[0].forcing.warnings()
 
     with progress_bar(progress, "simulate") as report:
         try:
@@ -118,22 +116,35 @@ def simulate(
     return wrapped(outcome, jobs[0], swept)
 
 
+def _taken_records(given: dict[str, Any], time_unit: Any) -> dict[str, Smoothed]:
+    """The smooth inputs. Each leaves a stand-in of its shape in `given`."""
+    records = {}
+    for name, value in given.items():
+        if isinstance(value, Smoothed):
+            if time_unit is not None:
+                raise ValueError(
+                    "A Smoothed input counts time in numbers, so times must be numbers too. Drop time_unit."
+                )
+            records[name], given[name] = value, Signal(value.times[:1], value.values[:1])
+    return records
+
+
 def _checked_start(x0: Any, model: Model) -> Gaussian | Samples:
     start = distribution(x0, "x0", model.dim, model.names)
     if isinstance(start, Density):
         raise TypeError("x0 is a Density, which needs a grid. Give a point, a Gaussian or Samples.")
     points = start.array if isinstance(start, Samples) else start.mean
-    if np.count_nonzero((points < model.bounds[0]) | (points > model.bounds[1])):
+    if not model.holds(points):
         raise ValueError(
             f"x0 lies outside the model's bounds, {model.bounds[0]} to {model.bounds[1]}. Start within them."
         )
     return start
 
 
-def _swept_values(model: Model, sweep: Mapping[str, Any] | None) -> dict[str, Any]:
+def _swept_values(model: Model, sweep: Mapping[str, Any]) -> dict[str, Any]:
     checks.instance_of(sweep, "sweep", Mapping, type(None))
     swept = {}
-    for name, given in (sweep or {}).items():
+    for name, given in sweep.items():
         if isinstance(given, list | tuple) and not is_numeric(model.params.get(name, 0)) and not is_numeric(given):
             values = np.fromiter(given, object)
         else:
@@ -153,15 +164,15 @@ def _swept_values(model: Model, sweep: Mapping[str, Any] | None) -> dict[str, An
 
 def _sweep_jobs(whole: Job, swept: dict[str, Any]) -> Iterator[Job]:
     """Swept values run side by side in one job's lanes, unless each needs a graph or a dense matrix of its own."""
-    if not swept:
-        yield whole
-    elif swept.keys() & whole.equations.structural or any(values[0].size > 32 for values in swept.values()):
+    if swept.keys() & whole.equations.structural or any(values[0].size > 32 for values in swept.values()):
         for k in whole.values:
             model = whole.model.with_params(**{name: values[k] for name, values in swept.items()})
-            yield replace(whole, model=model, values=range(k, k + 1), swept=whole.swept[:1])
+            yield replace(whole, model=model, values=range(k, k + 1), swept=whole.swept[:1]).bound()
     else:
         columns = np.hstack([values.reshape(len(values), -1) for values in swept.values()], dtype=float)
-        yield replace(whole, swept=columns, swept_shapes={name: values.shape[1:] for name, values in swept.items()})
+        yield replace(
+            whole, swept=columns, swept_shapes={name: values.shape[1:] for name, values in swept.items()}
+        ).bound()
 
 
 def _require_room(job: Job, values: int) -> None:
@@ -169,7 +180,7 @@ def _require_room(job: Job, values: int) -> None:
     if job.keep == "paths":
         size = 8.0 * values * len(job.paths) * (times * (dim + job.forcing.outputs) + 2)
         remedy = 'Use keep="moments", or fewer paths or saved times.'
-        require_memory(size, f"Storing {values * len(job.paths):,} paths at {times:,} times", remedy)
+        require_memory(size, "Storing {:,} paths at {:,} times", remedy, values * len(job.paths), times)
     else:
         copies = 3 * values + math.log2(len(job.paths) / core.leaf_paths + 1) + 2 * job.threads
         require_memory(8.0 * copies * times * dim * (1 + dim**job.full_cov), "The moments", "Save fewer times.")

@@ -1,6 +1,5 @@
 """Settles how the paths are stepped: the method, and a fixed step or a tolerance."""
 
-from dataclasses import replace
 from typing import Any
 
 from .._support import checks
@@ -15,22 +14,17 @@ _LOOKS_AT_TIME = 64
 _MOST_WORK = 1e16
 
 
-def with_stepping(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
-    """The jobs, ready to run, and any warnings about their steps."""
-    _check_method(jobs[0], method, increments)
-    if dt is None and increments is None:
-        jobs = [
-            replace(
-                job,
-                timeline=job.timeline.with_breakpoints(
-                    job.equations.breakpoints(job.forcing.system), job.equations.params, job.swept
-                ),
-            )
-            for job in jobs
-        ]
+def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> list[str]:
+    """Makes the jobs ready to run, and returns any warnings about their steps."""
+    if method is not None or increments is not None:
+        _check_method(jobs[0], method, increments)
+    for job in jobs if dt is None and increments is None else ():
+        finder = job.equations.breakpoints(job.forcing.system)
+        job.timeline = job.timeline.with_breakpoints(finder, job.equations.params, job.swept)
     if method in core.adaptive_methods or (method is None and jobs[0].forcing.is_smooth):
-        return _with_tolerance(jobs, method or "dop853", dt, tol), []
-    return _with_steps(jobs, method, dt, tol, increments)
+        _set_tolerance(jobs, method or "dop853", dt, tol)
+        return []
+    return _set_steps(jobs, method, dt, tol, increments)
 
 
 def _check_method(job: Job, method: Any, increments: Any) -> None:
@@ -54,7 +48,7 @@ def _may_surprise(job: Job) -> bool:
     return max(dependences) > SMOOTH or (max(dependences) > AFFINE and min(dependences) == 0)
 
 
-def _with_tolerance(jobs: list[Job], method: str, dt: Any, tol: Any) -> list[Job]:
+def _set_tolerance(jobs: list[Job], method: str, dt: Any, tol: Any) -> None:
     first, timeline = jobs[0], jobs[0].timeline
     if not 1e-14 <= (tol := 1e-8 if tol is None else checks.positive(tol, "tol")) <= 0.1:
         raise ValueError(f"tol must be from 1e-14 to 0.1 for adaptive steps, but is {tol:g}.")
@@ -62,19 +56,20 @@ def _with_tolerance(jobs: list[Job], method: str, dt: Any, tol: Any) -> list[Job
         dt = timeline.check_step(dt)
     elif _may_surprise(first):
         dt = timeline.span / _LOOKS_AT_TIME or None
-    return [replace(job, method=method, dt=dt, tol=tol) for job in jobs]
+    for job in jobs:
+        job.method, job.dt, job.tol = method, dt, tol
 
 
-def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> tuple[list[Job], list[str]]:
-    """Gives the jobs their method and step, with any warnings about them."""
+def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> list[str]:
+    """Gives the jobs their method and step, and returns any warnings about them."""
     first, timeline = jobs[0], jobs[0].timeline
     if tol is not None and (dt is not None or increments is not None):
         raise ValueError("tol chooses the fixed step, so it cannot go with dt or increments. Give only one.")
     dt = None if dt is None else timeline.check_step(dt)
     if increments is not None:
         increments, dt = _checked_increments(first, increments, dt)
-    elif dt is not None:
-        dt = timeline.check_step(min(dt, *(job.forcing.longest_step() for job in jobs)))
+    elif dt is not None and (longest := min([job.forcing.longest_step() for job in jobs])) < dt:
+        dt = timeline.check_step(longest)
     if method is None and not first.forcing.is_white:
         method = "rk4"
     elif method is None and dt is not None:
@@ -99,7 +94,9 @@ def _with_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any
         raise ValueError(
             f"The paths need {work:.2g} steps in all, and the limit is {_MOST_WORK:g}. Use fewer, or raise dt."
         )
-    return [replace(job, method=method, dt=dt, increments=increments) for job in jobs], warnings
+    for job in jobs:
+        job.method, job.dt, job.increments = method, dt, increments
+    return warnings
 
 
 def _noise_structure(job: Job) -> str:

@@ -24,16 +24,26 @@ def breakdowns(outcome: Outcome, whole: Job) -> Iterator[str]:
             f"{outcome.failures:,} of {total:,} paths failed, the first by t = {outcome.first_failure:.6g}. "
             f"They are flagged in `failed` and left out of the moments. {remedy}"
         )
-    elif "y" in outcome.arrays and not checks.is_finite(outcome.arrays["y"].sum(axis=(0, 1, 3))[_has_interval(whole)]):
+    elif "y" in outcome.arrays and not _is_observed(outcome.arrays["y"], whole):
         yield "Some observations are not finite. Check the domain of observe."
-    if not all(np.isfinite(scatter).all() for count, _, scatter in outcome.moments if count):
+    if outcome.moments and not all(np.isfinite(scatter).all() for count, _, scatter in outcome.moments if count):
         yield "The states grew so large that their variance overflowed. Try a smaller dt, or other units."
 
 
-def _has_interval(job: Job) -> Any:
-    """Continuous observations are NaN by design at a row that ends no interval."""
+def _is_observed(y: Any, job: Job) -> bool:
+    """Whether all are finite, but for continuous ones at a row that ends no interval, which are NaN by design."""
     times = job.timeline.times
-    return np.diff(times, prepend=times[0]) > 0 if job.equations.obs_white else slice(None)
+    return checks.is_finite(
+        y.sum(axis=(0, 1, 3))[np.diff(times, prepend=times[0]) > 0] if job.equations.obs_white else y
+    )
+
+
+def _sweep_axis(swept: dict[str, Any]) -> dict[str, Any]:
+    """Its name, with its labels."""
+    axis = next(iter(swept)) if len(swept) == 1 and next(iter(swept.values())).ndim == 1 else "sweep"
+    axis = "sweep" if any(axis in taken for taken in Paths.axes.values()) else axis
+    swept = {name: np.array(list(map(str, v))) if v.dtype == object else v for name, v in swept.items()}
+    return {axis: swept.get(axis, swept)}
 
 
 def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
@@ -44,10 +54,8 @@ def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
         mean[count == 0] = scatter[count == 0] = np.nan
         scatter /= np.maximum(count - 1, 1)[:, None, None]
         streamed = mean[pick], scatter.reshape(mean.shape + mean.shape[-1:] * job.full_cov)[pick]
-    axis = next(iter(swept)) if len(swept) == 1 and next(iter(swept.values())).ndim == 1 else "sweep"
-    axis = "sweep" if any(axis in taken for taken in Paths.axes.values()) else axis
-    swept = {name: np.array(list(map(str, v))) if v.dtype == object else v for name, v in swept.items()}
-    coords = {"time": job.timeline.labels, "state": job.model.names} | ({axis: swept.get(axis, swept)} if swept else {})
+    coords = {"time": job.timeline.labels, "state": job.model.names}
+    leading = _sweep_axis(swept) if swept else {}
     arrays, causes = {name: array[pick] for name, array in outcome.arrays.items()}, {}
     if "y" in arrays and job.equations.causes:
         sizes = np.cumsum([job.equations.functions["observe"].results, *map(math.prod, job.equations.causes.values())])
@@ -66,6 +74,6 @@ def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
         dt=job.dt,
         _full_cov=job.full_cov,
         _streamed=streamed,
-        coords_of=coords,
-        leading=(axis,) if swept else (),
+        coords_of=coords | leading,
+        leading=tuple(leading),
     )

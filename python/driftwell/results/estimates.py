@@ -87,7 +87,8 @@ class Posterior(Beliefs):
         if self.predicted is None:
             return None
         gaps = self.y - self.predicted
-        return gaps - self._periods * np.rint(gaps / np.where(self._periods > 0, self._periods, np.inf))
+        periods = np.pad(self._periods, (0, gaps.shape[-1] - len(self._periods)))  # measured derivatives have none
+        return gaps - periods * np.rint(gaps / np.where(periods > 0, periods, np.inf))
 
     @functools.cached_property
     def fitted(self) -> Array | None:
