@@ -18,6 +18,7 @@ class Coefficients {
 
   /// Returns whether the values are new. `x` may be null if they do not depend on it.
   bool refresh(const double* x, double t, const double* u) {
+    if (known_ && is_fixed_) return false;
     double *const time = machine_.argument(Arg::time), *const inputs = machine_.argument(Arg::inputs);
     bool stale = !known_ || uses_x_ || (uses_t_ && *time != t);
     for (const Index k : used_) stale |= inputs[k] != u[k];
@@ -38,11 +39,13 @@ class Coefficients {
       : machine_(Tape(function), 1),
         uses_x_(function.uses(Arg::state)),
         uses_t_(function.uses(Arg::time)),
-        used_(function.used(Arg::inputs)) {}
+        used_(function.used(Arg::inputs)),
+        is_fixed_(!uses_x_ && !uses_t_ && used_.empty()) {}
 
   Machine machine_;
   bool uses_x_, uses_t_, known_ = false;
   std::vector<Index> used_;
+  bool is_fixed_;
 };
 
 /// The entries of a sparse matrix, and where they go.

@@ -27,18 +27,24 @@ Index ozaki_path(const Function& field, Params params, ConstVectorRef start, con
   };
 
   Transition transition;
-  const auto solve = [&](double h) { transition.solve(jacobian, Matrix(), h, Transition::with_integral); };
+  Matrix augmented = Matrix::Zero(n + 2, n + 2);
+  // h phi1(h J) f is a column of one larger exponential. That column enters linearly, so it is scaled down to cost no
+  // extra doublings.
+  const auto change_over = [&](double h) -> Vector {
+    const double scale = 4 * h * flow.lpNorm<1>();
+    augmented.topRows(n + 1) << jacobian, flow / scale;
+    transition.solve(augmented, Matrix(), h, Transition::with_change);
+    return scale * transition.change.col(n + 1).head(n + 1);
+  };
 
   Index steps = 0;
   const auto attempt = [&](const Step& step) {
     linearise(x);
-    solve(step.h / 2);
-    const Vector half = transition.integral * flow;
+    const Vector half = change_over(step.h / 2);
     halves = x + half;
-    whole = halves + half + transition.change * half;
+    whole = halves + half + transition.change.topLeftCorner(n + 1, n + 1) * half;
     linearise(halves);
-    solve(step.h / 2);
-    halves += transition.integral * flow;
+    halves += change_over(step.h / 2);
     double error = whole.allFinite() && halves.allFinite() ? 0 : kInfinity;
     for (Index i = 0; i < controlled; ++i) {
       const double allowed = tolerance * std::max(size[i], std::abs(halves[i]));

@@ -51,7 +51,7 @@ Index map_rows(const Tape& tape, const std::vector<Columns>& arguments, Params p
   Team team(std::clamp<Index>(Index(cost * double(blocks) / 2e5), 1, threads), monitor);
   team.for_ranges(blocks, [&](Index begin, Index end, Index) {
     Machine machine(tape, width);
-    Normals normals(width);
+    std::optional<Normals> normals;
     Pacer pacer(monitor);
     machine.load(params);
     for (Index first = begin * width; first < end * width; first += width) {
@@ -64,8 +64,9 @@ Index map_rows(const Tape& tape, const std::vector<Columns>& arguments, Params p
         } else if (data) {
           transpose(data + first * stride, stride, live, count, block, width);
         } else {
-          normals.restart(key, first);
-          normals.fill(block, count);
+          if (!normals) normals.emplace(width);
+          normals->restart(key, first);
+          normals->fill(block, count);
         }
       }
       machine.set_live(live);

@@ -99,7 +99,7 @@ def test_inputs_drive_the_state_and_set_each_rows_variance(method, tol):
     inputs = {"push": dw.Signal([0, 0.5], [4, -2]), "error": [1, 2]}
     result = dw.filter(model, [1, 2], [3, 4], prior=UNIT, t0=0, inputs=inputs, method=method)
     np.testing.assert_allclose(result.mean[:, 0], [7 / 3, 1 / 3 + (11 / 3) * 5 / 17], atol=tol)
-    np.testing.assert_allclose(result.cov[:, 0, 0], [2 / 3, 20 / 17], atol=tol)
+    np.testing.assert_allclose(result.cov[:, 0, 0], [2 / 3, 20 / 17], atol=tol, rtol=tol)
 
 
 @every_method

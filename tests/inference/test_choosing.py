@@ -14,6 +14,7 @@ def test_evidence_prefers_the_model_that_made_the_data(level, best):
     )
     times, options = np.arange(500) * 0.5, {"prior": dw.Gaussian(0, 4)}
     y = dw.simulate(model, level, times, params={"level": level}, seed=1).y[0]
+    y += level - y.mean()  # by chance, the mean may lie far enough off to favour an offset
     ranking = dw.compare(
         {
             "wrong": dw.filter(model, times, y, params={"rate": 9}, **options),

@@ -164,14 +164,19 @@ class Scope:
         return {group: Symbolic(self, self.graph.variables(n, group == "params")) for group, n in counts.items()}
 
     def function(self, results: Any, **groups: Any) -> Any:
-        """A `core.Function`. Each group of its arguments is flattened, and may come as a list of parts."""
+        """A `core.Function`. Each group of its arguments is flattened, and may come as a list of parts, or be None."""
         return self.graph.function(self.lift(results).ids, **self._ids(groups))
 
     def call(self, function: Any, **groups: Any) -> Symbolic:
         return Symbolic(self, self.graph.call(function, **self._ids(groups)))
 
     def _ids(self, groups: dict[str, Any]) -> dict[str, Any]:
-        return {name: (self.join(*v) if type(v) is list else self.lift(v)).ids for name, v in groups.items()}
+        ids = {
+            name: (self.join(*v) if type(v) is list else self.lift(v)).ids
+            for name, v in groups.items()
+            if v is not None
+        }
+        return {name: group for name, group in ids.items() if group.size}
 
     def product(self, matrix: Any, vector: Any) -> Symbolic:
         matrix, vector = self.lift(matrix), self.lift(vector)

@@ -75,7 +75,7 @@ class Traced:
         return fresh
 
     def __call__(self, scope: Scope, values: Mapping[str, Any]) -> Symbolic:
-        return self.finished(self._graph, (), scope, values)
+        return self.finished(self._graph, None, scope, values)
 
     def hoisted(self, scope: Scope, values: Mapping[str, Any], fixed: Collection[str]) -> tuple[Symbolic, Any, Any]:
         """The largest terms that depend on the `fixed` parameters alone, the rest of the function, and which of those
@@ -93,7 +93,7 @@ class Traced:
         """Irregular values in (0, 1), where most functions are defined, then values of either sign."""
         point, offset = {}, 1 + 7 * number
         for name in (name for name in self.signature.names if name in shapes):
-            count = int(np.prod(shapes[name]))
+            count = math.prod(shapes[name])
             share = 0.1 + 0.8 * (np.arange(offset, offset + count) * 0.6180339887498949 % 1).reshape(shapes[name])
             offset += count
             point[name] = (share if number == 0 else 6 * share - 3)[()]
@@ -184,7 +184,8 @@ class Traced:
             scale = max(1.0, np.abs(expected[finite]).max(initial=0))
             if not np.array_equal(expected, again, equal_nan=True):
                 raise TraceError(f"{self.role} {_CHANGEABLE}")
-            if traced.shape != expected.shape or not np.allclose(traced[finite], expected[finite], 1e-5, 1e-9 * scale):
+            allowed = 1e-5 * np.abs(expected[finite]) + 1e-9 * scale
+            if traced.shape != expected.shape or not (np.abs(traced[finite] - expected[finite]) <= allowed).all():
                 raise TraceError(
                     f"The trace of {self.role} gives {traced} where the function itself gives {expected}. It may "
                     f"write floats into an integer array, catch exceptions or inspect types; avoid those. {_CALLBACK}"

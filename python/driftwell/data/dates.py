@@ -61,7 +61,10 @@ def instants(times: Any, name: str) -> Any:
         return require("xarray", "Counting time in cftime dates").CFTimeIndex(index, name=index.name)
     if len(zoned := {getattr(entry, "tzinfo", None) is not None for entry in index}) > 1:
         raise ValueError(f"Some of {name} have a time zone and some have none. Give them all one.")
-    return pd.to_datetime(index, utc=zoned.pop())
+    if not (is_zoned := zoned.pop()) and not any(hasattr(entry, "nanosecond") for entry in index):
+        # pandas 2 would count nanoseconds, which reach only from 1678 to 2261.
+        return pd.DatetimeIndex(np.array(index, "M8[us]"), name=index.name)
+    return pd.to_datetime(index, utc=is_zoned)
 
 
 def elapsed(index: Any, origin: Any, unit: Any) -> Any:

@@ -135,7 +135,7 @@ def _carrying_system(equations: Equations, forms: list[_Form], white_share: floa
 
     def function(results: Symbolic, **more: Any) -> Any:
         return scope.function(
-            results, **arguments | {"state": state, "params": [arguments["params"], added], "signals": ()} | more
+            results, **arguments | {"state": state, "params": [arguments["params"], added], "signals": None} | more
         )
 
     replaced = {

@@ -109,13 +109,13 @@ class Equations:
         x, t, nothing = scope.variable(self.dim), scope.variable(), scope.join()
         held = hold(scope) if hold else Held(nothing, {}, {})
         values = {**params, STATE: x, "t": t}
-        arguments: dict[str, Any] = {"state": x, "time": t, "params": held.params}
+        arguments: dict[str, Any] = {"state": x, "time": t} | ({"params": held.params} if hold else {})
         for group, own in (("inputs", shapes.inputs), ("swept", shapes.swept), ("signals", self.causes)):
-            variables = {name: scope.variable(shape) for name, shape in own.items()}
-            values, arguments[group] = values | variables, scope.join(*variables.values())
+            if variables := {name: scope.variable(shape) for name, shape in own.items()}:
+                values, arguments[group] = values | variables, scope.join(*variables.values())
         noises, terms = outline.noises, parts | held.parts
 
-        def define(role: str, results: Symbolic, draws: Symbolic = nothing, data: Symbolic = nothing) -> None:
+        def define(role: str, results: Symbolic, draws: Any = None, data: Any = None) -> None:
             self.functions[role] = scope.function(results, **arguments, draws=draws, data=data)
 
         def zeros(size: int) -> Symbolic:

@@ -75,7 +75,7 @@ class Model:
         if len(self.names) != self.dim:
             raise ValueError(f"names has {len(self.names)} entries, but dim is {self.dim}. Give one for each state.")
         self.bounds = self._checked_bounds(bounds)
-        self._is_bounded = bool(np.isfinite(self.bounds).any())
+        self._is_bounded = bounds is not None and bool(np.isfinite(self.bounds).any())
         self._check_noises(observe, log_likelihood)
 
         causes_shapes = {name: self.cause_shape(name) for name in self._causes}
@@ -227,9 +227,11 @@ class Model:
         return cause.mean.shape or (() if callable(cause.cov) else cause.cov.shape[:1])
 
     def _checked_bounds(self, bounds: Any) -> tuple[Array, Array]:
-        if bounds is not None and (not hasattr(bounds, "__len__") or len(bounds) != 2):
+        if bounds is None:
+            return checks.frozen(np.full(self.dim, -np.inf)), checks.frozen(np.full(self.dim, np.inf))
+        if not hasattr(bounds, "__len__") or len(bounds) != 2:
             raise ValueError(f"bounds must be a pair (lower, upper), such as (0, None), but got {bounds!r:.60}.")
-        sides, given = [], list[Any]((None, None) if bounds is None else bounds)
+        sides, given = [], list(bounds)
         for side, free, name in zip(given, (-np.inf, np.inf), ("lower", "upper")):
             check_order(entry_labels(side), self.names, f"The {name} bound")
             filled = checks.without_none(side, free)
@@ -314,7 +316,8 @@ class Model:
         self._params.update(defaults | given)
         for role, function, label, signature, shapes in pending:
             guessed = (*self.inputs, *("y" * (role == "log_likelihood")))
-            self._parts[role] = Traced(function, label, signature, shapes, self._params, self.bounds, guessed)
+            limits = self.bounds if self._is_bounded else None
+            self._parts[role] = Traced(function, label, signature, shapes, self._params, limits, guessed)
 
     def _check_equations(self) -> None:
         """Finds wrong shapes and covariances now, unless they may hang on the shapes of data not yet seen."""

@@ -49,7 +49,7 @@ class Driven:
         draws = [signal(f"causes[{name!r}]", math.prod(shape)) for name, shape in equations.causes.items()]
         causes = scope.call(functions["causes"], **arguments | {"inputs": known, "signals": draws, "draws": draws})
 
-        def call(role: str, draws: Any = ()) -> Symbolic:
+        def call(role: str, draws: Any = None) -> Symbolic:
             return scope.call(functions[role], **arguments | {"inputs": known, "signals": causes, "draws": draws})
 
         drift, normals = call("drift"), scope.variable(functions["noise"].count("draws") if white else 0)
@@ -62,7 +62,7 @@ class Driven:
         shown = scope.join(call("observe"), causes) if observed else scope.join()
         shown_errors = scope.join(call("obs_noise", errors), np.zeros(causes.size)) if observed else scope.join()
 
-        def function(results: Symbolic, draws: Any = ()) -> Any:
+        def function(results: Symbolic, draws: Any = None) -> Any:
             return scope.function(
                 results, **arguments | {"inputs": [*placeholders.values()], "signals": signals, "draws": draws}
             )
