@@ -7,6 +7,10 @@
 namespace driftwell {
 namespace {
 
+py::tuple tally_state(const Tally& tally) {
+  return py::make_tuple(tally.failures, tally.first_failure, tally.steps, tally.implicit_steps);
+}
+
 py::tuple moments_state(const Moments& moments) {
   return py::make_tuple(moments.count, to_array(moments.mean), to_array(moments.scatter));
 }
@@ -48,16 +52,21 @@ void bind_plans(py::module_& module) {
   module.def("pilot_plan", [](const System& system, const std::string& method, const std::optional<Function>& stop) {
     return pilot_plan(system, method_named(method), checked_stop(system, stop));
   });
+  // With no method named, paths are explicit until they prove stiff.
   local_class<AdaptivePlan>(module, "AdaptivePlan")
       .def(py::init([](const System& system, const std::string& method, const std::optional<Function>& stop,
                        double tolerance, std::optional<double> sliding_span) {
-        return std::make_unique<AdaptivePlan>(system, tableau_id(method), tolerance, checked_stop(system, stop),
-                                              sliding_span);
+        const Implicit implicit = method == "rodas4" ? Implicit::always
+                                  : method == ""     ? Implicit::if_stiff
+                                                     : Implicit::never;
+        return std::make_unique<AdaptivePlan>(system, tableau_id(implicit == Implicit::never ? method : "dop853"),
+                                              implicit, tolerance, checked_stop(system, stop), sliding_span);
       }));
   module.def("observation_tape", Observer::tape);
 
   local_class<Breakpoints>(module, "Breakpoints")
-      .def(py::init<const System&>())
+      .def(py::init<const System&, const std::optional<Function>&, std::optional<double>>())
+      .def_readonly_static("usual_width", &Breakpoints::kUsualWidth)
       .def("along", [](Breakpoints finder, const Timeline& timeline, const Array& swept, const Array& params) {
         expect(swept.ndim() == 2 && swept.shape(0) > 0, "a swept row");
         finder.load(to_span(params));
@@ -86,6 +95,7 @@ void bind_paths(py::module_& module) {
   for (const Tableau& tableau : kTableaus) {
     if (tableau.for_paths && tableau.error_order > 0) adaptive.append(tableau.name);
   }
+  adaptive.append("rodas4");
   module.attr("fixed_step_methods") = py::tuple(fixed);
   module.attr("adaptive_methods") = py::tuple(adaptive);
   module.def("total_steps", total_steps);
@@ -137,23 +147,23 @@ void bind_paths(py::module_& module) {
     const Index paths = ensemble.paths * ensemble.swept.rows(), rows = paths * ensemble.timeline.saved;
     const PathArrays arrays{output(x, rows * scheme.dim), y.is_none() ? nullptr : output(y, rows * system.outputs()),
                             observation.value_or(nullptr), output(stop_time, paths), output<bool>(failed, paths)};
-    Failures failures;
+    Tally tally;
     run_released(progress,
-                 [&](Monitor& monitor) { failures = run_paths(system, scheme, ensemble, arrays, threads, monitor); });
-    return py::make_tuple(failures.count, failures.first_time);
+                 [&](Monitor& monitor) { tally = run_paths(system, scheme, ensemble, arrays, threads, monitor); });
+    return tally_state(tally);
   });
 
   module.def("run_moments", [](const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
                                Index threads, py::object progress) {
     check_fit(system.drift.layout, ensemble);
     std::vector<Moments> moments;
-    Failures failures;
+    Tally tally;
     run_released(progress, [&](Monitor& monitor) {
-      failures = run_moments(system, scheme, ensemble, full, moments, threads, monitor);
+      tally = run_moments(system, scheme, ensemble, full, moments, threads, monitor);
     });
     py::list states;
     for (const Moments& row : moments) states.append(moments_state(row));
-    return py::make_tuple(failures.count, failures.first_time, states);
+    return py::make_tuple(tally_state(tally), states);
   });
 
   module.def("merge_moments", [](const py::list& states) {

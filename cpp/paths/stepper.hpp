@@ -41,6 +41,9 @@ struct Block {
   /// One row a state: where each ended lane stays.
   Buffer last;
 
+  /// Over all the live lanes, rejected ones included.
+  double steps = 0, implicit_steps = 0;
+
   /// A null `state` means that the path failed.
   void end(Index lane, double time, const double* state) {
     running[lane] = 0;
@@ -75,7 +78,7 @@ class Stepper {
   virtual void advance(Index knot, Block& block, Pacer& pacer, double share) = 0;
   /// One path that takes one step a knot would spend more on `advance` than on its steps. This may take it through
   /// many knots at once, and returns its state at each.
-  virtual std::span<const double> run_ahead(Index, Pacer&, double) { return {}; }
+  virtual std::span<const double> run_ahead(Index, Block&, Pacer&, double) { return {}; }
 };
 
 struct Scheme {

@@ -48,20 +48,21 @@ class WhiteStepper : public Stepper {
     stepper_.set_step(h);
     const auto is_needed = [&] { return block.remaining > 0 || block.shows_signals; };
     for (Index k = 0; k < steps && is_needed();) {
-      const Index count = std::min(stride_, steps - k);
+      const Index count = std::min(stride_, steps - k), running = block.remaining;
       if (is_plain_) {
         stepper_.run(from, k, count, normals_);
       } else {
         for (Index i = k; i < k + count && is_needed(); ++i) take_step(knot, block, from + double(i) * h, h);
       }
       k += count;
+      block.steps += double(count * running);
       if (k < steps) block.check(state(), from + double(k) * h);
       pacer.tick(double(count * block.width) * (stepper_.cost() + signal_cost_),
                  count == steps ? share : share * double(count) / double(steps));
     }
   }
 
-  std::span<const double> run_ahead(Index knot, Pacer& pacer, double share) override {
+  std::span<const double> run_ahead(Index knot, Block& block, Pacer& pacer, double share) override {
     const Timeline& timeline = ensemble_.timeline;
     if (!is_plain_ || machine_.width() > 1 || timeline.inputs.cols() > 0) return {};
     const double* const times = &timeline.knots[knot];
@@ -69,6 +70,7 @@ class WhiteStepper : public Stepper {
     Index count = 0;
     while (count < most && step_count(times[count + 1] - times[count], dt_) == 1) ++count;
     if (count < 2) return {};
+    block.steps += double(count);
     passed_.resize((count + 1) * dim);
     stepper_.run_through(timeline.knots.subspan(knot, count + 1), normals_, passed_.data());
     pacer.tick(double(count) * (stepper_.cost() + 10), share * (times[count] - times[0]));

@@ -19,6 +19,21 @@ struct Partial {
 /// The entries that are not structurally zero, by rising column.
 using Gradient = std::vector<Partial>;
 
+/// The entries of a sparse matrix, and where they go.
+struct SparseEntries {
+  explicit SparseEntries(const std::vector<Gradient>& matrix) {
+    for (Index row = 0; row < std::ssize(matrix); ++row) {
+      for (const auto& [column, value] : matrix[row]) {
+        values.push_back(value);
+        places.emplace_back(row, column);
+      }
+    }
+  }
+
+  Exprs values;
+  std::vector<std::pair<Index, Index>> places;
+};
+
 std::vector<Gradient> sparse_jacobian(const Exprs& values, const Exprs& variables);
 /// Row by row.
 Exprs jacobian(const Exprs& values, const Exprs& variables);

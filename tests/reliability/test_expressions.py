@@ -1,5 +1,7 @@
 """Random expressions agree with NumPy in value, and with finite differences in derivative."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -32,11 +34,15 @@ TREES = st.recursive(
 ).filter(lambda tree: "x[" in repr(tree))
 
 
+# SciPy's expit is zero a little before the true value underflows.
+EXACT = SimpleNamespace(**vars(special) | {"expit": lambda x: np.where(x < -700, np.exp(x), special.expit(x))[()]})
+
+
 def source(tree):
     return f"step({tree[0].format(*map(source, tree[1:]))})" if tree[1:] else tree[0]
 
 
-def compiled(tree, step=lambda value: value):
+def compiled(tree, step=lambda value: value, special=special):
     """`step` is applied to the result of each operation."""
     return eval(f"lambda x, p=np.float64(0.7): [{source(tree)}, x[0]]", {"np": np, "special": special, "step": step})
 
@@ -51,7 +57,7 @@ def reference(tree, points):
         return np.where(value == 0, rng.choice([-0.0, 0.0], np.shape(value)), moved)
 
     with np.errstate(all="ignore"):
-        value, *others = (compiled(tree, step)(points.T)[0] for step in [np.asarray, *[shaken] * 24])
+        value, *others = (compiled(tree, step, EXACT)(points.T)[0] for step in [np.asarray, *[shaken] * 24])
         gaps = [np.where((v == value) | (np.isnan(v) & np.isnan(value)), 0, np.abs(v - value)) for v in others]
     return value, np.nan_to_num(np.max(gaps, axis=0), nan=np.inf, posinf=np.inf)
 

@@ -49,12 +49,12 @@ def _steps_tried(job: Job, tol: float) -> Iterator[float]:
         failed = outcome.arrays["failed"]
         # Paths fail because the step is unstable, which a smaller one cures, or because the model itself explodes.
         lost = failed.mean()
-        lasted = outcome.first_failure - float(job.timeline.knots[0])
+        lasted = outcome.tally.first_failure - float(job.timeline.knots[0])
         is_settled = lasted > 2e5 * dt and abs(lasted - lasted_before) < 0.03 * lasted
         lasted_before = lasted
         if lost == 1 and (is_settled or steps > 1e7):
             raise NumericalError(
-                f"At t = {outcome.first_failure:.6g}, every trial path had failed, even with a step of {dt:.3g}. "
+                f"At t = {outcome.tally.first_failure:.6g}, every trial path had failed, even with a step of {dt:.3g}. "
                 "The model explodes, leaves its domain or is extremely stiff: check it, or give bounds, a stop or dt."
             )
         if is_probe and lost < 1:

@@ -5,12 +5,12 @@ from typing import Any
 from .._support import checks
 from .._support.checks import Array
 from .._support.native import core
-from .._tracing import AFFINE, SMOOTH
 from ..model.starts import Samples
 from .job import Job
 from .step_size import choose_step
 
-_LOOKS_AT_TIME = 64
+_LOOKS_AT_HIDDEN_CODE = 64
+_FINE_WIDTH = 1.0
 _MOST_WORK = 1e16
 
 
@@ -18,11 +18,13 @@ def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: An
     """Makes the jobs ready to run, and returns any warnings about their steps."""
     if method is not None or increments is not None:
         _check_method(jobs[0], method, increments)
+    is_adaptive = method in core.adaptive_methods or (method is None and jobs[0].forcing.is_smooth)
     for job in jobs if dt is None and increments is None else ():
-        finder = job.equations.breakpoints(job.forcing.system)
+        # Adaptive steps look out for pulses themselves. Others have no error estimate to follow one by.
+        finder = job.equations.breakpoints(job.forcing.system, job.forcing.stop, None if is_adaptive else _FINE_WIDTH)
         job.timeline = job.timeline.with_breakpoints(finder, job.equations.params, job.swept)
-    if method in core.adaptive_methods or (method is None and jobs[0].forcing.is_smooth):
-        _set_tolerance(jobs, method or "dop853", dt, tol)
+    if is_adaptive:
+        _set_tolerance(jobs, method or "", dt, tol)
         return []
     return _set_steps(jobs, method, dt, tol, increments)
 
@@ -39,23 +41,14 @@ def _check_method(job: Job, method: Any, increments: Any) -> None:
         raise ValueError(f"method={method!r} cannot follow {kind}. Leave method out, and one that can is chosen.")
 
 
-def _may_surprise(job: Job) -> bool:
-    """Whether steps that grew long while nothing happened could pass over something: if the model has a clock, be it
-    time or a state that nothing else moves, a threshold, or a stop."""
-    if "stop" in job.equations.functions or job.equations.uses_time:
-        return True
-    dependences = job.equations.dependences("drift")
-    return max(dependences) > SMOOTH or (max(dependences) > AFFINE and min(dependences) == 0)
-
-
 def _set_tolerance(jobs: list[Job], method: str, dt: Any, tol: Any) -> None:
     first, timeline = jobs[0], jobs[0].timeline
     if not 1e-14 <= (tol := 1e-8 if tol is None else checks.positive(tol, "tol")) <= 0.1:
         raise ValueError(f"tol must be from 1e-14 to 0.1 for adaptive steps, but is {tol:g}.")
     if dt is not None:
         dt = timeline.check_step(dt)
-    elif _may_surprise(first):
-        dt = timeline.span / _LOOKS_AT_TIME or None
+    elif any(function.is_opaque for function in first.equations.functions.values()):  # which cannot be enclosed
+        dt = timeline.span / _LOOKS_AT_HIDDEN_CODE or None
     for job in jobs:
         job.method, job.dt, job.tol = method, dt, tol
 

@@ -15,13 +15,12 @@ from .job import Job, Outcome
 def breakdowns(outcome: Outcome, whole: Job) -> Iterator[str]:
     total = len(whole.paths) * len(whole.values)
     remedy = "The model may explode or leave its domain, or the step may be too large: try a smaller dt, or bounds."
-    if outcome.failures == total:
-        raise NumericalError(
-            f"At t = {outcome.first_failure:.6g}, the state was no longer finite; no path survived. {remedy}"
-        )
-    if outcome.failures:
+    failures, first = outcome.tally[:2]
+    if failures == total:
+        raise NumericalError(f"At t = {first:.6g}, the state was no longer finite; no path survived. {remedy}")
+    if failures:
         yield (
-            f"{outcome.failures:,} of {total:,} paths failed, the first by t = {outcome.first_failure:.6g}. "
+            f"{failures:,} of {total:,} paths failed, the first by t = {first:.6g}. "
             f"They are flagged in `failed` and left out of the moments. {remedy}"
         )
     elif "y" in outcome.arrays and not _is_observed(outcome.arrays["y"], whole):
@@ -68,9 +67,10 @@ def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
         t=job.timeline.times,
         **arrays,
         causes=causes,
-        failures=outcome.failures,
+        failures=outcome.tally.failures,
         seed=job.seed,
-        method=job.method,
+        method=job.method or ("rodas4" if outcome.tally.implicit_steps else "dop853"),
+        steps=outcome.tally.steps / (job.total * (len(next(iter(swept.values()))) if swept else 1)),
         dt=job.dt,
         _full_cov=job.full_cov,
         _streamed=streamed,

@@ -27,6 +27,7 @@ class Paths(Result):
         failures: How many paths failed. The moments leave them out at every time.
         seed: Gives these paths again.
         method: The method that was used.
+        steps: How many a path took on average, rejected ones included.
         dt: The largest step that was allowed, or None if adaptive steps had no limit.
     """
 
@@ -49,6 +50,7 @@ class Paths(Result):
     failures: int
     seed: int
     method: str
+    steps: float
     dt: float | None
     _full_cov: bool
     _streamed: tuple[Array, Array] | None = None
