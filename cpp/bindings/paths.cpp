@@ -2,7 +2,7 @@
 #include "paths/adaptive.hpp"
 #include "paths/breakpoints.hpp"
 #include "paths/recorders.hpp"
-#include "paths/white.hpp"
+#include "paths/step_choice.hpp"
 
 namespace driftwell {
 namespace {
@@ -45,16 +45,14 @@ const std::optional<Function>& checked_stop(const System& system, const std::opt
 }
 
 void bind_plans(py::module_& module) {
-  local_class<WhitePlan>(module, "WhitePlan");
-  module.def("white_plan", [](const System& system, const std::string& method, const std::optional<Function>& stop) {
-    return white_plan(system, method_named(method), checked_stop(system, stop));
-  });
-  module.def("pilot_plan", [](const System& system, const std::string& method, const std::optional<Function>& stop) {
-    return pilot_plan(system, method_named(method), checked_stop(system, stop));
-  });
+  local_class<WhitePlans>(module, "WhitePlans")
+      .def(py::init([](const System& system, const std::optional<Function>& stop) {
+        return std::make_unique<WhitePlans>(system, checked_stop(system, stop));
+      }))
+      .def_property_readonly("allows_own_steps", &WhitePlans::allows_own_steps);
   // With no method named, paths are explicit until they prove stiff.
   local_class<AdaptivePlan>(module, "AdaptivePlan")
-      .def(py::init([](const System& system, const std::string& method, const std::optional<Function>& stop,
+      .def(py::init([](const System& system, const std::optional<Function>& stop, const std::string& method,
                        double tolerance, std::optional<double> sliding_span) {
         const Implicit implicit = method == "rodas4" ? Implicit::always
                                   : method == ""     ? Implicit::if_stiff
@@ -91,7 +89,9 @@ void bind_plans(py::module_& module) {
 void bind_paths(py::module_& module) {
   module.attr("leaf_paths") = kLeafPaths;
   py::list fixed, adaptive;
-  for (const Method& method : fixed_step_methods()) fixed.append(method.name);
+  for (const Method& method : white_methods()) {
+    if (!method.is_implicit) fixed.append(method.name);
+  }
   for (const Tableau& tableau : kTableaus) {
     if (tableau.for_paths && tableau.error_order > 0) adaptive.append(tableau.name);
   }
@@ -114,7 +114,9 @@ void bind_paths(py::module_& module) {
 
   module.def(
       "white_scheme",
-      [](const WhitePlan& plan, const Ensemble& ensemble, double dt, const py::object& given) {
+      [](const WhitePlans& plans, const Ensemble& ensemble, const std::string& method, double dt,
+         const py::object& given) {
+        const WhitePlan& plan = plans.get(method, false, false);
         check_scheme(plan.model, ensemble, dt);
         Increments increments;
         if (!given.is_none()) {
@@ -127,7 +129,33 @@ void bind_paths(py::module_& module) {
         }
         return white_scheme(plan, ensemble, dt, increments);
       },
-      py::keep_alive<0, 1>(), py::keep_alive<0, 2>(), py::keep_alive<0, 4>());
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>(), py::keep_alive<0, 5>());
+
+  module.def(
+      "own_scheme",
+      [](const WhitePlans& plans, const Ensemble& ensemble, const std::string& method, double factor,
+         const Array& spreads, const Array& centres) {
+        check_fit(plans.system.drift.layout, ensemble);
+        expect(plans.allows_own_steps() && factor > 0, "a system whose paths can size their steps");
+        return own_scheme(plans.get(method, true, false), ensemble, {factor, to_vector(spreads), to_vector(centres)});
+      },
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
+
+  module.def(
+      "choose_steps",
+      [](const WhitePlans& plans, const Ensemble& ensemble, const std::string& method, double tolerance, double longest,
+         bool needs_own_steps, Index threads) {
+        check_fit(plans.system.drift.layout, ensemble);
+        StepChoice choice;
+        run_released(py::none(), [&](Monitor& monitor) {
+          choice = choose_steps(plans, ensemble, {method, tolerance, longest, needs_own_steps}, threads, monitor);
+        });
+        const auto& own = choice.own;
+        const py::object setting =
+            own ? py::object(py::make_tuple(own->factor, to_array(own->spreads), to_array(own->centres))) : py::none();
+        return py::make_tuple(choice.method, choice.dt, setting, choice.bias, choice.bias_error);
+      },
+      "The method, the shared step or the setting of own ones, and the bias with its standard error.");
 
   module.def(
       "adaptive_scheme",

@@ -462,9 +462,7 @@ AdaptivePlan::AdaptivePlan(const System& model, TableauId method, Implicit impli
         const std::optional<Function> step = implicit_function(system);
         return step ? std::optional(Tape(*step)) : std::nullopt;
       }) {
-  if (this->implicit == Implicit::always && !*rosenbrock)
-    throw std::invalid_argument(
-        "The Jacobian of the drift is too large and dense for implicit steps. Leave method out.");
+  if (this->implicit == Implicit::always && !*rosenbrock) throw TooDense();
 }
 
 Scheme adaptive_scheme(const AdaptivePlan& plan, const Ensemble& ensemble, double dt) {

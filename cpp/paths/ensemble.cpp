@@ -38,6 +38,7 @@ class Runner {
         shown_(block.last.size()),
         bounded_(system.is_bounded()),
         pacer_(monitor) {
+    if (scheme.showing) showing_.emplace(*scheme.showing, width).load(ensemble.params);
     block.shows_signals = system.observe.uses(Arg::signals) || system.obs_noise.uses(Arg::signals);
   }
 
@@ -46,14 +47,15 @@ class Runner {
   void run(Index first, Index live, Save save) {
     const Timeline& timeline = ensemble_.timeline;
     load_block(first, live);
-    ensemble_.start.draw({ensemble_.seed, Purpose::start}, block.paths, normals_, stepper_->state());
+    ensemble_.start.draw(system_, {ensemble_.seed, Purpose::start}, block.paths, normals_, stepper_->state());
     if (bounded_) confine(stepper_->state());
     stepper_->restart(block);
     const double share =
         double(live) / double(ensemble_.paths * ensemble_.swept.rows()) / std::max(timeline.span(), 1e-300);
     const auto arrive = [&](Index knot, const double* states) {
       block.check(states, timeline.knots[knot]);
-      if (timeline.rows[knot] >= 0) save(knot, block.remaining == block.live && !bounded_ ? states : visible(states));
+      if (timeline.rows[knot] >= 0)
+        save(knot, block.remaining == block.live && !bounded_ ? states : visible(knot, states));
     };
     arrive(0, stepper_->state());
     for (Index knot = 0; knot + 1 < timeline.size();) {
@@ -71,7 +73,7 @@ class Runner {
   }
 
   void count_block() {
-    tally.add({0, kInfinity, block.steps, block.implicit_steps});
+    tally.add({0, kInfinity, block.steps, block.implicit_steps, block.shortest_step});
     for (Index i = 0; i < block.live; ++i) {
       if (block.failed[i]) tally.add({1, block.end_time[i]});
     }
@@ -105,10 +107,18 @@ class Runner {
     }
   }
 
-  const double* visible(const double* states) {
+  const double* visible(Index knot, const double* states) {
     for (Index at = 0; at < std::ssize(shown_); at += block.width) {
       for (Index i = 0; i < block.width; ++i)
         shown_[at + i] = block.running[i] > 0 ? states[at + i] : block.last[at + i];
+    }
+    if (showing_) {
+      std::ranges::copy(shown_, showing_->argument(Arg::state));
+      showing_->set(Arg::time, ensemble_.timeline.knots[knot]);
+      hold(*showing_, ensemble_.timeline, knot, block);
+      showing_->set_live(block.live);
+      showing_->run();
+      std::copy_n(showing_->result(0), shown_.size(), shown_.begin());
     }
     if (bounded_) confine(shown_.data());
     return shown_.data();
@@ -118,6 +128,7 @@ class Runner {
   const Ensemble& ensemble_;
   std::unique_ptr<Stepper> stepper_;
   Normals normals_;
+  std::optional<Machine> showing_;
   Buffer shown_;
   bool bounded_;
   Pacer pacer_;
@@ -148,7 +159,7 @@ Tally run_paths(const System& system, const Scheme& scheme, const Ensemble& ense
   threads = useful_threads(scheme, ensemble, threads);
   // Equal blocks, as many for each thread. One or two paths are quicker one at a time than in a mostly empty batch.
   const Index each = ceil_div(total, round_up(ceil_div(total, scheme.width), threads));
-  const Index width = each <= 2 && each < kLanes ? 1 : round_up(each, kLanes);
+  const Index width = each <= 2 && each < kLanes && scheme.narrowest == 1 ? 1 : round_up(each, kLanes);
 
   struct Worker {
     Runner runner;

@@ -6,6 +6,7 @@
 
 #include "core/threads.hpp"
 #include "model/timeline.hpp"
+#include "tape/tape.hpp"
 
 namespace driftwell {
 
@@ -43,6 +44,8 @@ struct Block {
 
   /// Over all the live lanes, rejected ones included.
   double steps = 0, implicit_steps = 0;
+  /// Among those that a rule held back.
+  double shortest_step = kInfinity;
 
   /// A null `state` means that the path failed.
   void end(Index lane, double time, const double* state) {
@@ -88,6 +91,9 @@ struct Scheme {
   /// Roughly in nanoseconds a whole path.
   double cost;
   std::function<std::unique_ptr<Stepper>(Index width)> make;
+  Index narrowest = 1;
+  /// If there is one, it gives the state to save from one that may lie past a bound.
+  const Tape* showing = nullptr;
 };
 
 }  // namespace driftwell

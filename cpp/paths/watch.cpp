@@ -98,16 +98,8 @@ class StepGraph {
   Exprs doubts_;
 };
 
-/// Whether any operation but sums and products is there at all, which spares most large models an enclosure.
-bool may_hide(const Function& function) {
-  return std::ranges::any_of(function.nodes, [&](const Node& node) {
-    if (node.op == Op::call) return !function.calls[node.in[0]].routine->is_linear();
-    return node.op == Op::divide || (node.op > Op::positive && node.op < Op::constant);
-  });
-}
-
 Function glance_of(const System& system, const std::optional<Function>& stop, bool watches_branches) {
-  if (!stop && !may_hide(system.drift) && !(may_hide(system.noise) && system.noise.uses(Arg::state))) return {};
+  if (!stop && !system.may_hide()) return {};
   const Function glance = StepGraph(system, stop, watches_branches).glance();
   const bool is_idle = !stop && glance.nodes[glance.outputs[0]].op == Op::constant;
   return is_idle ? Function() : glance;

@@ -1,8 +1,16 @@
 #pragma once
 
+#include <stdexcept>
+
 #include "tape/calculus.hpp"
 
 namespace driftwell {
+
+struct TooDense : std::invalid_argument {
+  TooDense()
+      : std::invalid_argument(
+            "The Jacobian of the drift is too large and dense for implicit steps. Leave method out.") {}
+};
 
 /// The factors of shift I - J as expressions, so that every lane solves its own system and zeros cost nothing.
 ///

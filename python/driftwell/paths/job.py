@@ -67,6 +67,10 @@ class Job:
     increments: Array | None = None
     tol: float | None = None
     """Of adaptive steps."""
+    own_steps: tuple[float, Array, Array] | None = None
+    """What each path sizes its steps by under white noise, if they share no `dt`."""
+    bias: tuple[float, float] | None = None
+    """As it was measured when the steps were chosen, with its standard error."""
     slides: bool = False
     """Whether adaptive steps let paths slide along jumps in the drift."""
     records: dict[str, Smoothed] = field(default_factory=dict)
@@ -114,9 +118,11 @@ class Job:
             span = self.timeline.span if self.slides else None
             plan = forcing.plan(core.AdaptivePlan, self.method, self.tol, span)
             scheme = core.adaptive_scheme(plan, ensemble, self.dt or math.inf)
+        elif self.own_steps is not None:
+            scheme = core.own_scheme(forcing.plan(core.WhitePlans), ensemble, self.method, *self.own_steps)
         else:
             assert self.dt is not None
-            scheme = core.white_scheme(forcing.plan(core.white_plan, self.method), ensemble, self.dt, self.increments)
+            scheme = core.white_scheme(forcing.plan(core.WhitePlans), ensemble, self.method, self.dt, self.increments)
         if self.keep == "moments":
             tally, moments = core.run_moments(forcing.system, scheme, ensemble, self.full_cov, self.threads, progress)
             return Outcome(Tally(*tally), {}, moments)

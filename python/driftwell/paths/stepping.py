@@ -1,5 +1,6 @@
 """Settles how the paths are stepped: the method, and a fixed step or a tolerance."""
 
+import math
 from typing import Any
 
 from .._support import checks
@@ -7,10 +8,10 @@ from .._support.checks import Array
 from .._support.native import core
 from ..model.starts import Samples
 from .job import Job
-from .step_size import choose_step
 
 _LOOKS_AT_HIDDEN_CODE = 64
 _FINE_WIDTH = 1.0
+_IMPLICIT = "implicit_ri6"
 _MOST_WORK = 1e16
 
 
@@ -31,7 +32,7 @@ def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: An
 
 def _check_method(job: Job, method: Any, increments: Any) -> None:
     if method is not None:
-        checks.one_of(method, "method", core.fixed_step_methods + core.adaptive_methods)
+        checks.one_of(method, "method", (*core.fixed_step_methods, _IMPLICIT, *core.adaptive_methods))
     if increments is not None and not job.forcing.is_white:
         raise ValueError(
             "increments are for White noise. To drive a model by your own record, use dw.generalised.Smoothed."
@@ -54,42 +55,57 @@ def _set_tolerance(jobs: list[Job], method: str, dt: Any, tol: Any) -> None:
 
 
 def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> list[str]:
-    """Gives the jobs their method and step, and returns any warnings about them."""
+    """Gives the jobs their method and steps, and returns any warnings about them."""
     first, timeline = jobs[0], jobs[0].timeline
     if tol is not None and (dt is not None or increments is not None):
         raise ValueError("tol chooses the fixed step, so it cannot go with dt or increments. Give only one.")
+    if method == _IMPLICIT and (dt is not None or increments is not None):
+        raise ValueError(
+            f"method={method!r} is right only at steps that it chooses. Drop dt and increments, or the method."
+        )
     dt = None if dt is None else timeline.check_step(dt)
     if increments is not None:
         increments, dt = _checked_increments(first, increments, dt)
     elif dt is not None and (longest := min([job.forcing.longest_step() for job in jobs])) < dt:
         dt = timeline.check_step(longest)
-    if method is None and not first.forcing.is_white:
-        method = "rk4"
-    elif method is None and dt is not None:
-        method = "euler"
-    structure = ""
-    if method != "euler" and (method != "rk4" or first.forcing.is_white):
-        structure = _noise_structure(first)
-    warnings, rivals = [], []
-    if method is None:  # Under weak noise the drift's error counts most, and that of rk4 is the least.
-        method, rivals = "srk" if structure in ("additive", "separate") else "heun", ["rk4"]
-    elif method == "srk" and structure in ("general", "commutative"):
-        warnings.append(
-            f"On this model {method!r} has strong order 1/2, not 3/2, since the noise is neither additive nor diagonal."
-        )
-    elif structure == "general":
-        warnings.append(f"On this model {method!r} has strong order 1/2, not 1, since the noises do not commute.")
     if dt is None:
-        if not 1e-8 <= (tol := 1e-2 if tol is None else checks.positive(tol, "tol")) <= 1:
-            raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
-        method, dt = choose_step(jobs, [method, *rivals], tol)
-    if (work := timeline.span / dt * len(first.paths) * jobs[-1].values.stop) > _MOST_WORK:
+        choose_steps(jobs, method, tol)
+    else:
+        for job in jobs:
+            job.method, job.dt = method or ("euler" if first.forcing.is_white else "rk4"), dt
+            job.increments = increments
+    if (work := timeline.span / (first.dt or math.inf) * len(first.paths) * jobs[-1].values.stop) > _MOST_WORK:
         raise ValueError(
             f"The paths need {work:.2g} steps in all, and the limit is {_MOST_WORK:g}. Use fewer, or raise dt."
         )
+    return [] if method in (None, "euler", "ri6", _IMPLICIT) or not first.forcing.is_white else _lost_order(first)
+
+
+def choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps: bool = False) -> None:
+    """For white or rough noise. Jobs that share steps all take the shortest, so that they share their noise too."""
+    if not 1e-8 <= (tol := 1e-2 if tol is None else checks.positive(tol, "tol")) <= 1:
+        raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
     for job in jobs:
-        job.method, job.dt, job.increments = method, dt, increments
-    return warnings
+        request = method or "", tol, job.forcing.longest_step(), needs_own_steps, job.threads
+        job.method, dt, job.own_steps, bias, error = core.choose_steps(
+            job.forcing.plan(core.WhitePlans), job.ensemble(), *request
+        )
+        job.dt, job.bias = None if job.own_steps else dt, (bias, error)
+    shortest = min(job.dt or math.inf for job in jobs)
+    for job in jobs:
+        job.dt = job.dt and shortest
+
+
+def may_save_paths(jobs: list[Job]) -> bool:
+    """Whether paths that failed took a shared step that was chosen for others, and could take their own."""
+    return any(job.bias and job.dt and job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs)
+
+
+def _lost_order(job: Job) -> list[str]:
+    structure, start = _noise_structure(job), f"On this model {job.method!r} has strong order 1/2,"
+    if job.method == "srk" and structure in ("general", "commutative"):
+        return [f"{start} not 3/2, since the noise is neither additive nor diagonal."]
+    return [f"{start} not 1, since the noises do not commute."] if structure == "general" else []
 
 
 def _noise_structure(job: Job) -> str:

@@ -45,7 +45,9 @@ def _sweep_axis(swept: dict[str, Any]) -> dict[str, Any]:
     return {axis: swept.get(axis, swept)}
 
 
-def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
+def wrapped(outcome: Outcome, jobs: list[Job], swept: dict[str, Any]) -> Paths:
+    job = jobs[0]
+    bias, bias_error = (job.bias and max(each.bias for each in jobs if each.bias)) or (None, None)
     pick = slice(None) if swept else 0
     streamed = None
     if outcome.moments:
@@ -72,6 +74,8 @@ def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
         method=job.method or ("rodas4" if outcome.tally.implicit_steps else "dop853"),
         steps=outcome.tally.steps / (job.total * (len(next(iter(swept.values()))) if swept else 1)),
         dt=job.dt,
+        bias=bias,
+        bias_error=bias_error,
         _full_cov=job.full_cov,
         _streamed=streamed,
         coords_of=coords | leading,

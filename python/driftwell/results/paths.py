@@ -28,7 +28,9 @@ class Paths(Result):
         seed: Gives these paths again.
         method: The method that was used.
         steps: How many a path took on average, rejected ones included.
-        dt: The largest step that was allowed, or None if adaptive steps had no limit.
+        dt: The largest step that was allowed, or None if each path sized its own.
+        bias: If the library chose the steps for white or rough noise, the largest bias that it measured in means,
+            variances and stopping, relative to the spread. `bias_error` is its standard error.
     """
 
     axes: ClassVar = {
@@ -52,6 +54,8 @@ class Paths(Result):
     method: str
     steps: float
     dt: float | None
+    bias: float | None
+    bias_error: float | None
     _full_cov: bool
     _streamed: tuple[Array, Array] | None = None
 
