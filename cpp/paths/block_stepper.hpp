@@ -11,9 +11,7 @@ namespace driftwell {
 class BlockStepper {
  public:
   /// The first results of `step` are the next state. Its draws get the variance h.
-  static Tape compile(const Function& step) {
-    return Tape(step, {Arg::step, Arg::inputs, Arg::swept, Arg::signals, Arg::data});
-  }
+  static Tape compile(const Function& step) { return Tape(step, {Arg::step, Arg::inputs, Arg::swept, Arg::signals}); }
 
   BlockStepper(const Tape& step, Index width)
       : machine(step, width, true), draws_(machine.count(Arg::draws)), cost_(step.cost + double(draws_)) {}
