@@ -1,6 +1,7 @@
 """The bias, variance and mean squared error of a filter (Lemmas 4.4 and 4.5)."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -14,6 +15,9 @@ from ..data.timeline import Clock
 from ..errors import NumericalError
 from ..filters.method import check_family
 from ..results.base import Result
+
+# In older SciPy, LSODA keeps its state in globals and refuses a second problem at once.
+_LSODA = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -186,7 +190,7 @@ def transient(
         size = np.sqrt(lasting + Sigma.diagonal() * span) + np.abs(start[-1]) + np.abs(system.b) * span
         size = np.where(size > 0, size, size.max() or 1)
         floor = 1e-18 * np.vstack([np.outer(size, size)] * 2 + [size]).ravel()
-        with np.errstate(over="ignore", invalid="ignore"):
+        with _LSODA, np.errstate(over="ignore", invalid="ignore"):
             shares = (distinct - distinct[0]) / span  # the solver's first step depends on the unit of time
             solved = solve_ivp(
                 lambda _, flat: span * change(flat), (0, 1), start.ravel(), "LSODA", shares, rtol=1e-11, atol=floor
