@@ -20,6 +20,7 @@ class Callback : public Routine {
   const py::object& function() const { return function_; }
   Index results() const override { return results_; }
   bool is_linear() const override { return false; }
+  bool is_hidden() const override { return true; }
   double cost() const override { return 2e4; }
 
   void run(const double* in, double* out, Index width, Index live) const override {

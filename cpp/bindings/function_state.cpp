@@ -3,6 +3,7 @@
 #include "bindings/callback.hpp"
 #include "bindings/expressions.hpp"
 #include "tape/product.hpp"
+#include "tape/table.hpp"
 
 namespace driftwell {
 namespace {
@@ -12,6 +13,8 @@ constexpr Index kNodeWords = sizeof(Node) / sizeof(NodeId);
 py::object routine_state(const Routine& routine) {
   if (const auto* product = dynamic_cast<const Product*>(&routine)) return to_array(product->matrix());
   if (const auto* callback = dynamic_cast<const Callback*>(&routine)) return callback->function();
+  if (const auto* table = dynamic_cast<const Table*>(&routine))
+    return py::make_tuple(to_array(table->knots), to_array(table->values));
   return py::none();
 }
 
@@ -20,6 +23,11 @@ std::shared_ptr<const Routine> routine_from_state(const py::object& state, Index
   if (state.is_none()) {
     expect(arguments % (results + 1) == 0, "a matrix and a vector");
     return std::make_shared<PendingProduct>(results, arguments / (results + 1));
+  }
+  if (py::isinstance<py::tuple>(state)) {
+    expect(arguments == 1 && results == Table::kResults, "one look-up");
+    const auto [knots, values] = state.cast<std::pair<Array, Array>>();
+    return std::make_shared<Table>(to_vector(knots), to_vector(values));
   }
   if (!py::isinstance<py::array>(state)) return std::make_shared<Callback>(state, arguments, results);
   expect(has_shape(state, {results, arguments}), "a matrix that fits its vector");

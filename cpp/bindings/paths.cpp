@@ -2,10 +2,14 @@
 #include "paths/adaptive.hpp"
 #include "paths/breakpoints.hpp"
 #include "paths/recorders.hpp"
-#include "paths/white.hpp"
+#include "paths/step_choice.hpp"
 
 namespace driftwell {
 namespace {
+
+py::tuple tally_state(const Tally& tally) {
+  return py::make_tuple(tally.failures, tally.first_failure, tally.steps, tally.implicit_steps);
+}
 
 py::tuple moments_state(const Moments& moments) {
   return py::make_tuple(moments.count, to_array(moments.mean), to_array(moments.scatter));
@@ -41,23 +45,26 @@ const std::optional<Function>& checked_stop(const System& system, const std::opt
 }
 
 void bind_plans(py::module_& module) {
-  local_class<WhitePlan>(module, "WhitePlan");
-  module.def("white_plan", [](const System& system, const std::string& method, const std::optional<Function>& stop) {
-    return white_plan(system, method_named(method), checked_stop(system, stop));
-  });
-  module.def("pilot_plan", [](const System& system, const std::string& method, const std::optional<Function>& stop) {
-    return pilot_plan(system, method_named(method), checked_stop(system, stop));
-  });
+  local_class<WhitePlans>(module, "WhitePlans")
+      .def(py::init([](const System& system, const std::optional<Function>& stop) {
+        return std::make_unique<WhitePlans>(system, checked_stop(system, stop));
+      }))
+      .def_property_readonly("allows_own_steps", &WhitePlans::allows_own_steps);
+  // With no method named, paths are explicit until they prove stiff.
   local_class<AdaptivePlan>(module, "AdaptivePlan")
-      .def(py::init([](const System& system, const std::string& method, const std::optional<Function>& stop,
+      .def(py::init([](const System& system, const std::optional<Function>& stop, const std::string& method,
                        double tolerance, std::optional<double> sliding_span) {
-        return std::make_unique<AdaptivePlan>(system, tableau_id(method), tolerance, checked_stop(system, stop),
-                                              sliding_span);
+        const Implicit implicit = method == "rodas4" ? Implicit::always
+                                  : method == ""     ? Implicit::if_stiff
+                                                     : Implicit::never;
+        return std::make_unique<AdaptivePlan>(system, tableau_id(implicit == Implicit::never ? method : "dop853"),
+                                              implicit, tolerance, checked_stop(system, stop), sliding_span);
       }));
   module.def("observation_tape", Observer::tape);
 
   local_class<Breakpoints>(module, "Breakpoints")
-      .def(py::init<const System&>())
+      .def(py::init<const System&, const std::optional<Function>&, std::optional<double>>())
+      .def_readonly_static("usual_width", &Breakpoints::kUsualWidth)
       .def("along", [](Breakpoints finder, const Timeline& timeline, const Array& swept, const Array& params) {
         expect(swept.ndim() == 2 && swept.shape(0) > 0, "a swept row");
         finder.load(to_span(params));
@@ -82,10 +89,13 @@ void bind_plans(py::module_& module) {
 void bind_paths(py::module_& module) {
   module.attr("leaf_paths") = kLeafPaths;
   py::list fixed, adaptive;
-  for (const Method& method : fixed_step_methods()) fixed.append(method.name);
+  for (const Method& method : white_methods()) {
+    if (!method.is_implicit) fixed.append(method.name);
+  }
   for (const Tableau& tableau : kTableaus) {
     if (tableau.for_paths && tableau.error_order > 0) adaptive.append(tableau.name);
   }
+  adaptive.append("rodas4");
   module.attr("fixed_step_methods") = py::tuple(fixed);
   module.attr("adaptive_methods") = py::tuple(adaptive);
   module.def("total_steps", total_steps);
@@ -104,7 +114,9 @@ void bind_paths(py::module_& module) {
 
   module.def(
       "white_scheme",
-      [](const WhitePlan& plan, const Ensemble& ensemble, double dt, const py::object& given) {
+      [](const WhitePlans& plans, const Ensemble& ensemble, const std::string& method, double dt,
+         const py::object& given) {
+        const WhitePlan& plan = plans.get(method, false, false);
         check_scheme(plan.model, ensemble, dt);
         Increments increments;
         if (!given.is_none()) {
@@ -117,7 +129,33 @@ void bind_paths(py::module_& module) {
         }
         return white_scheme(plan, ensemble, dt, increments);
       },
-      py::keep_alive<0, 1>(), py::keep_alive<0, 2>(), py::keep_alive<0, 4>());
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>(), py::keep_alive<0, 5>());
+
+  module.def(
+      "own_scheme",
+      [](const WhitePlans& plans, const Ensemble& ensemble, const std::string& method, double factor,
+         const Array& spreads, const Array& centres) {
+        check_fit(plans.system.drift.layout, ensemble);
+        expect(plans.allows_own_steps() && factor > 0, "a system whose paths can size their steps");
+        return own_scheme(plans.get(method, true, false), ensemble, {factor, to_vector(spreads), to_vector(centres)});
+      },
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
+
+  module.def(
+      "choose_steps",
+      [](const WhitePlans& plans, const Ensemble& ensemble, const std::string& method, double tolerance, double longest,
+         bool needs_own_steps, Index threads) {
+        check_fit(plans.system.drift.layout, ensemble);
+        StepChoice choice;
+        run_released(py::none(), [&](Monitor& monitor) {
+          choice = choose_steps(plans, ensemble, {method, tolerance, longest, needs_own_steps}, threads, monitor);
+        });
+        const auto& own = choice.own;
+        const py::object setting =
+            own ? py::object(py::make_tuple(own->factor, to_array(own->spreads), to_array(own->centres))) : py::none();
+        return py::make_tuple(choice.method, choice.dt, setting, choice.bias, choice.bias_error);
+      },
+      "The method, the shared step or the setting of own ones, and the bias with its standard error.");
 
   module.def(
       "adaptive_scheme",
@@ -137,23 +175,23 @@ void bind_paths(py::module_& module) {
     const Index paths = ensemble.paths * ensemble.swept.rows(), rows = paths * ensemble.timeline.saved;
     const PathArrays arrays{output(x, rows * scheme.dim), y.is_none() ? nullptr : output(y, rows * system.outputs()),
                             observation.value_or(nullptr), output(stop_time, paths), output<bool>(failed, paths)};
-    Failures failures;
+    Tally tally;
     run_released(progress,
-                 [&](Monitor& monitor) { failures = run_paths(system, scheme, ensemble, arrays, threads, monitor); });
-    return py::make_tuple(failures.count, failures.first_time);
+                 [&](Monitor& monitor) { tally = run_paths(system, scheme, ensemble, arrays, threads, monitor); });
+    return tally_state(tally);
   });
 
   module.def("run_moments", [](const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
                                Index threads, py::object progress) {
     check_fit(system.drift.layout, ensemble);
     std::vector<Moments> moments;
-    Failures failures;
+    Tally tally;
     run_released(progress, [&](Monitor& monitor) {
-      failures = run_moments(system, scheme, ensemble, full, moments, threads, monitor);
+      tally = run_moments(system, scheme, ensemble, full, moments, threads, monitor);
     });
     py::list states;
     for (const Moments& row : moments) states.append(moments_state(row));
-    return py::make_tuple(failures.count, failures.first_time, states);
+    return py::make_tuple(tally_state(tally), states);
   });
 
   module.def("merge_moments", [](const py::list& states) {

@@ -11,8 +11,8 @@ namespace {
 /// Each group is given as an array, as (count, seed, purpose) for normal draws, or as a list of such parts. An array
 /// with two axes has one row or a row for each point, and any other holds values for all points. Groups that are left
 /// out are zero, but the parameters must be there.
-struct Table {
-  Table(const Layout& layout, const py::kwargs& groups) {
+struct ArgumentTable {
+  ArgumentTable(const Layout& layout, const py::kwargs& groups) {
     for (const auto& [name, given] : groups) {
       const Arg group = group_named(name);
       if (group == Arg::params) {
@@ -51,7 +51,7 @@ struct Table {
   Index rows = 1;
 };
 
-Index fill(const Tape& tape, const Table& table, const py::array& results, Index threads) {
+Index fill(const Tape& tape, const ArgumentTable& table, const py::array& results, Index threads) {
   const Index rows = results.ndim() > 0 ? results.shape(0) : -1;
   expect(threads > 0 && (table.rows == 1 || table.rows == rows), "a row of results a point");
   double* const out = output(results, rows * tape.results);
@@ -65,7 +65,7 @@ Index fill(const Tape& tape, const Table& table, const py::array& results, Index
 }  // namespace
 
 Array evaluate(const Function& function, const py::kwargs& groups) {
-  const Table table(function.layout, groups);
+  const ArgumentTable table(function.layout, groups);
   Array values({table.rows, function.results()});
   fill(Tape(function), table, values, 1);
   return values;
@@ -77,7 +77,7 @@ void bind_rows(py::module_& module) {
       .def(
           "fill",
           [](const Tape& tape, const py::array& results, Index threads, const py::kwargs& groups) {
-            return fill(tape, Table(tape.layout, groups), results, threads);
+            return fill(tape, ArgumentTable(tape.layout, groups), results, threads);
           },
           "Writes a row of results a point, and returns how many rows are not finite.")
       .def(

@@ -5,6 +5,7 @@
 #include "tape/calculus.hpp"
 #include "tape/hoist.hpp"
 #include "tape/product.hpp"
+#include "tape/table.hpp"
 
 namespace driftwell {
 namespace {
@@ -51,6 +52,13 @@ void bind_graph(py::module_& module) {
                return to_ids(product(entries, factors));
              return to_ids(graph.call(std::make_shared<PendingProduct>(matrix.shape(0), vector.size()),
                                       join({entries, factors})));
+           })
+      .def("look_up",
+           [](Graph& graph, const Array& knots, const Array& values, const Ids& points) {
+             const auto table = std::make_shared<Table>(to_vector(knots), to_vector(values));
+             Exprs results = to_exprs(graph, points);
+             for (Expr& result : results) result = table->apply({result})[Table::value];
+             return to_ids(results);
            })
       .def("callback",
            [](Graph& graph, py::object function, Index results, const Ids& arguments) {

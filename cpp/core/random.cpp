@@ -121,6 +121,16 @@ void Normals::draw_pairs(double* rows, Index pairs, double scale) {
   }
 }
 
+void Normals::fill_where(double* rows, Index count, const double* active) {
+  if (position_ == kChunk) seed_next_chunk();
+  before_ = state_;
+  draw_pairs(rows, count / 2, 1);
+  for (Index at = 0; at < 4 * width_; at += kLanes) {
+    const Batch now = from_bits(Bits::load_aligned(&state_[at])), before = from_bits(Bits::load_aligned(&before_[at]));
+    to_bits(xsimd::select(load(active + at % width_) != 0.0, now, before)).store_aligned(&state_[at]);
+  }
+}
+
 void Normals::fill_single(double* draws, Index count, double scale) {
   while (count > 0) {
     if (position_ == kChunk * kLanes) {

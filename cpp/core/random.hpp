@@ -55,6 +55,10 @@ class Normals {
     width_ > 1 ? fill_block(rows, count, scale) : fill_single(rows, count, scale);
   }
 
+  /// For lanes that draw at their own pace: only those whose `active` entry is nonzero move on. `count` is even. It
+  /// stays in the first chunk's generator, so it must not be mixed with `fill`.
+  void fill_where(double* rows, Index count, const double* active);
+
  private:
   void fill_block(double* rows, Index count, double scale);
   void fill_single(double* draws, Index count, double scale);
@@ -64,7 +68,7 @@ class Normals {
   Index width_, lanes_;
   StreamKey key_{};
   std::vector<std::uint64_t> indices_;
-  Aligned<std::uint64_t> state_;
+  Aligned<std::uint64_t> state_, before_;
   Buffer spare_;
   std::uint64_t chunk_ = 0;
   std::size_t position_ = 0;

@@ -48,7 +48,7 @@ void Cloud::start(Params params, const Start& prior, std::uint64_t seed) {
     std::iota(indices.begin(), indices.end(), first);
     Normals normals(kStreamLanes);
     Matrix drawn(width, dim);
-    prior.draw({seed, Purpose::filter_start}, indices, normals, drawn.data());
+    prior.draw(*system_, {seed, Purpose::filter_start}, indices, normals, drawn.data());
     points.middleRows(first, count) = drawn.topRows(count);
   }
   confine();

@@ -48,21 +48,6 @@ class Coefficients {
   bool is_fixed_;
 };
 
-/// The entries of a sparse matrix, and where they go.
-struct SparseEntries {
-  explicit SparseEntries(const std::vector<Gradient>& matrix) {
-    for (Index row = 0; row < std::ssize(matrix); ++row) {
-      for (const auto& [column, value] : matrix[row]) {
-        values.push_back(value);
-        places.emplace_back(row, column);
-      }
-    }
-  }
-
-  Exprs values;
-  std::vector<std::pair<Index, Index>> places;
-};
-
 /// Expressions of a system's arguments at many points, one a row of a matrix.
 class PointMap {
  public:

@@ -18,7 +18,8 @@ Filter::Filter(const FilterSetup& setup)
     : sizes{setup.dim, setup.shown, setup.system->outputs(), 0, setup.system->count(Arg::inputs)},
       periods(setup.system->periods),
       needs_interval(setup.system->obs_white) {
-  if (setup.dt == kInfinity && setup.system->depends_on_time()) breakpoints.emplace(*setup.system);
+  if (setup.dt == kInfinity && setup.system->depends_on_time())
+    breakpoints.emplace(*setup.system, std::nullopt, Breakpoints::kUsualWidth);
 }
 
 void Report::set_belief(const Sizes& sizes, const double* centre, ConstMatrixRef root) const {

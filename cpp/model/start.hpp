@@ -2,6 +2,7 @@
 
 #include "core/matrix.hpp"
 #include "core/random.hpp"
+#include "model/system.hpp"
 
 namespace driftwell {
 
@@ -20,8 +21,9 @@ struct Start {
   Index dim() const { return points.cols(); }
 
   /// Writes one row a state, with a lane for each index. If `normals` has fewer lanes, by a whole factor, the
-  /// streams of the first indices serve them all.
-  void draw(StreamKey key, std::span<const std::uint64_t> indices, Normals& normals, double* rows) const;
+  /// streams of the first indices serve them all. The normal is truncated to the system's bounds.
+  void draw(const System& system, StreamKey key, std::span<const std::uint64_t> indices, Normals& normals,
+            double* rows) const;
 };
 
 }  // namespace driftwell

@@ -30,6 +30,8 @@ struct System {
   Index outputs() const { return std::ssize(periods); }
   Index obs_noises() const { return obs_noise.count(Arg::draws); }
   bool is_bounded() const;
+  /// Whether its dynamics have any operation but sums and products, which alone can hide nothing from a step.
+  bool may_hide() const;
   bool depends_on_time() const { return drift.uses(Arg::time) || noise.uses(Arg::time); }
 };
 
@@ -63,11 +65,19 @@ class Terms {
 
   /// The nearest state within the bounds.
   Exprs confined(const Exprs& state);
+  Expr confined(Expr value, Index state);
+
+  /// Expressions of `x` and `t`, at another state and time. Only the entries of it that they use are asked for.
+  Exprs at(const Exprs& values, const std::function<Expr(Index)>& state, Expr time) const;
+  /// Of the Ito drift, at the nearest state within the bounds.
+  std::vector<Gradient> jacobian(const Exprs& state, Expr time);
 
   /// A function of `arguments`, with `more` groups or other variables for some.
   Function function(const Exprs& results, const Arguments& more = {}) const { return {arguments.with(more), results}; }
 
  private:
+  Function ito_correction();
+
   std::vector<Index> active_;
   /// Stratonovich drift plus this is Ito drift.
   std::optional<Function> correction_;

@@ -91,6 +91,7 @@ class MarkovSource : public Source {
     return std::make_unique<MarkovProcess>(F_, output_, components, width);
   }
   double cost() const override { return 3 * double(F_.rows() + 1); }
+  double roughness() const override { return std::max(-2 * output_.dot(F_.lazyProduct(output_)), 0.0); }
   Index memory() const override { return 2 * F_.rows() + 1; }
 
  private:

@@ -31,6 +31,8 @@ class Source {
   virtual double cell() const { return kInfinity; }
   /// Roughly in nanoseconds, for one component over one cell, or over one step if there are no cells.
   virtual double cost() const = 0;
+  /// The variance of its changes per unit time, which is zero if it has a derivative.
+  virtual double roughness() const { return 0; }
   /// How many numbers a component keeps.
   virtual Index memory() const = 0;
 };

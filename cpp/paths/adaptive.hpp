@@ -1,33 +1,32 @@
 /// Adaptive steps, for smooth noise or none.
 #pragma once
 
-#include <mutex>
-
 #include "paths/ensemble.hpp"
+#include "paths/watch.hpp"
 #include "stepping/tableaus.hpp"
 
 namespace driftwell {
 
-/// What is compiled for adaptive steps. It holds for any values of the parameters.
-class AdaptivePlan {
- public:
-  /// With a `sliding_span`, the length of the run, paths slide along jumps in the drift.
-  AdaptivePlan(const System& model, TableauId method, double tolerance, const std::optional<Function>& stop,
-               std::optional<double> sliding_span);
+/// When a path takes the implicit steps of `stepping/rosenbrock.hpp`.
+enum class Implicit { never, if_stiff, always };
 
-  /// Few runs need it, and it is the larger tape.
-  const Tape& rounding() const;
+/// What is compiled for adaptive steps. It holds for any values of the parameters.
+struct AdaptivePlan {
+  /// With a `sliding_span`, the length of the run, paths slide along jumps in the drift.
+  AdaptivePlan(const System& model, TableauId method, Implicit implicit, double tolerance,
+               const std::optional<Function>& stop, std::optional<double> sliding_span);
+
   double step_cost() const { return kTableaus[method].stages * (field.cost + double(system.dim())) + 20; }
 
   const System system;
   const TableauId method;
+  const Implicit implicit;
   const double tolerance;
-  const bool slides, may_slide, stops, uses_time;
+  const bool slides, may_slide, stops;
   const Tape field;
-
- private:
-  mutable std::once_flag once_;
-  mutable std::optional<Tape> rounding_;
+  const WatchPlan watch;
+  const Lazy<Tape> rounding;
+  const Lazy<std::optional<Tape>> rosenbrock;
 };
 
 /// Solves each path's ordinary differential equation by a tableau with an error estimate, to a local error of

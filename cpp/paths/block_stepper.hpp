@@ -11,7 +11,9 @@ namespace driftwell {
 class BlockStepper {
  public:
   /// The first results of `step` are the next state. Its draws get the variance h.
-  static Tape compile(const Function& step) { return Tape(step, {Arg::step, Arg::inputs, Arg::swept, Arg::signals}); }
+  static Tape compile(const Function& step) {
+    return Tape(step, {Arg::step, Arg::inputs, Arg::swept, Arg::signals, Arg::data});
+  }
 
   BlockStepper(const Tape& step, Index width)
       : machine(step, width, true), draws_(machine.count(Arg::draws)), cost_(step.cost + double(draws_)) {}

@@ -1,190 +1,196 @@
 #include "paths/breakpoints.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "core/errors.hpp"
 #include "core/threads.hpp"
+#include "tape/enclosure.hpp"
+#include "tape/kinks.hpp"
 
 namespace driftwell {
 namespace {
 
-constexpr Index kLookWidth = 64, kLooks = 1 << 14, kMostLookedAt = 1 << 22, kMostSweptRows = 1024;
-constexpr double kMostLookOperations = 2e7, kCallbackOperations = 1e4;
+constexpr Index kPiecesAtOnce = 16, kMostSweptRows = 1024;
+/// In a whole timeline, and in one interval of a filter.
+constexpr std::size_t kMostPieces = 1 << 21, kMostPiecesOfInterval = 1 << 17;
+/// A piece is left alone once what it may hide is this share of a term's integral.
+constexpr double kNegligibleDoubt = 1e-9;
 
-void sort_unique(std::vector<double>& times) {
-  std::ranges::sort(times);
-  times.erase(std::unique(times.begin(), times.end()), times.end());
-}
-
-/// Whether pulses show at single looks only, which means that others like them fell between the looks.
-bool has_lone_spikes(const Matrix& values) {
-  const Index count = values.rows();
-  for (Index k = 0; k < values.cols(); ++k) {
-    const auto column = values.col(k).array();
-    const auto in = column.segment(1, count - 2) - column.head(count - 2);
-    const auto out = column.segment(1, count - 2) - column.tail(count - 2);
-    const double least = (column.maxCoeff() - column.minCoeff()) / 2;
-    const Index spikes = (in.min(out) > least || in.max(out) < -least).count();
-    if (spikes > 0 && spikes < count / 8) return true;  // with more, it is a fast cycle that steps do see
-  }
-  return false;
+/// Near zero, times count as no finer than they are a little later.
+double rounding_at(double time, const Timeline& timeline) {
+  return 2 * kEpsilon * std::max({std::abs(time), std::abs(timeline.knots[0]), 1e-4 * timeline.span()});
 }
 
 }  // namespace
 
-Breakpoints::Reader::Reader(const Function& function)
-    : results(function.results()),
-      uses_swept(function.uses(Arg::swept)),
-      affordable(Index(kMostLookOperations /
-                       (1 + double(function.nodes.size()) + kCallbackOperations * function.is_opaque()))),
-      machine(Tape(function), kLookWidth) {}
+Breakpoints::Functions Breakpoints::functions_of(const System& system, const std::optional<Function>& other,
+                                                 std::optional<double> width) {
+  Terms terms(system);
+  Graph& graph = terms.graph;
+  const Exprs draws = graph.variables(system.noises()), data = graph.variables(other ? other->count(Arg::data) : 0);
+  const Exprs roots =
+      join({terms.call(system.drift, terms.x, terms.t), terms.call(system.noise, terms.x, terms.t, {.draws = draws}),
+            other ? terms.call(*other, terms.x, terms.t, {.data = data}) : Exprs{}});
+  constexpr char kTime = 1, kPath = 2;
+  std::vector<char> uses(graph.nodes.size());
+  uses[terms.t.id] = kTime;
+  for (const Expr variable : join({terms.x, terms.arguments.signals, draws, data})) uses[variable.id] = kPath;
+  std::set<NodeId> largest;
+  const auto keep_if_scheduled = [&](NodeId id) {
+    if (uses[id] == kTime) largest.insert(id);
+  };
+  Exprs branches, scheduled;
+  for (const NodeId id : graph.needed_by(roots)) {
+    graph.for_operands(id, [&](NodeId operand) { uses[id] |= uses[operand]; });
+    if (uses[id] & kPath) graph.for_operands(id, keep_if_scheduled);
+    if (const auto piece = uses[id] == kTime ? piece_of(graph.at(id)) : std::nullopt) branches.push_back(*piece);
+  }
+  for (const Expr root : roots) keep_if_scheduled(root.id);
+  for (const NodeId id : largest) scheduled.push_back(graph.at(id));
 
-Matrix Breakpoints::Reader::operator()(const Times& times, const Timeline& timeline, const double* swept) {
-  const Index count = std::ssize(times), inputs = timeline.inputs.cols();
-  Matrix values(count, results);
-  machine.set(Arg::swept, swept);
-  double* const time = machine.argument(Arg::time);
-  for (Index first = 0; first < count; first += kLookWidth) {
-    const Index live = std::min(kLookWidth, count - first);
-    std::fill(std::copy_n(&times[first], live, time), time + kLookWidth, times[first]);
-    for (Index i = 0; i < live && inputs > 0; ++i) {
-      const auto after = std::upper_bound(timeline.knots.begin() + 1, timeline.knots.end() - 1, times[first + i]);
-      const double* held = timeline.inputs_at(after - timeline.knots.begin() - 1);
-      for (Index k = 0; k < inputs; ++k) machine.argument(Arg::inputs, k)[i] = held[k];
+  const Expr end = graph.variable();
+  Arguments clock = terms.arguments.with({.step = {end}});
+  clock.state = clock.signals = {};
+  Enclosure enclosure(graph, width.value_or(kInfinity), false);
+  enclosure.move(terms.t, {terms.t, end});
+  Exprs changes(2, graph.zero()), doubts, sizes;
+  for (const Range& range : enclosure(branches)) changes[0] += range.low < range.high;
+  for (const Expr branch : branches)
+    changes[1] += graph.zero() < abs(enclosure.ends(branch)[1] - enclosure.ends(branch)[0]);
+  for (const Range& range : enclosure(width ? scheduled : Exprs{})) {
+    if (range.doubt.is_zero()) continue;
+    doubts.push_back(range.doubt);
+    sizes.push_back(range.clearance());
+  }
+  return {{clock, branches.empty() ? Exprs{} : changes}, {clock, join({doubts, sizes})}};
+}
+
+Breakpoints::Breakpoints(const System& system, const std::optional<Function>& other, std::optional<double> width)
+    : Breakpoints(functions_of(system, other, width)) {}
+
+Breakpoints::Breakpoints(const Functions& functions)
+    : switches_(Tape(functions.switches), kPiecesAtOnce),
+      features_(Tape(functions.features), kPiecesAtOnce),
+      has_switches_(functions.switches.results() > 0),
+      uses_inputs_(functions.switches.uses(Arg::inputs) || functions.features.uses(Arg::inputs)),
+      uses_swept_(functions.switches.uses(Arg::swept) || functions.features.uses(Arg::swept)),
+      terms_(functions.features.results() / 2) {}
+
+void Breakpoints::load(Params params) {
+  switches_.load(params);
+  features_.load(params);
+}
+
+template <class Visit>
+void Breakpoints::evaluate(Machine& machine, const Pieces& pieces, const Timeline& timeline, Visit visit) {
+  for (Index first = 0; first < std::ssize(pieces); first += kPiecesAtOnce) {
+    const Index live = std::min(kPiecesAtOnce, std::ssize(pieces) - first);
+    for (Index i = 0; i < kPiecesAtOnce; ++i) {
+      const Piece& piece = pieces[first + std::min(i, live - 1)];
+      machine.argument(Arg::time)[i] = piece.from;
+      machine.argument(Arg::step)[i] = piece.to;
+      for (Index k = 0; uses_inputs_ && k < timeline.inputs.cols(); ++k)
+        machine.argument(Arg::inputs, k)[i] = timeline.inputs_at(piece.knot)[k];
     }
     machine.set_live(live);
     machine.run();
-    const auto read = Eigen::Map<Matrix>(machine.result(0), kLookWidth, results).topRows(live).array();
-    values.middleRows(first, live) = (read.abs() < kInfinity).select(read, 0);
+    for (Index i = 0; i < live; ++i) visit(pieces[first + i], i);
+    if (first % (1 << 14) == kPiecesAtOnce) poll_this_thread();
   }
-  return values;
 }
 
-std::pair<Breakpoints::Times, Matrix> Breakpoints::Reader::look(Index count, std::span<const double> known,
-                                                                const Timeline& timeline, const double* swept) {
-  Times times;
-  Matrix values;
-  count = std::clamp(affordable, kLookWidth, count);
-  do {
-    times.resize(count + 1);
-    for (Index k = 0; k < count; ++k) {
-      const double jitter = double(std::uint32_t(k * k) * 0x9e3779b9u) * 0x1p-32;
-      times[k] = timeline.knots[0] + (double(k) + jitter) * (timeline.span() / double(count));
+Breakpoints::Pieces Breakpoints::switches(Pieces open, const Timeline& timeline, std::size_t most) {
+  Pieces narrow, gaps;
+  while (!open.empty()) {
+    // So many pieces mean that the enclosure cannot decide, as where a term only touches its threshold.
+    const bool is_crowded = open.size() > most;
+    Pieces next;
+    evaluate(switches_, open, timeline, [&](const Piece& piece, Index lane) {
+      if (!(switches_.result(is_crowded)[lane] > 0 || switches_.result(1)[lane] > 0)) return;
+      const double middle = (piece.from + piece.to) / 2, margin = rounding_at(middle, timeline);
+      // The margin keeps the rounded end of a step on its own side of the switch.
+      if (piece.to - piece.from <= margin)
+        return narrow.push_back({piece.from - margin, piece.to + margin, piece.knot});
+      next.insert(next.end(), {{piece.from, middle, piece.knot}, {middle, piece.to, piece.knot}});
+    });
+    if (is_crowded && next.size() > 2 * most) {
+      throw std::invalid_argument("The model switches over " + std::to_string(most) +
+                                  " times between t = " + to_text(timeline.knots[0]) + " and " +
+                                  to_text(timeline.knots.back()) + ". Give dt, or fewer times at once.");
     }
-    times[count] = timeline.knots.back();
-    values = (*this)(times, timeline, swept);
-  } while ((count *= 4) <= std::min(affordable, kMostLookedAt / results) && has_lone_spikes(values));
-  if (known.empty()) return {std::move(times), std::move(values)};
-  Times all(times.size() + known.size());
-  std::ranges::merge(times, known, all.begin());
-  values = (*this)(all, timeline, swept);
-  return {std::move(all), std::move(values)};
+    open.swap(next);
+  }
+  std::ranges::sort(narrow, {}, &Piece::from);
+  evaluate(switches_, narrow, timeline, [&](const Piece& piece, Index lane) {
+    if (!(switches_.result(1)[lane] > 0)) return;
+    if (gaps.empty() || piece.from > gaps.back().to) gaps.push_back(piece);
+    gaps.back().to = piece.to;
+  });
+  return gaps;
 }
 
-void Breakpoints::load(Params params) {
-  switches_.machine.load(params);
-  coefficients_.machine.load(params);
-}
-
-// Each gap in which something changes is halved down to rounding. What follows that switch may then reveal another.
-Breakpoints::Times Breakpoints::switching_times(const Timeline& timeline, const double* swept, Index looks) {
-  constexpr int kMostRounds = 4, kMostHalvings = 64;
-  const auto read = [&](const Times& times) { return switches_(times, timeline, swept); };
-  const double least = std::max(std::abs(timeline.knots[0]), 1e-4 * timeline.span());
-  const auto rounding = [least](double time) { return 2 * kEpsilon * std::max(std::abs(time), least); };
-  Times found, starts, ends;
-  const auto keep_changed = [&](const double* from, const double* to, ConstMatrixRef before, ConstMatrixRef after) {
-    Times low, high;
-    const Vector changes = (after - before).cwiseAbs().rowwise().sum();
-    for (Index k = 0; k < changes.size(); ++k) {
-      if (changes[k] > 0 && to[k] - from[k] > 8 * rounding(to[k])) {
-        low.push_back(from[k]);
-        high.push_back(to[k]);
+void Breakpoints::add_features(Pieces open, const Timeline& timeline, std::size_t most, std::vector<double>& found) {
+  // Lower bounds on each term's integral, from the pieces that are settled.
+  Vector settled = Vector::Zero(terms_);
+  while (!open.empty() && open.size() <= most) {
+    Pieces next;
+    const Vector allowed = kNegligibleDoubt * settled;
+    evaluate(features_, open, timeline, [&](const Piece& piece, Index lane) {
+      const double length = piece.to - piece.from, middle = (piece.from + piece.to) / 2;
+      bool is_doubtful = false;
+      for (Index k = 0; k < terms_; ++k) is_doubtful |= length * features_.result(k)[lane] > allowed[k];
+      if (is_doubtful && length > 8 * rounding_at(middle, timeline)) {
+        next.insert(next.end(), {{piece.from, middle, piece.knot}, {middle, piece.to, piece.knot}});
+        return found.push_back(middle);
       }
-    }
-    starts = low;
-    ends = high;
-  };
-  const auto [times, values] = switches_.look(looks, timeline.knots.subspan(1, timeline.size() - 2), timeline, swept);
-  keep_changed(&times[0], &times[1], values.topRows(values.rows() - 1), values.bottomRows(values.rows() - 1));
-  for (int round = 0; round < kMostRounds && !starts.empty(); ++round) {
-    const Index count = std::ssize(starts);
-    const Matrix before = read(starts);
-    Times low = starts, high = ends, middle = low;
-    for (Index halving = 0; halving < std::min<Index>(kMostHalvings, 16 * switches_.affordable / count); ++halving) {
-      bool is_wide = false;
-      for (Index k = 0; k < count; ++k) {
-        middle[k] = (low[k] + high[k]) / 2;
-        is_wide |= high[k] - low[k] > rounding(high[k]);
+      for (Index k = 0; k < terms_; ++k) {
+        if (const double part = length * features_.result(terms_ + k)[lane]; std::isfinite(part)) settled[k] += part;
       }
-      if (!is_wide) break;
-      const Matrix there = read(middle);
-      for (Index k = 0; k < count; ++k) (there.row(k) == before.row(k) ? low : high)[k] = middle[k];
-    }
-    // The margin keeps the rounded end of a step on its own side of the switch.
-    for (Index k = 0; k < count; ++k)
-      found.insert(found.end(), {low[k] - rounding(low[k]), high[k] += rounding(high[k])});
-    keep_changed(high.data(), ends.data(), read(high), read(ends));
-  }
-  return found;
-}
-
-// Between these times no coefficient moves by much more than its range, nor rises and falls back unseen.
-void Breakpoints::add_swings(const Timeline& timeline, const double* swept, Index looks, Times& found) {
-  const auto [times, values] = coefficients_.look(looks, found, timeline, swept);
-  const Index gaps = values.rows() - 1;
-  Eigen::ArrayXd moves = Eigen::ArrayXd::Zero(gaps);
-  for (Index k = 0; k < values.cols(); ++k) {
-    const auto column = values.col(k).array();
-    const double range = column.maxCoeff() - column.minCoeff();
-    if (range > 1e-9 * column.abs().maxCoeff())
-      moves = moves.max((column.tail(gaps) - column.head(gaps)).abs() / range);
-  }
-  double swings = 0;
-  for (Index k = 0; k < gaps; ++k) {
-    // The factor is irrational so that the times do not keep to one phase of a cycle.
-    if ((swings += 0.7 * std::numbers::sqrt2 * moves[k]) >= 1) {
-      found.push_back(times[k + 1]);
-      swings -= 1;
-    }
+    });
+    open.swap(next);
   }
 }
 
-Breakpoints::Times Breakpoints::search(const Timeline& timeline, const double* swept, Index looks) {
-  Times found = switches_.results > 0 ? switching_times(timeline, swept, looks) : Times();
-  const auto tidy = [&] {
-    std::erase_if(found, [&](double time) { return time <= timeline.knots[0] || time >= timeline.knots.back(); });
-    sort_unique(found);
-  };
-  tidy();
-  if (coefficients_.results > 0) {
-    add_swings(timeline, swept, looks, found);
-    tidy();
+std::vector<double> Breakpoints::search(const Timeline& timeline, std::size_t most) {
+  Pieces spans;
+  for (Index knot = 0, stride = uses_inputs_ ? 1 : timeline.size() - 1; knot + 1 < timeline.size(); knot += stride)
+    spans.push_back({timeline.knots[knot], timeline.knots[knot + stride], knot});
+  std::vector<double> found;
+  const Pieces gaps = has_switches_ ? switches(spans, timeline, most + spans.size()) : Pieces();
+  for (const Piece& gap : gaps) found.insert(found.end(), {gap.from, gap.to});
+  if (terms_ > 0) {
+    Pieces smooth;
+    auto gap = gaps.begin();
+    for (Piece rest : spans) {
+      for (; gap != gaps.end() && gap->from < rest.to; ++gap) {
+        if (gap->from > rest.from) smooth.push_back({rest.from, gap->from, rest.knot});
+        rest.from = gap->to;
+      }
+      if (rest.from < rest.to) smooth.push_back(rest);
+    }
+    add_features(smooth, timeline, most + smooth.size(), found);
   }
+  std::erase_if(found, [&](double time) { return time <= timeline.knots[0] || time >= timeline.knots.back(); });
+  std::ranges::sort(found);
+  found.erase(std::unique(found.begin(), found.end()), found.end());
   return found;
 }
 
 std::vector<double> Breakpoints::between(double from, double to, const double* inputs) {
   const std::array knots{from, to};
-  const Timeline interval{knots, {}, {inputs, 1, switches_.machine.count(Arg::inputs)}, 0, {}};
-  return search(interval, nullptr, switches_.results > 0 ? 1024 : kLookWidth);
+  return search({knots, {}, {inputs, 1, switches_.count(Arg::inputs)}, 0, {}}, kMostPiecesOfInterval);
 }
 
 std::vector<double> Breakpoints::along(const Timeline& timeline, const RowMatrix& swept) {
-  std::vector<double> found;
-  expect(timeline.inputs.cols() == switches_.machine.count(Arg::inputs) &&
-             swept.cols() == switches_.machine.count(Arg::swept),
+  expect(timeline.inputs.cols() == switches_.count(Arg::inputs) && swept.cols() == switches_.count(Arg::swept),
          "a source for each argument");
-  if (timeline.span() == 0) return found;
-  const bool differ = switches_.uses_swept || coefficients_.uses_swept;
-  const Index stride = differ ? ceil_div(swept.rows(), kMostSweptRows) : swept.rows();
-  Breakpoints finder = *this;
-  for (Reader* reader : {&finder.switches_, &finder.coefficients_})
-    reader->affordable /= ceil_div(swept.rows(), stride);
-  for (Index row = 0; row < swept.rows(); row += stride) {
-    const Times more = finder.search(timeline, swept.data() + row * swept.cols(), kLooks);
+  std::vector<double> found;
+  const Index stride = uses_swept_ ? ceil_div(swept.rows(), kMostSweptRows) : swept.rows();
+  for (Index row = 0; row < swept.rows() && timeline.span() > 0 && found.size() < kMostPieces; row += stride) {
+    for (Machine* machine : {&switches_, &features_}) machine->set(Arg::swept, swept.data() + row * swept.cols());
+    const std::vector<double> more = search(timeline, kMostPieces);
     found.insert(found.end(), more.begin(), more.end());
-    poll_this_thread();
   }
   return found;
 }

@@ -16,12 +16,14 @@ struct Crossing {
   double then = kInfinity;
 };
 
-/// `bulge` is how far the stages showed s to stray from the chord from `before` to `after`, scaled to the middle of the
+/// `bulge` is how far s strays from the chord from `before` to `after`, scaled to the middle of the
 /// step. `resolution` is the share of the step that counts as no time at all.
 ///
 /// A step that may hide a zero is halved until it cannot. One that crosses is replaced by a step to just short of the
 /// zero and a short one over it; each such round squares the uncertainty.
 inline Crossing locate_crossing(double before, double after, double bulge, double resolution) {
+  // A stop may be undefined just past its zero.
+  if (std::isnan(after)) return before < 0 && resolution < 1 ? Crossing{Crossing::retry, 0.5, 0.5} : Crossing{};
   const double margin = 1.5 * bulge, rise = std::abs(after - before);
   const bool near = std::max(before, after) + margin >= 0 && std::min(before, after) - margin < 0;
   // A kink near the end of a step bulges little, so a step that ends close below zero is not passed as monotonic.

@@ -38,6 +38,7 @@ class Runner {
         shown_(block.last.size()),
         bounded_(system.is_bounded()),
         pacer_(monitor) {
+    if (scheme.showing) showing_.emplace(*scheme.showing, width).load(ensemble.params);
     block.shows_signals = system.observe.uses(Arg::signals) || system.obs_noise.uses(Arg::signals);
   }
 
@@ -46,19 +47,20 @@ class Runner {
   void run(Index first, Index live, Save save) {
     const Timeline& timeline = ensemble_.timeline;
     load_block(first, live);
-    ensemble_.start.draw({ensemble_.seed, Purpose::start}, block.paths, normals_, stepper_->state());
+    ensemble_.start.draw(system_, {ensemble_.seed, Purpose::start}, block.paths, normals_, stepper_->state());
     if (bounded_) confine(stepper_->state());
     stepper_->restart(block);
     const double share =
         double(live) / double(ensemble_.paths * ensemble_.swept.rows()) / std::max(timeline.span(), 1e-300);
     const auto arrive = [&](Index knot, const double* states) {
       block.check(states, timeline.knots[knot]);
-      if (timeline.rows[knot] >= 0) save(knot, block.remaining == block.live && !bounded_ ? states : visible(states));
+      if (timeline.rows[knot] >= 0)
+        save(knot, block.remaining == block.live && !bounded_ ? states : visible(knot, states));
     };
     arrive(0, stepper_->state());
     for (Index knot = 0; knot + 1 < timeline.size();) {
       const bool moves = block.remaining > 0 || block.shows_signals;
-      if (const auto ahead = moves ? stepper_->run_ahead(knot, pacer_, share) : std::span<const double>();
+      if (const auto ahead = moves ? stepper_->run_ahead(knot, block, pacer_, share) : std::span<const double>();
           !ahead.empty()) {
         for (std::size_t at = 0; at < ahead.size(); at += shown_.size()) arrive(++knot, &ahead[at]);
         continue;
@@ -70,21 +72,20 @@ class Runner {
     }
   }
 
-  void count_failures() {
+  void count_block() {
+    tally.add({0, kInfinity, block.steps, block.implicit_steps, block.shortest_step});
     for (Index i = 0; i < block.live; ++i) {
-      if (block.failed[i]) {
-        ++failures.count;
-        failures.first_time = std::min(failures.first_time, block.end_time[i]);
-      }
+      if (block.failed[i]) tally.add({1, block.end_time[i]});
     }
   }
 
   Block block;
-  Failures failures;
+  Tally tally;
 
  private:
   void load_block(Index first, Index live) {
     block.live = block.remaining = live;
+    block.steps = block.implicit_steps = 0;
     Index row = first / ensemble_.paths, path = first % ensemble_.paths;
     for (Index i = 0; i < block.width; ++i) {
       block.paths[i] = ensemble_.first + path;
@@ -106,10 +107,18 @@ class Runner {
     }
   }
 
-  const double* visible(const double* states) {
+  const double* visible(Index knot, const double* states) {
     for (Index at = 0; at < std::ssize(shown_); at += block.width) {
       for (Index i = 0; i < block.width; ++i)
         shown_[at + i] = block.running[i] > 0 ? states[at + i] : block.last[at + i];
+    }
+    if (showing_) {
+      std::ranges::copy(shown_, showing_->argument(Arg::state));
+      showing_->set(Arg::time, ensemble_.timeline.knots[knot]);
+      hold(*showing_, ensemble_.timeline, knot, block);
+      showing_->set_live(block.live);
+      showing_->run();
+      std::copy_n(showing_->result(0), shown_.size(), shown_.begin());
     }
     if (bounded_) confine(shown_.data());
     return shown_.data();
@@ -119,6 +128,7 @@ class Runner {
   const Ensemble& ensemble_;
   std::unique_ptr<Stepper> stepper_;
   Normals normals_;
+  std::optional<Machine> showing_;
   Buffer shown_;
   bool bounded_;
   Pacer pacer_;
@@ -126,32 +136,30 @@ class Runner {
 
 /// Runs `task(worker, number)` for each block, where `make()` gives each thread its own worker, with a `runner`.
 template <class Make, class Task>
-Failures for_blocks(Index blocks, Index threads, Monitor& monitor, Make make, Task task) {
+Tally for_blocks(Index blocks, Index threads, Monitor& monitor, Make make, Task task) {
   Team team(std::min(threads, blocks), monitor);
   std::vector<decltype(make())> workers(team.size());
   team.for_each(blocks, [&](Index number, Index place) {
     if (!workers[place]) workers[place] = make();
     task(*workers[place], number);
-    workers[place]->runner.count_failures();
+    workers[place]->runner.count_block();
   });
-  Failures all;
+  Tally all;
   for (const auto& worker : workers) {
-    if (!worker) continue;
-    all.count += worker->runner.failures.count;
-    all.first_time = std::min(all.first_time, worker->runner.failures.first_time);
+    if (worker) all.add(worker->runner.tally);
   }
   return all;
 }
 
 }  // namespace
 
-Failures run_paths(const System& system, const Scheme& scheme, const Ensemble& ensemble, const PathArrays& arrays,
-                   Index threads, Monitor& monitor) {
+Tally run_paths(const System& system, const Scheme& scheme, const Ensemble& ensemble, const PathArrays& arrays,
+                Index threads, Monitor& monitor) {
   const Index total = ensemble.paths * ensemble.swept.rows(), times = ensemble.timeline.saved;
   threads = useful_threads(scheme, ensemble, threads);
   // Equal blocks, as many for each thread. One or two paths are quicker one at a time than in a mostly empty batch.
   const Index each = ceil_div(total, round_up(ceil_div(total, scheme.width), threads));
-  const Index width = each <= 2 && each < kLanes ? 1 : round_up(each, kLanes);
+  const Index width = each <= 2 && each < kLanes && scheme.narrowest == 1 ? 1 : round_up(each, kLanes);
 
   struct Worker {
     Runner runner;
@@ -182,8 +190,8 @@ Failures run_paths(const System& system, const Scheme& scheme, const Ensemble& e
   });
 }
 
-Failures run_moments(const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
-                     std::vector<Moments>& moments, Index threads, Monitor& monitor) {
+Tally run_moments(const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
+                  std::vector<Moments>& moments, Index threads, Monitor& monitor) {
   const Index leaf = Index(std::bit_floor(std::size_t(std::min(scheme.width, kLeafPaths))));
   const Index width = std::min(leaf, round_up(ensemble.paths, kLanes)), leaves = ceil_div(ensemble.paths, leaf);
   std::deque<MomentTree> trees;
@@ -212,10 +220,10 @@ Failures run_moments(const System& system, const Scheme& scheme, const Ensemble&
     }
     trees[row].add(number % leaves, std::move(measured));
   };
-  const Failures failures =
+  const Tally tally =
       for_blocks(leaves * ensemble.swept.rows(), useful_threads(scheme, ensemble, threads), monitor, make, task);
   for (MomentTree& tree : trees) moments.push_back(std::move(tree.root()));
-  return failures;
+  return tally;
 }
 
 }  // namespace driftwell

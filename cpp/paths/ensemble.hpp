@@ -30,20 +30,29 @@ struct PathArrays {
   bool* failed;
 };
 
-struct Failures {
-  Index count = 0;
-  double first_time = kInfinity;
+/// What befell the paths of a run.
+struct Tally {
+  Index failures = 0;
+  double first_failure = kInfinity, steps = 0, implicit_steps = 0, shortest_step = kInfinity;
+
+  void add(const Tally& other) {
+    failures += other.failures;
+    first_failure = std::min(first_failure, other.first_failure);
+    shortest_step = std::min(shortest_step, other.shortest_step);
+    steps += other.steps;
+    implicit_steps += other.implicit_steps;
+  }
 };
 
 /// Stores whole paths. A failed path is NaN from when its failure was seen.
-Failures run_paths(const System& system, const Scheme& scheme, const Ensemble& ensemble, const PathArrays& arrays,
-                   Index threads, Monitor& monitor);
+Tally run_paths(const System& system, const Scheme& scheme, const Ensemble& ensemble, const PathArrays& arrays,
+                Index threads, Monitor& monitor);
 
 /// A leaf of the moments' tree never holds more paths than this power of two.
 inline constexpr Index kLeafPaths = 128;
 
 /// The moments of the paths that never fail, for each row of `swept`.
-Failures run_moments(const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
-                     std::vector<Moments>& moments, Index threads, Monitor& monitor);
+Tally run_moments(const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
+                  std::vector<Moments>& moments, Index threads, Monitor& monitor);
 
 }  // namespace driftwell

@@ -1,10 +1,11 @@
 #include "paths/field.hpp"
 
 #include "paths/sliding.hpp"
+#include "stepping/rosenbrock.hpp"
 
 namespace driftwell {
 
-Tape field_tape(const System& system, const std::optional<Function>& stop, bool slides, double tolerance, double span) {
+Function field_function(const System& system, bool slides, double tolerance, double span) {
   Terms terms(system);
   Graph& graph = terms.graph;
   const Exprs inside = terms.confined(terms.x);
@@ -17,7 +18,25 @@ Tape field_tape(const System& system, const std::optional<Function>& stop, bool 
     if (std::isfinite(system.lower[i])) slope = where(lower < x, slope, max(slope, graph.zero()));
     if (std::isfinite(system.upper[i])) slope = where(x < upper, slope, min(slope, graph.zero()));
   }
-  return Tape(terms.function(stop ? join({slopes, terms.call(*stop, inside, terms.t)}) : slopes, {.data = sizes}));
+  return terms.function(slopes, {.data = sizes});
+}
+
+std::optional<Function> implicit_function(const System& system) {
+  const Function field = field_function(system, false, 0, 0);
+  Terms terms(system);
+  const Index count = system.count(Arg::signals), nodes = std::ssize(RosenbrockStep::kNodes);
+  const Exprs signals = join({terms.arguments.signals, terms.graph.variables(nodes * count)});
+  const Expr h = terms.graph.variable();
+  const auto drift = [&](const Exprs& state, int node) {
+    return terms.call(field, state, terms.t + RosenbrockStep::kNodes[node] * h,
+                      {.signals = slice(signals, node * count, count)});
+  };
+  const Exprs change = directional_derivative(drift(terms.x, 0), join({{terms.t}, terms.arguments.signals}),
+                                              join({{terms.graph.constant(1)}, slice(signals, nodes * count, count)}));
+  const auto step = rosenbrock_step(terms.x, h, drift, change);
+  if (!step) return {};
+  return terms.function(join({step->next, step->error, step->first_slope, step->last_slope, {step->rate}}),
+                        {.step = {h}, .signals = signals});
 }
 
 // A running error bound: each operation adds its own size to its operands' errors, as its slopes carry them.

@@ -6,11 +6,15 @@
 
 namespace driftwell {
 
-/// The drift, with no outward part at a bound, and then the stop function if there is one. If paths are to slide along
-/// the drift's jumps, to `tolerance` over `span`, it takes the size of each state as its data.
-Tape field_tape(const System& system, const std::optional<Function>& stop, bool slides, double tolerance, double span);
+/// The drift, with no outward part at a bound. If paths are to slide along its jumps, to `tolerance` over `span`, it
+/// takes the size of each state as its data.
+Function field_function(const System& system, bool slides, double tolerance, double span);
 
 /// For each entry of the drift, the size of the terms that it is made from: its rounding error over epsilon.
 Tape rounding_tape(const System& system);
+
+/// A Rosenbrock step on that field. It takes the signals at each of its nodes, and then their rates of change at the
+/// first. Its results are the members of `RosenbrockStep`, in order. None if the Jacobian is too large to factor.
+std::optional<Function> implicit_function(const System& system);
 
 }  // namespace driftwell

@@ -12,6 +12,12 @@ struct StepContext {
   Expr t, h;
   const Exprs& normals;
   const Tableau* tableau;
+  /// For `ri6`: plus or minus h for each noise, if noises act on each other. These stand for the Levy areas.
+  Exprs signs;
+  /// The most that a second stage may add to each state, or none for no limit.
+  Exprs leash;
+  /// What the bounds make of a state that the step reaches.
+  std::function<Exprs(const Exprs&)> returned;
 
   Exprs drift(const Exprs& state, Expr time, Calculus calculus = Calculus::ito) const {
     return terms.drift(terms.confined(state), time, calculus);
@@ -30,6 +36,17 @@ Exprs milstein(const StepContext& step);
 /// Roessler's SRIW1 (2010): strong order 3/2 and weak order 2 for additive or separate noise.
 Exprs srk(const StepContext& step);
 
+/// Roessler's RI6 (2009), on the Ito form: weak order 2 for any smooth noise, and strong order 1 for commutative noise.
+/// Every term of its noise has mean zero however rough G is, so a root at zero adds no false drift. Every term is a
+/// value of the drift or of G, so linear totals are kept.
+Exprs ri6(const StepContext& step);
+/// Its terms for the noise.
+Exprs derivative_free_noise(const StepContext& step, const Exprs& signs);
+
+/// With A = (I - h J / 2)^-1 and the noise N of `ri6`, it takes K = A (h f + N), then x + K + A h (f(x + K) - f - J K)
+/// / 2. That keeps the stationary variance of a linear model at any step. `judge_step` says where it may be taken.
+Exprs implicit_ri6(const StepContext& step);
+
 /// Any tableau, on the Stratonovich form, with white noise as a constant force over the step (Wong and Zakai, 1965):
 /// strong order 1 for commutative noise, and weak order 1 (2 for additive).
 Exprs runge_kutta(const StepContext& step);
@@ -38,11 +55,12 @@ struct Method {
   std::string_view name;
   Exprs (*build)(const StepContext&);
   const Tableau* tableau = nullptr;
-  /// That a step takes for each noise. Each has the variance h: the Brownian increments come first, then their areas.
-  Index normals = 1;
+  /// Whether it draws the area under each noise's path; and whether it has weak order 2, which needs signs for the Levy
+  /// areas and the bridge at walls.
+  bool has_areas = false, is_weak = false, is_implicit = false;
 };
 
-const std::vector<Method>& fixed_step_methods();
+const std::vector<Method>& white_methods();
 Method method_named(std::string_view name);
 
 /// Whether each noise acts on one state of its own, and depends on no other.

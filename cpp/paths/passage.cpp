@@ -49,13 +49,16 @@ Expr variance_rate(Terms& terms, Expr level) {
 }  // namespace
 
 Exprs Passage::rows(Terms& terms, const Function& stop, const Exprs& next, const Exprs& touched, Expr h,
-                    const Exprs& signals_before, const Exprs& signals_after) {
+                    const Exprs& signals_before, const Exprs& signals_after, const Exprs& roughness) {
   const Expr level = terms.call(stop, terms.x, terms.t)[0];
   const auto after = [&](const Exprs& state) {
     return terms.call(stop, state, terms.t + h, {.signals = signals_after})[0];
   };
+  Expr rate = variance_rate(terms, level);
+  const Gradient slopes = sparse_jacobian({level}, terms.arguments.signals)[0];
+  for (const auto& [signal, slope] : slopes) rate += slope * slope * roughness[signal];
   const Expr highest = terms.system.is_bounded() ? max(after(next), after(touched)) : after(next);
-  return {terms.call(stop, terms.x, terms.t, {.signals = signals_before})[0], highest, h * variance_rate(terms, level)};
+  return {terms.call(stop, terms.x, terms.t, {.signals = signals_before})[0], highest, h * rate};
 }
 
 Tape Passage::landing(Terms& terms, const Function& stop) {
@@ -101,31 +104,32 @@ double Passage::crossing_fraction(std::uint64_t path, double before, double afte
   return 1 / (1 + after / before * (draw(3) * (1 + root) <= root ? root : 1 / root));
 }
 
-void Passage::inspect(Block& block, Index knot, double time, double h, const double* before, const double* after,
-                      const double* rows) {
+void Passage::inspect(Block& block, Index knot, Index first, Mask moved, Batch time, Batch h, const double* before,
+                      const double* after, const double* rows) {
   const Index width = block.width;
-  const auto cross = [&](Index i) {
-    const double s0 = rows[i], s1 = rows[width + i], variance = rows[2 * width + i];
-    const double fraction = crossing_fraction(block.paths[i], -s0, std::abs(s1), variance);
+  const auto get = [&](const double* row) { return width == 1 ? Batch(*row) : load(row + first); };
+  const Batch s0 = get(rows), s1 = get(rows + width), variance = get(rows + 2 * width);
+  const Mask close =
+      moved & (get(block.running.data()) > 0.0) & (s0 < 0.0) & (~(s1 < 0.0) | (s0 * s1 < kRemote * variance));
+  if (xsimd::none(close)) return;
+  const Batch spared = xsimd::select(s1 < 0.0, -normal_expm1(-2.0 * s0 * s1 / variance), Batch(0.0));
+  const Batch margin = load(&margin_[first]) * xsimd::select(close, spared, Batch(1.0));
+  store(&margin_[first], margin);
+  for (auto ends = (close & ~(margin > 1.0)).mask() & (width == 1 ? 1 : ~0u); ends; ends &= ends - 1) {
+    const Index lane = std::countr_zero(ends), i = first + lane;
+    // A stop that is undefined just past its zero has been crossed, somewhere within the step.
+    const double fraction = std::isnan(s1.get(lane)) ? 0
+                                                     : crossing_fraction(block.paths[i], -s0.get(lane),
+                                                                         std::abs(s1.get(lane)), variance.get(lane));
+    const double when = time.get(lane) + fraction * h.get(lane);
+    double* const state = landing_.argument(Arg::state);
     for (Index k = 0; k < dim_; ++k)
-      *landing_.argument(Arg::state, k) = std::lerp(before[k * width + i], after[k * width + i], fraction);
+      state[k] = before[k * width + i] + fraction * (after[k * width + i] - before[k * width + i]);
     for (int iteration = 0; iteration < 3; ++iteration) {
-      land(block, i, knot, time + fraction * h);
+      land(block, i, knot, when);
       landing_.set(Arg::state, landing_.result(1));
     }
-    const double* state = landing_.argument(Arg::state);
-    block.end(i, time + fraction * h, ConstVectorMap(state, dim_).allFinite() ? state : nullptr);
-  };
-  for (Index i = 0; i < width; i += kLanes) {
-    const auto get = [&](const double* row) { return width == 1 ? Batch(*row) : load(row + i); };
-    const Batch s0 = get(rows), s1 = get(rows + width), variance = get(rows + 2 * width);
-    const Mask close = (get(block.running.data()) > 0.0) & (s0 < 0.0) & ((s1 >= 0.0) | (s0 * s1 < kRemote * variance));
-    if (xsimd::none(close)) continue;
-    const Batch spared = xsimd::select(s1 < 0.0, -normal_expm1(-2.0 * s0 * s1 / variance), Batch(0.0));
-    const Batch margin = load(&margin_[i]) * xsimd::select(close, spared, Batch(1.0));
-    store(&margin_[i], margin);
-    for (auto ends = (close & ~(margin > 1.0)).mask() & (width == 1 ? 1 : ~0u); ends; ends &= ends - 1)
-      cross(i + std::countr_zero(ends));
+    block.end(i, when, ConstVectorMap(state, dim_).allFinite() ? state : nullptr);
   }
 }
 

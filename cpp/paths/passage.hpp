@@ -13,19 +13,20 @@ namespace driftwell {
 class Passage {
  public:
   /// Per lane: s before the step, s after it, and the variance that the noise gives s over it. A step that was
-  /// reflected on the way to `next` has also been at `touched`.
+  /// reflected on the way to `next` has also been at `touched`. `roughness` is each signal's variance per unit time.
   static constexpr Index kRows = 3;
   static Exprs rows(Terms& terms, const Function& stop, const Exprs& next, const Exprs& touched, Expr h,
-                    const Exprs& signals_before, const Exprs& signals_after);
+                    const Exprs& signals_before, const Exprs& signals_after, const Exprs& roughness);
   /// Gives s, then the state moved onto s = 0 the way the noise would most likely take it.
   static Tape landing(Terms& terms, const Function& stop);
 
   Passage(const Tape& landing, const Ensemble& ensemble, Index width);
 
   void restart(Block& block, const double* states);
-  /// Looks at the step of length `h` from `time`, which took the states from `before` to `after`.
-  void inspect(Block& block, Index knot, double time, double h, const double* before, const double* after,
-               const double* rows);
+  /// Looks at the steps of a batch of lanes from `first`, which took the states of the `moved` ones from `before` to
+  /// `after`.
+  void inspect(Block& block, Index knot, Index first, Mask moved, Batch time, Batch h, const double* before,
+               const double* after, const double* rows);
 
  private:
   /// Returns s at the state in the landing machine.

@@ -21,13 +21,12 @@ class Stages {
         signals(ensemble.signals, width),
         sources_(ensemble.signals),
         dim_(dim),
-        results_(field.results),
         width_(width),
         signal_count_(sources_.rows()),
         uses_time_(uses_time),
         elapsed_(width),
         h_(width),
-        slopes_(results_ * kStages * width),
+        slopes_(dim_ * kStages * width),
         stage_signals_(signal_count_ * kStages * width) {
     machine.load(ensemble.params);
   }
@@ -42,8 +41,8 @@ class Stages {
     return limit;
   }
 
-  /// One row a stage: `h` times the slope of a state, or after the states, the stop function.
-  const double* slopes(Index result) const { return &slopes_[result * kStages * width_]; }
+  /// `h` times the slope of a state at a stage.
+  const double* slope(Index row, int stage) const { return &slopes_[(row * kStages + stage) * width_]; }
 
   /// The sum of a state's slopes with those weights, for the lanes from `i`.
   template <Weights weights>
@@ -52,15 +51,47 @@ class Stages {
     return weighted_sum<weights>(V(0.0), [first, stride = width()](int j) { return load<V>(first + j * stride); });
   }
 
-  /// Takes each lane's step, counted from the time last entered. Leaves the machine's arguments at its end.
-  void run(const double* x, std::span<const Controller<Batch>> controllers) {
+  /// Takes each lane's step, counted from the time last entered. Leaves the machine's state at its end. Lanes
+  /// that are `excused` stay where they are.
+  void run(const double* x, std::span<const Controller<Batch>> controllers, const double* excused) {
     start_ = x;
     for (Index i = 0; i < width(); i += kStep) {
       store(&elapsed_[i], narrowed<V>(controllers[i / kStep].elapsed));
-      store(&h_[i], narrowed<V>(controllers[i / kStep].h));
+      store(&h_[i], narrowed<V>(controllers[i / kStep].h) * (1.0 - load<V>(excused + i)));
     }
     read_signals();
     run_stages<id>(*this);
+  }
+
+  /// Gives another machine the time and the length of each lane's step, and the signals at those shares of it. If it
+  /// has room for more, their rates of change at the start follow.
+  void describe_step(Machine& other, std::span<const Controller<Batch>> controllers, std::span<const double> nodes) {
+    const Index width = this->width(), size = signal_count_ * width;
+    double* const rows = other.argument(Arg::signals);
+    std::fill_n(rows, other.count(Arg::signals) * width, 0.0);
+    const bool with_rates = other.count(Arg::signals) > std::ssize(nodes) * signal_count_;
+    for (Index i = 0; i < width; i += kStep) {
+      const V elapsed = narrowed<V>(controllers[i / kStep].elapsed), h = narrowed<V>(controllers[i / kStep].h);
+      store(other.argument(Arg::time) + i, origin_ + elapsed);
+      store(other.argument(Arg::step) + i, h);
+      for (std::size_t term = 0; term < sources_.terms.size(); ++term) {
+        const Piecewise& noise = pieces(term);
+        for (Index node = 0; node < std::ssize(nodes); ++node) {
+          const V at = noise.position(origin_) + (elapsed + nodes[node] * h) * noise.rate();
+          for (Index c = 0; c < sources_.terms[term].count; ++c) {
+            V value = 0.0, rate = 0.0;
+            for (Index k = noise.terms() - 1; k >= 0; --k) {
+              rate = mul_add(rate, at, value);
+              value = mul_add(value, at, load<V>(noise.coefficients(c) + k * width + i));
+            }
+            double* const row = rows + (sources_.terms[term].first + c) * width + i;
+            store(row + node * size, load<V>(row + node * size) + value);
+            double* const rates = row + std::ssize(nodes) * size;
+            if (with_rates && node == 0) store(rates, load<V>(rates) + rate * noise.rate());
+          }
+        }
+      }
+    }
   }
 
   /// Keeps the results of the stage before, and sets the state of this one.
@@ -80,7 +111,6 @@ class Stages {
         store(arguments + at, stage < kStages ? moved(load<V>(x + at), i) : load<V>(x + at) + moved(0.0, i));
       }
     }
-    if (stage > 0 && results_ > dim_) copy_row(results + dim_ * width, &slopes_[(dim_ * kStages + stage - 1) * width]);
   }
 
   template <int stage>
@@ -135,7 +165,7 @@ class Stages {
   }
 
   const NoiseSources& sources_;
-  const Index dim_, results_, width_, signal_count_;
+  const Index dim_, width_, signal_count_;
   const bool uses_time_;
   const double* start_ = nullptr;
   Buffer elapsed_, h_, slopes_, stage_signals_;

@@ -6,6 +6,7 @@
 
 #include "core/threads.hpp"
 #include "model/timeline.hpp"
+#include "tape/tape.hpp"
 
 namespace driftwell {
 
@@ -41,6 +42,11 @@ struct Block {
   /// One row a state: where each ended lane stays.
   Buffer last;
 
+  /// Over all the live lanes, rejected ones included.
+  double steps = 0, implicit_steps = 0;
+  /// Among those that a rule held back.
+  double shortest_step = kInfinity;
+
   /// A null `state` means that the path failed.
   void end(Index lane, double time, const double* state) {
     running[lane] = 0;
@@ -75,7 +81,7 @@ class Stepper {
   virtual void advance(Index knot, Block& block, Pacer& pacer, double share) = 0;
   /// One path that takes one step a knot would spend more on `advance` than on its steps. This may take it through
   /// many knots at once, and returns its state at each.
-  virtual std::span<const double> run_ahead(Index, Pacer&, double) { return {}; }
+  virtual std::span<const double> run_ahead(Index, Block&, Pacer&, double) { return {}; }
 };
 
 struct Scheme {
@@ -85,6 +91,9 @@ struct Scheme {
   /// Roughly in nanoseconds a whole path.
   double cost;
   std::function<std::unique_ptr<Stepper>(Index width)> make;
+  Index narrowest = 1;
+  /// If there is one, it gives the state to save from one that may lie past a bound.
+  const Tape* showing = nullptr;
 };
 
 }  // namespace driftwell

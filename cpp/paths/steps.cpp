@@ -1,34 +1,29 @@
 #include "paths/steps.hpp"
 
 #include "core/random.hpp"
+#include "paths/walls.hpp"
 #include "tape/machine.hpp"
 
 namespace driftwell {
 namespace {
 
-/// What becomes of a step past a bound depends on the bound. Noise that is alive there reflects. Where it vanishes and
-/// the drift points back in, the overshoot is kept as a debt for the drift to repay, since dropping it would add mass
-/// to a square-root diffusion at every touch. Otherwise the path sticks.
-Exprs settle_at_bounds(Terms& terms, const Exprs& next, Expr time) {
-  const Exprs inside = terms.confined(next), mirrored = terms.confined(inside + (inside - next));
-  const Exprs drift = terms.drift(inside, time);
-  const std::vector<Gradient> rows = terms.diffusion(inside, time);
-  Exprs settled = next;
-  for (std::size_t i = 0; i < next.size(); ++i) {
-    if (inside[i].id == next[i].id) continue;
-    Expr noisy = terms.graph.zero();
-    for (const Partial& entry : rows[i]) noisy += abs(entry.value);
-    const Expr owed = rows[i].empty() ? noisy : terms.graph.zero() < drift[i] * (inside[i] - next[i]);
-    settled[i] = where(noisy, mirrored[i], where(owed, next[i], inside[i]));
-  }
-  return settled;
+Index extra_normals(Terms& terms, Method method) {
+  return method.has_areas || (method.is_weak && noise_structure(terms) == NoiseStructure::general) ? terms.noises() : 0;
+}
+
+/// h times a standard exponential draw, from each pair of normals from `first` on.
+Exprs hazards_of(const Exprs& normals, Index first) {
+  Exprs hazards;
+  for (Index k = first; k < std::ssize(normals); k += 2)
+    hazards.push_back(0.5 * (normals[k] * normals[k] + normals[k + 1] * normals[k + 1]));
+  return hazards;
 }
 
 /// For each normal, -1 if its noise was reflected at a bound in that step, and otherwise 1.
 Exprs reflections(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
   Exprs signs(normals.size(), terms.graph.constant(1));
-  if (!terms.system.is_bounded()) return signs;
-  const Exprs next = free_step(terms, method, x, t, h, normals), inside = terms.confined(next);
+  if (!terms.system.is_bounded() || method.is_weak) return signs;
+  const Exprs next = step_and_return(terms, method, x, t, h, normals).first, inside = terms.confined(next);
   const std::vector<Gradient> rows = terms.diffusion(inside, t + h);
   for (std::size_t i = 0; i < next.size(); ++i) {
     if (rows[i].size() != 1 || inside[i].id == next[i].id) continue;
@@ -79,24 +74,52 @@ NoiseStructure noise_structure(Terms& terms) {
   return terms.noises() == 1 || is_diagonal(terms) ? NoiseStructure::separate : NoiseStructure::general;
 }
 
+Index normals_per_step(Terms& terms, Method method) {
+  return terms.noises() + extra_normals(terms, method) + (method.is_weak ? 2 * Walls(terms).live() : 0);
+}
+
 Exprs joined_normals(Terms& terms, Method method, const Exprs& x, Expr h, const Exprs& early, Exprs late) {
   const Exprs signs = reflections(terms, method, x, terms.t, 0.5 * h, std::sqrt(0.5) * early);
   for (std::size_t k = 0; k < late.size(); ++k) late[k] = signs[k] * late[k];
   Exprs whole = std::sqrt(0.5) * (early + late);
-  for (Index k = terms.noises(); k < std::ssize(whole); ++k) {
+  for (Index k = terms.noises(); method.has_areas && k < std::ssize(whole); ++k) {
     whole[k] = 0.5 * whole[k] + std::sqrt(0.375) * (early[k - terms.noises()] - late[k - terms.noises()]);
+  }
+  if (!method.is_weak) return whole;
+  // The whole step's bridge goes as deep as the deeper of the halves'.
+  const Walls walls(terms);
+  const Index first = terms.noises() + extra_normals(terms, method);
+  const Exprs halves[] = {std::sqrt(0.5) * early, std::sqrt(0.5) * late};
+  const Exprs moves[] = {walls.inward(x, terms.t, halves[0]), walls.inward(x, terms.t, halves[1])};
+  const Exprs hazards[] = {hazards_of(halves[0], first), hazards_of(halves[1], first)};
+  for (Index k = 0; k < walls.live(); ++k) {
+    const auto lowest = [&](int half) {
+      return 0.5 * (moves[half][k] - sqrt(moves[half][k] * moves[half][k] + 2.0 * hazards[half][k]));
+    };
+    const Expr least = min(lowest(0), moves[0][k] + lowest(1));
+    whole[first + 2 * k] = sqrt(abs(4.0 * least * (least - moves[0][k] - moves[1][k])));
+    whole[first + 2 * k + 1] = terms.graph.zero();
   }
   return whole;
 }
 
-Exprs free_step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
-  return method.build({terms, x, t, h, normals, method.tableau});
+std::pair<Exprs, Exprs> step_and_return(Terms& terms, Method method, const Exprs& x, Expr t, Expr h,
+                                        const Exprs& normals, const Exprs& leash) {
+  const Walls walls(terms);
+  const Index count = terms.noises(), extra = extra_normals(terms, method);
+  const Exprs hazards = hazards_of(normals, count + extra);
+  const auto returned = [&](const Exprs& next) {
+    return count == 0 ? terms.confined(next) : walls.returned(x, next, t + h, hazards);
+  };
+  Exprs signs;
+  for (const Expr normal : slice(normals, count, method.is_weak ? extra : 0))
+    signs.push_back(h * apply(Op::sign, normal));
+  const Exprs next = method.build({terms, x, t, h, normals, method.tableau, signs, leash, returned});
+  return {next, returned(next)};
 }
 
 Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
-  const Exprs next = free_step(terms, method, x, t, h, normals);
-  if (!terms.system.is_bounded()) return next;
-  return normals.empty() ? terms.confined(next) : settle_at_bounds(terms, next, t + h);
+  return step_and_return(terms, method, x, t, h, normals).second;
 }
 
 Function step_function(Terms& terms, Method method) {

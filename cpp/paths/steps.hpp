@@ -21,14 +21,17 @@ struct ModelPoint {
 /// Whether the order in which the noises act does not matter. It is tested at a few states about that point.
 bool noises_commute(Terms& terms, const ModelPoint& near);
 
-inline Index normals_per_step(const Terms& terms, Method method) { return terms.noises() * method.normals; }
+/// The normals that a step takes, each of variance h: the Brownian increments, then as many for their areas or signs if
+/// it needs those, then two for the bridge at each live wall.
+Index normals_per_step(Terms& terms, Method method);
 
 /// The normals of a whole step from x, given those of its two halves, each scaled to the variance of the whole. After a
 /// reflection it follows them with the mirror image of their noise, which is as likely.
 Exprs joined_normals(Terms& terms, Method method, const Exprs& x, Expr h, const Exprs& early, Exprs late);
 
-/// The state at t + h, before any bound has acted on it.
-Exprs free_step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals);
+/// The state at t + h, before the bounds have acted on it and after.
+std::pair<Exprs, Exprs> step_and_return(Terms& terms, Method method, const Exprs& x, Expr t, Expr h,
+                                        const Exprs& normals, const Exprs& leash = {});
 
 /// The state at t + h. It may lie slightly past a bound; `Terms::confined` gives the state to report.
 Exprs step(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals);

@@ -19,22 +19,25 @@ class WhiteStepper : public Stepper {
         signals_(ensemble.signals, width),
         signal_cost_(ensemble.signals.cost(std::min(dt, ensemble.timeline.span()), 1)),
         stride_(stepper_.stride(signal_cost_)),
-        is_plain_(!plan.landing && !increments.values && ensemble.signals.rows() == 0) {
+        is_plain_(!plan.stops && !increments.values && ensemble.signals.rows() == 0) {
     machine_.load(ensemble.params);
+    std::vector<double> roughness(ensemble.signals.rows());
+    for (const auto& [source, first, count, stream] : ensemble.signals.terms) {
+      for (Index k = first; k < first + count; ++k) roughness[k] += source->roughness();
+    }
+    machine_.set(Arg::data, roughness.data());
     if (plan.landing) passage_.emplace(*plan.landing, ensemble, width);
   }
 
   double* state() override { return stepper_.state(); }
 
   void restart(Block& block) override {
-    normals_.restart({ensemble_.seed, plan_.purpose}, block.paths);
+    normals_.restart({ensemble_.seed, Purpose::process}, block.paths);
     signals_.restart(ensemble_.seed, block.paths, ensemble_.timeline.knots[0], block.signals.data());
     machine_.set_live(block.live);
     taken_ = 0;
     hold_knot(0, block);
-    const Index size = ensemble_.start.dim() * block.width;
-    for (Index at = size; at < machine_.count(Arg::state) * block.width; ++at)
-      state()[at] = at < plan_.copies * size ? state()[at - size] : 0;
+    spread_start(plan_, block, state());
     if (passage_) passage_->restart(block, state());
   }
 
@@ -48,20 +51,21 @@ class WhiteStepper : public Stepper {
     stepper_.set_step(h);
     const auto is_needed = [&] { return block.remaining > 0 || block.shows_signals; };
     for (Index k = 0; k < steps && is_needed();) {
-      const Index count = std::min(stride_, steps - k);
+      const Index count = std::min(stride_, steps - k), running = block.remaining;
       if (is_plain_) {
         stepper_.run(from, k, count, normals_);
       } else {
         for (Index i = k; i < k + count && is_needed(); ++i) take_step(knot, block, from + double(i) * h, h);
       }
       k += count;
+      block.steps += double(count * running);
       if (k < steps) block.check(state(), from + double(k) * h);
       pacer.tick(double(count * block.width) * (stepper_.cost() + signal_cost_),
                  count == steps ? share : share * double(count) / double(steps));
     }
   }
 
-  std::span<const double> run_ahead(Index knot, Pacer& pacer, double share) override {
+  std::span<const double> run_ahead(Index knot, Block& block, Pacer& pacer, double share) override {
     const Timeline& timeline = ensemble_.timeline;
     if (!is_plain_ || machine_.width() > 1 || timeline.inputs.cols() > 0) return {};
     const double* const times = &timeline.knots[knot];
@@ -69,6 +73,7 @@ class WhiteStepper : public Stepper {
     Index count = 0;
     while (count < most && step_count(times[count + 1] - times[count], dt_) == 1) ++count;
     if (count < 2) return {};
+    block.steps += double(count);
     passed_.resize((count + 1) * dim);
     stepper_.run_through(timeline.knots.subspan(knot, count + 1), normals_, passed_.data());
     pacer.tick(double(count) * (stepper_.cost() + 10), share * (times[count] - times[0]));
@@ -86,21 +91,21 @@ class WhiteStepper : public Stepper {
     if (increments_.values) take_increments(block, machine_.argument(Arg::draws));
     if (!block.signals.empty()) take_signals(block, now, h);
     machine_.advance();
-    if (passage_)
-      passage_->inspect(block, knot, now, h, machine_.result(0), state(), machine_.result(machine_.count(Arg::state)));
+    const double* const rows = machine_.result(machine_.count(Arg::state));
+    for (Index i = 0; passage_ && i < block.width; i += kLanes)
+      passage_->inspect(block, knot, i, Mask(true), now, h, machine_.result(0), state(), rows);
+    if (plan_.stops && !passage_) end_spent(plan_, block, state(), now);
   }
 
   void take_signals(Block& block, double now, double h) {
-    const Index size = std::ssize(block.signals);
-    double* const means = machine_.argument(Arg::signals);
-    if (passage_) std::ranges::copy(block.signals, means + size);
-    if (plan_.copies > 1) {
-      signals_.advance(now, h / 2, means, block.signals.data());
-      signals_.advance(now + h / 2, h / 2, means + size, block.signals.data());
-    } else {
-      signals_.advance(now, h, means, block.signals.data());
+    const Index size = std::ssize(block.signals), parts = plan_.parts;
+    double *const means = machine_.argument(Arg::signals), *const values = means + parts * size;
+    if (plan_.stops) std::ranges::copy(block.signals, values);
+    for (Index part = 0; part < parts; ++part) {
+      signals_.advance(now + double(part) * h / double(parts), h / double(parts), means + part * size,
+                       block.signals.data());
+      if (plan_.stops) std::ranges::copy(block.signals, values + (part + 1) * size);
     }
-    if (passage_) std::ranges::copy(block.signals, means + 2 * size);
     machine_.prepare();
   }
 
@@ -118,7 +123,7 @@ class WhiteStepper : public Stepper {
           tilt += increment * double(parts - 1 - 2 * part);
         }
         draws[k * width + i] = sum;
-        if (machine_.count(Arg::draws) == count) continue;
+        if (!plan_.has_areas) continue;
         double& area = draws[(count + k) * width + i];
         area = (area + tilt * std::sqrt(3.0)) / double(parts);
       }
@@ -154,68 +159,34 @@ Index total_steps(const Timeline& timeline, double dt) {
 
 Scheme white_scheme(const WhitePlan& plan, const Ensemble& ensemble, double dt, Increments increments) {
   // A block runs until its last path stops, so narrow ones waste less.
-  const Index width = plan.landing ? std::min<Index>(plan.tape.block_width(), 32) : plan.tape.block_width();
+  const Index width = plan.stops ? std::min<Index>(plan.tape.block_width(), 32) : plan.tape.block_width();
   const double span = ensemble.timeline.span(), steps = span / dt + double(ensemble.timeline.size());
   const double step_cost = plan.tape.cost + double(plan.tape.layout.count(Arg::draws));
-  return {plan.tape.layout.count(Arg::state), ensemble.signals.narrowed(width),
-          step_cost * steps + ensemble.signals.cost(span, steps), [&plan, &ensemble, dt, increments](Index lanes) {
+  return {plan.tape.layout.count(Arg::state),
+          ensemble.signals.narrowed(width),
+          step_cost * steps + ensemble.signals.cost(span, steps),
+          [&plan, &ensemble, dt, increments](Index lanes) {
             return std::make_unique<WhiteStepper>(plan, ensemble, dt, increments, lanes);
-          }};
+          },
+          1,
+          plan.showing ? &*plan.showing : nullptr};
 }
 
-WhitePlan white_plan(const System& system, Method method, const std::optional<Function>& stop) {
-  Terms terms(system);
-  const Exprs normals = terms.graph.variables(normals_per_step(terms, method));
-  const Expr h = terms.graph.variable();
-  Exprs results = step(terms, method, terms.x, terms.t, h, normals);
-  const Index signal_count = stop ? system.count(Arg::signals) : 0;
-  const Exprs before = terms.graph.variables(signal_count), after = terms.graph.variables(signal_count);
-  if (stop) {
-    const Exprs touched = terms.confined(free_step(terms, method, terms.x, terms.t, h, normals));
-    results = join({results, Passage::rows(terms, *stop, results, touched, h, before, after)});
-  }
-  const Arguments more{.step = {h}, .signals = join({terms.arguments.signals, before, after}), .draws = normals};
-  return {.model = system.drift.layout,
-          .tape = BlockStepper::compile(terms.function(results, more)),
-          .purpose = Purpose::process,
-          .landing = stop ? std::optional(Passage::landing(terms, *stop)) : std::nullopt,
-          .noises = system.noises(),
-          .active = terms.active_noises()};
+void spread_start(const WhitePlan& plan, const Block& block, double* states) {
+  const Index size = plan.model.count(Arg::state) * block.width;
+  for (Index at = size; at < std::ssize(block.last); ++at)
+    states[at] = at < WhitePlan::kCopies * size ? states[at - size] : 0;
 }
 
-WhitePlan pilot_plan(const System& system, Method method, const std::optional<Function>& stop) {
-  constexpr double kPull = 1.0 / 48;
-  Terms terms(system);
-  Graph& graph = terms.graph;
-  const Index normals = normals_per_step(terms, method);
-  const Exprs fine = terms.x, coarse = graph.variables(system.dim()), drawn = graph.variables(system.dim());
-  const Exprs early = graph.variables(normals), late = graph.variables(normals);
-  const Expr t = terms.t, h = graph.variable(), half = 0.5 * h, stopped = graph.variable(), lived = graph.variable();
-
-  const Exprs whole = joined_normals(terms, method, fine, h, early, late);
-  const Exprs sooner = terms.arguments.signals, later = graph.variables(std::ssize(sooner));
-  const Function one_step = step_function(terms, method);
-  const auto moved = [&](const Exprs& state, Expr time, Expr length, const Exprs& signals, const Exprs& draws) {
-    return terms.call(one_step, state, time, {.step = {length}, .signals = signals, .draws = draws});
-  };
-  const auto whole_step = [&](const Exprs& state) { return moved(state, t, h, 0.5 * (sooner + later), whole); };
-  const Exprs middle = moved(fine, t, half, sooner, std::sqrt(0.5) * early);
-  const Exprs exact = moved(middle, t + half, half, later, std::sqrt(0.5) * late);
-  Expr ends = stopped;
-  if (stop) {
-    const Expr crosses =
-        (terms.call(*stop, fine, t)[0] < graph.zero()) * (1.0 - (terms.call(*stop, exact, t + h)[0] < graph.zero()));
-    ends = max(stopped, crosses);
+void end_spent(const WhitePlan& plan, Block& block, const double* states, double time) {
+  constexpr double kAllButGone = 1 - 1e-6;
+  const double* const gone = states + WhitePlan::kCopies * plan.model.count(Arg::state) * block.width;
+  for (Index lane = 0; lane < block.live; ++lane) {
+    if (!(block.running[lane] > 0 && std::min(gone[lane], gone[2 * block.width + lane]) > kAllButGone)) continue;
+    std::vector<double> state;
+    for (Index at = lane; at < std::ssize(block.last); at += block.width) state.push_back(states[at]);
+    block.end(lane, time, state.data());
   }
-  const Exprs before = join({fine, coarse, drawn});
-  Exprs after = join({exact, whole_step(coarse), kPull * exact + (1 - kPull) * whole_step(drawn)});
-  for (std::size_t k = 0; stop && k < after.size(); ++k) after[k] = where(stopped, before[k], after[k]);
-  const Function function = terms.function(join({after, {ends, where(stopped, lived, lived + h)}}),
-                                           {.state = join({before, {stopped, lived}}),
-                                            .step = {h},
-                                            .signals = join({sooner, later}),
-                                            .draws = join({early, late})});
-  return {system.drift.layout, BlockStepper::compile(function), Purpose::pilot, 3};
 }
 
 }  // namespace driftwell

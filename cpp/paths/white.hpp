@@ -1,8 +1,8 @@
-/// Fixed steps under white noise.
+/// Steps under white or rough noise.
 #pragma once
 
 #include "paths/ensemble.hpp"
-#include "paths/steps.hpp"
+#include "paths/white_plans.hpp"
 
 namespace driftwell {
 
@@ -14,30 +14,28 @@ struct Increments {
 
 Index total_steps(const Timeline& timeline, double dt);
 
-/// A compiled step, and how to drive it. It holds for any length of step and any values of the parameters.
-///
-/// The step takes coloured signals as their means over it. After those, a pilot takes their means over its second half
-/// step, and a stop their values before and after.
-struct WhitePlan {
-  Layout model;
-  Tape tape;
-  Purpose purpose;
-  /// How many copies of the start the state begins with; zeros follow.
-  Index copies = 1;
-  std::optional<Tape> landing = {};
-  /// The model's noises, and which of them the draws stand for.
-  Index noises = 0;
-  std::vector<Index> active = {};
+/// Steps of at most `dt` that all paths share. A scheme refers to its arguments, which must outlive it.
+Scheme white_scheme(const WhitePlan& plan, const Ensemble& ensemble, double dt, Increments increments = {});
+
+/// What own steps are sized by, as in StepSetting.
+struct OwnSteps {
+  double factor;
+  std::vector<double> spreads, centres;
+  /// A path that needs more attempts throws OverBudget.
+  double budget = kInfinity;
 };
 
-WhitePlan white_plan(const System& system, Method method, const std::optional<Function>& stop);
+struct OverBudget {
+  /// The time that the path had reached.
+  double time;
+};
 
-/// Measures a step's error. Its state is three copies of the model's, driven by one Brownian path: one takes half
-/// steps, one whole steps, and one whole steps while it is drawn towards the first, so that it shows the error of the
-/// last few dozen steps even in chaos. Two more entries say whether the first has stopped, and how long it ran.
-WhitePlan pilot_plan(const System& system, Method method, const std::optional<Function>& stop);
+/// Each path takes the steps that `judge_step` allows it, and draws only for those, so it does not depend on others.
+Scheme own_scheme(const WhitePlan& plan, const Ensemble& ensemble, const OwnSteps& setting);
 
-/// It refers to its arguments, which must outlive it.
-Scheme white_scheme(const WhitePlan& plan, const Ensemble& ensemble, double dt, Increments increments = {});
+/// Gives a paired plan's copies the start, and its other rows zeros.
+void spread_start(const WhitePlan& plan, const Block& block, double* states);
+/// Ends the lanes of a paired plan whose copies have both all but stopped.
+void end_spent(const WhitePlan& plan, Block& block, const double* states, double time);
 
 }  // namespace driftwell

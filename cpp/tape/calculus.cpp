@@ -178,6 +178,54 @@ std::vector<Gradient> sparse_jacobian(const Exprs& values, const Exprs& variable
       });
 }
 
+std::vector<Gradient> transposed(const std::vector<Gradient>& rows, Index columns) {
+  std::vector<Gradient> turned(columns);
+  for (Index row = 0; row < std::ssize(rows); ++row) {
+    for (const auto& [column, value] : rows[row]) turned[column].push_back({row, value});
+  }
+  return turned;
+}
+
+Exprs times(const std::vector<Gradient>& rows, const Exprs& vector) {
+  Exprs sums(rows.size(), vector[0].graph->zero());
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    for (const auto& [column, value] : rows[row]) sums[row] += value * vector[column];
+  }
+  return sums;
+}
+
+Exprs replaced(const Exprs& values, const std::function<std::optional<Expr>(Expr)>& change) {
+  if (values.empty()) return {};
+  Graph& graph = *values[0].graph;
+  std::map<NodeId, std::optional<Expr>> copies;
+  for (Exprs open = values; !open.empty();) {
+    const Expr value = open.back();
+    open.pop_back();
+    const auto [place, is_new] = copies.try_emplace(value.id);
+    if (!is_new || (place->second = change(value))) continue;
+    graph.for_operands(value.id, [&](NodeId operand) { open.push_back(graph.at(operand)); });
+  }
+  std::unordered_map<NodeId, Exprs> called;
+  for (auto& [id, copy] : copies) {
+    if (copy) continue;
+    const auto [op, in] = graph.nodes[id];
+    Exprs operands;
+    if (op != Op::result) graph.for_operands(id, [&](NodeId operand) { operands.push_back(*copies.at(operand)); });
+    if (op == Op::call) {
+      const auto routine = graph.calls[in[0]].routine;
+      called[id] = routine->apply(operands);
+    } else if (op == Op::result) {
+      copy = called.at(in[0])[in[1]];
+    } else {
+      operands.resize(3, graph.zero());
+      copy = arity(op) == 0 ? graph.at(id) : graph.apply(op, operands[0].id, operands[1].id, operands[2].id);
+    }
+  }
+  Exprs results;
+  for (const Expr value : values) results.push_back(*copies.at(value.id));
+  return results;
+}
+
 Exprs jacobian(const Exprs& values, const Exprs& variables) {
   Exprs entries;
   for (const Gradient& row : sparse_jacobian(values, variables)) {

@@ -1,6 +1,8 @@
 /// Exact derivatives, as new expressions in the same graph.
 #pragma once
 
+#include <functional>
+
 #include "tape/graph.hpp"
 
 namespace driftwell {
@@ -18,6 +20,29 @@ struct Partial {
 };
 /// The entries that are not structurally zero, by rising column.
 using Gradient = std::vector<Partial>;
+
+/// The entries of a sparse matrix, and where they go.
+struct SparseEntries {
+  explicit SparseEntries(const std::vector<Gradient>& matrix) {
+    for (Index row = 0; row < std::ssize(matrix); ++row) {
+      for (const auto& [column, value] : matrix[row]) {
+        values.push_back(value);
+        places.emplace_back(row, column);
+      }
+    }
+  }
+
+  Exprs values;
+  std::vector<std::pair<Index, Index>> places;
+};
+
+/// The same entries by column, each with its row.
+std::vector<Gradient> transposed(const std::vector<Gradient>& rows, Index columns);
+Exprs times(const std::vector<Gradient>& rows, const Exprs& vector);
+
+/// `values` with each node for which `change` gives something replaced by that. It costs only as much as those values,
+/// however large their graph.
+Exprs replaced(const Exprs& values, const std::function<std::optional<Expr>(Expr)>& change);
 
 std::vector<Gradient> sparse_jacobian(const Exprs& values, const Exprs& variables);
 /// Row by row.

@@ -94,7 +94,7 @@ bool Function::uses(Arg group) const {
 }
 
 bool Function::is_opaque() const {
-  return std::any_of(calls.begin(), calls.end(), [](const Call& call) { return !call.routine->is_linear(); });
+  return std::any_of(calls.begin(), calls.end(), [](const Call& call) { return call.routine->is_hidden(); });
 }
 
 }  // namespace driftwell

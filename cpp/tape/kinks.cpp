@@ -1,13 +1,27 @@
 #include "tape/kinks.hpp"
 
+#include "tape/table.hpp"
+
 namespace driftwell {
+namespace {
+
+/// Another result of the same look-up, if `y` is the value or the slope of a table.
+std::optional<Expr> of_table(Expr y, Table::Result wanted) {
+  Graph& graph = *y.graph;
+  const auto [op, in] = graph.nodes[y.id];
+  if (op != Op::result || in[1] > Table::slope) return {};
+  const auto table = std::dynamic_pointer_cast<const Table>(graph.calls[graph.nodes[in[0]].in[0]].routine);
+  return table ? std::optional(table->apply(graph.arguments_of(in[0]))[wanted]) : std::nullopt;
+}
+
+}  // namespace
 
 std::optional<Expr> piece_of(Expr y) {
   const auto [op, in] = y.graph->nodes[y.id];
   const auto [seam, jumps] = kink_of(op);
-  if (seam == Seam::none || seam == Seam::elsewhere) return {};
+  if (seam == Seam::none || seam == Seam::elsewhere) return of_table(y, Table::piece);
   const Expr a = y.graph->at(in[0]), b = y.graph->at(in[1]);
-  if (seam == Seam::multiple) return apply(Op::rint, (a - y) / b);
+  if (seam == Seam::multiple) return apply(Op::floor, a / b);
   return jumps ? y : seam == Seam::zero ? apply(Op::sign, a) : a < b;
 }
 
@@ -18,6 +32,7 @@ Exprs switches(const Exprs& values) {
   for (const NodeId id : graph.needed_by(values)) {
     const auto [op, in] = graph.nodes[id];
     const Expr a = graph.at(in[0]), b = graph.at(in[1]);
+    if (const auto offset = of_table(graph.at(id), Table::from_nearest_knot)) found.push_back(*offset);
     // clang-format off
     switch (kink_of(op).seam) {
       case Seam::zero: found.push_back(a); break;

@@ -106,7 +106,7 @@ void Taylor::extend_call(NodeId call) {
     direction.push_back(coefficient(argument, order_));
     moving = moving || !all_zero(series_[argument.id]);
   }
-  if (moving && order_ > 1 && !routine->is_linear()) {
+  if (moving && order_ > 1 && routine->is_hidden()) {
     throw std::invalid_argument(
         "The exact flow needs higher derivatives of a function that is wrapped in dw.callback, which hides them. Write "
         "it with NumPy's functions so that it can be traced, or use flow=\"local\".");

@@ -63,6 +63,12 @@ class Graph:
     def function(
         self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32], **kwargs: typing.Any
     ) -> Function: ...
+    def look_up(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
+    ) -> numpy.typing.NDArray[numpy.int32]: ...
     def product(
         self,
         arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
@@ -178,7 +184,10 @@ class AdaptivePlan:
     def __reduce__(self) -> None: ...
 
 class Breakpoints:
-    def __init__(self, arg0: System) -> None: ...
+    usual_width: typing.ClassVar[float] = 4.0
+    def __init__(
+        self, arg0: System, arg1: Function | None, arg2: typing.SupportsFloat | typing.SupportsIndex | None
+    ) -> None: ...
     def __reduce__(self) -> None: ...
     def along(
         self,
@@ -503,7 +512,7 @@ def run_moments(
     arg3: bool,
     arg4: typing.SupportsInt | typing.SupportsIndex,
     arg5: typing.Any,
-) -> tuple[int, float, list]: ...
+) -> tuple[tuple, list]: ...
 def run_paths(
     arg0: System,
     arg1: Scheme,
@@ -515,7 +524,7 @@ def run_paths(
     arg7: typing.Any,
     arg8: typing.SupportsInt | typing.SupportsIndex,
     arg9: typing.Any,
-) -> tuple[int, float]: ...
+) -> tuple: ...
 def switches(
     arg0: Graph, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32]
 ) -> numpy.typing.NDArray[numpy.int32]: ...

@@ -110,7 +110,7 @@ def test_a_path_slides_along_a_jump(drift, x0, times, expected):
 
 def test_a_path_that_can_only_crawl_is_an_error():
     with pytest.raises(dw.NumericalError, match="very stiff"):
-        solve(lambda x, t: -1e9 * (x - np.cos(t)), 1.0, [0, 100])
+        solve(lambda x, t: -1e9 * (x - np.cos(t)), 1.0, [0, 100], method="dop853")
     with pytest.raises(dw.NumericalError, match="chatters"):
         solve(lambda x: -0.5 - np.floor(x), 1.0, [0, 100])
     assert abs(solve(lambda x: -0.5 - np.floor(x), 1.0, [0, 100], method="rk4", dt=1e-3).x[0, 1, 0]) < 2e-3

@@ -109,7 +109,7 @@ def test_rk4_has_strong_order_two_where_the_drift_commutes_with_the_noise(calcul
     assert strong_order(geometric(calculus), 1, "rk4", increments, exact) == pytest.approx(2, abs=0.13)
 
 
-ORDERS = {"euler": 1, "milstein": 1, "srk": 2, "heun": 2, "rk4": 4, "dop853": 8}
+ORDERS = {"euler": 1, "milstein": 1, "srk": 2, "heun": 2, "rk4": 4, "dop853": 8, "rodas4": 4}
 
 
 @pytest.mark.parametrize("method", core.fixed_step_methods + core.adaptive_methods)

@@ -10,6 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .symbolic import Rule, Scope, Symbolic, Untraceable, as_indices, map_nested, rule
 
+_LONGEST_SYMBOLIC_TABLE = 16
+
 _ASSOCIATIVE = (np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.logical_or, np.logaddexp)
 
 
@@ -307,6 +309,20 @@ def _select(scope: Scope, condlist: Any, choicelist: Any, default: Any = 0) -> A
     return default
 
 
+def _fixed_table(scope: Scope, knots: Any, values: Any) -> tuple[Any, Any] | None:
+    """The numbers of a table that can be looked up. A short one of parameters stays symbolic, so that they can change
+    without a new trace."""
+    both = scope.join(knots, values)
+    if both.constants() is None and (knots.size <= _LONGEST_SYMBOLIC_TABLE or scope.parameters_behind(both) is None):
+        return None
+    xp, fp = (np.asarray(part.concrete(""), float) for part in (knots, values))
+    return (
+        (xp, fp)
+        if xp.shape == fp.shape == (xp.size,) and xp.size and np.isfinite([xp, fp]).all() and (np.diff(xp) >= 0).all()
+        else None
+    )
+
+
 @rule("interp")
 def _interp(scope: Scope, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     at, knots, values = scope.lift(x)[..., None], scope.lift(xp), scope.lift(fp)
@@ -315,6 +331,10 @@ def _interp(scope: Scope, x: Any, xp: Any, fp: Any, left: Any = None, right: Any
         order = np.argsort(knots.concrete("np.interp with a period needs fixed points. Leave period out, and use %"))
         knots = scope.join(knots[order[-1]] - abs(period), knots[order], knots[order[0]] + abs(period))
         values = values[np.r_[order[-1], order, order[0]]]
+    if (table := _fixed_table(scope, knots, values)) is not None:
+        found = at.like(scope.graph.look_up(*table, at.ids).reshape(at.shape))
+        found = found if left is None else np.where(at < knots[0], left, found)
+        return (found if right is None else np.where(at > knots[-1], right, found))[..., 0]
     lines = values[:-1] + (values[1:] - values[:-1]) / (knots[1:] - knots[:-1]) * (at - knots[:-1])
     below = np.broadcast_to(scope.lift(values[0] if left is None else left), at.shape)
     above = np.where(at > knots[-1], values[-1] if right is None else right, np.where(at <= knots[-1], values[-1], at))

@@ -66,7 +66,7 @@ def evolve(
     setting = Setting.of(model, grid, timeline, "evolve")
     if dt is None:
         equations = setting.equations
-        timeline = timeline.with_breakpoints(equations.breakpoints(equations.system), equations.params)
+        timeline = timeline.with_breakpoints(equations.breakpoints(equations.system, setting.fitness), equations.params)
     initial = distribution(initial, "initial", model.dim, model.names)
     start = masses_of(initial, "initial", grid)
 

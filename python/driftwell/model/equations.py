@@ -254,9 +254,12 @@ class Equations:
         """The `core.System`."""
         return self.cached("system", lambda: self.system_of(self.functions, *self.bounds, self.periods))
 
-    def breakpoints(self, system: Any) -> Any:
-        """The `core.Breakpoints` of `system`, or of one that was made from it. None unless it depends on time."""
-        return self.cached(("breakpoints", system), lambda: core.Breakpoints(system)) if self.uses_time else None
+    def breakpoints(self, system: Any, other: Any, width: float | None = core.Breakpoints.usual_width) -> Any:
+        """The `core.Breakpoints` of `system`, or of one that was made from it, and of a stop or a fitness. None unless
+        they depend on time."""
+        if not self.uses_time and not (other and other.uses("time")):
+            return None
+        return self.cached(("breakpoints", system, width), lambda: core.Breakpoints(system, other, width))
 
     def system_of(self, functions: dict[str, Any], lower: Array, upper: Array, periods: Array) -> Any:
         """A `core.System` with other functions, but this one's kinds of noise."""

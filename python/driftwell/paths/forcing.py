@@ -30,10 +30,9 @@ class Forcing:
         self._errors = [("obs_noise", equations.functions["observe"].results)] if seen else []
         self._noise_sources: dict[float, tuple[Any, Any]] = {}
 
-    def plan(self, kind: Callable[..., Any], method: str, *options: Any) -> Any:
-        """A compiled stepper for the system and its stop, which serves every value of the held parameters."""
-        key = kind, self.system, method, options
-        return self.equations.cached(key, lambda: kind(self.system, method, self.stop, *options))
+    def plan(self, kind: Callable[..., Any], *options: Any) -> Any:
+        """Compiled steps for the system and its stop, which serve every value of the held parameters."""
+        return self.equations.cached((kind, self.system, options), lambda: kind(self.system, self.stop, *options))
 
     def _parts(self, drivers: list[tuple[str, int]]) -> Iterator[Kernel]:
         return (

@@ -21,9 +21,23 @@ from ..model.starts import Gaussian, Samples, drawable
 from .forcing import Forcing
 
 
+class Tally(NamedTuple):
+    """What befell some paths. The steps are those of them all."""
+
+    failures: int = 0
+    first_failure: float = math.inf
+    steps: float = 0
+    implicit_steps: float = 0
+
+    def merged(self, other: "Tally") -> "Tally":
+        first = min(self.first_failure, other.first_failure)
+        return Tally(
+            self.failures + other.failures, first, self.steps + other.steps, self.implicit_steps + other.implicit_steps
+        )
+
+
 class Outcome(NamedTuple):
-    failures: int
-    first_failure: float
+    tally: Tally
     arrays: dict[str, Any]
     """Each has the axes (swept value, path, ...)."""
     moments: list[tuple[float, Array, Array]]
@@ -48,10 +62,15 @@ class Job:
     full_cov: bool
     threads: int
     method: str = ""
+    """Empty for adaptive steps that are explicit until they prove stiff."""
     dt: float | None = None
     increments: Array | None = None
     tol: float | None = None
     """Of adaptive steps."""
+    own_steps: tuple[float, Array, Array] | None = None
+    """What each path sizes its steps by under white noise, if they share no `dt`."""
+    bias: tuple[float, float] | None = None
+    """As it was measured when the steps were chosen, with its standard error."""
     slides: bool = False
     """Whether adaptive steps let paths slide along jumps in the drift."""
     records: dict[str, Smoothed] = field(default_factory=dict)
@@ -95,18 +114,18 @@ class Job:
 
     def __call__(self, progress: Progress) -> Outcome:
         forcing, ensemble = self.forcing, self.ensemble()
-        if self.method in core.adaptive_methods:
+        if self.tol is not None:
             span = self.timeline.span if self.slides else None
             plan = forcing.plan(core.AdaptivePlan, self.method, self.tol, span)
             scheme = core.adaptive_scheme(plan, ensemble, self.dt or math.inf)
+        elif self.own_steps is not None:
+            scheme = core.own_scheme(forcing.plan(core.WhitePlans), ensemble, self.method, *self.own_steps)
         else:
             assert self.dt is not None
-            scheme = core.white_scheme(forcing.plan(core.white_plan, self.method), ensemble, self.dt, self.increments)
+            scheme = core.white_scheme(forcing.plan(core.WhitePlans), ensemble, self.method, self.dt, self.increments)
         if self.keep == "moments":
-            failures, when, moments = core.run_moments(
-                forcing.system, scheme, ensemble, self.full_cov, self.threads, progress
-            )
-            return Outcome(failures, when, {}, moments)
+            tally, moments = core.run_moments(forcing.system, scheme, ensemble, self.full_cov, self.threads, progress)
+            return Outcome(Tally(*tally), {}, moments)
         return self.store(scheme, ensemble, forcing.outputs, progress)
 
     def store(self, scheme: Any, ensemble: Any, outputs: int, progress: Progress) -> Outcome:
@@ -117,10 +136,8 @@ class Job:
         if outputs:
             y = arrays["y"] = np.empty((*shape, outputs))
             observation = self.equations.cached(("observation", system), lambda: core.observation_tape(system))
-        failures, when = core.run_paths(
-            system, scheme, ensemble, x, y, observation, ends, failed, self.threads, progress
-        )
-        return Outcome(failures, when, arrays, [])
+        tally = core.run_paths(system, scheme, ensemble, x, y, observation, ends, failed, self.threads, progress)
+        return Outcome(Tally(*tally), arrays, [])
 
     def part(self, piece: "Piece") -> "Job":
         rows = slice(piece.values.start - self.values.start, piece.values.stop - self.values.start)
@@ -164,14 +181,14 @@ def run_jobs(jobs: list[Job], executor: Any, progress: Progress) -> Outcome:
 
 def _assemble(pieces: list[Piece], outcomes: Iterable[Outcome]) -> Outcome:
     shape = (pieces[-1].values.stop, pieces[-1].paths.stop)
-    failures, first_failure, arrays = 0, math.inf, dict[str, Any]()
+    tally, arrays = Tally(), dict[str, Any]()
     moments: dict[int, list[Any]] = {}
     for outcome, piece in zip(outcomes, pieces):
-        failures, first_failure = failures + outcome.failures, min(first_failure, outcome.first_failure)
+        tally = tally.merged(outcome.tally)
         for name, part in outcome.arrays.items():
             if name not in arrays:
                 arrays[name] = np.empty(shape + part.shape[2:], part.dtype)
             arrays[name][piece.values.start : piece.values.stop, piece.paths.start : piece.paths.stop] = part
         for value, part in zip(piece.values, outcome.moments):
             moments.setdefault(value, []).append(part)
-    return Outcome(failures, first_failure, arrays, [core.merge_moments(parts) for parts in moments.values()])
+    return Outcome(tally, arrays, [core.merge_moments(parts) for parts in moments.values()])

@@ -19,7 +19,7 @@ from ..model.starts import Density, Gaussian, Samples, distribution
 from ..results.base import keeps_cov
 from ..results.paths import Paths
 from .job import Job, run_jobs
-from .stepping import settle_steps
+from .stepping import choose_steps, may_save_paths, settle_steps
 from .wrapping import breakdowns, wrapped
 
 _MOST_PATHS = 10**12
@@ -112,8 +112,11 @@ def simulate(
         except NumericalError:  # Adaptive steps crawled. Sliding along jumps costs at every step, so it comes second.
             jobs = [replace(job, slides=True) for job in jobs]
             outcome = run_jobs(jobs, executor, report)
+        if outcome.tally.failures and may_save_paths(jobs):
+            choose_steps(jobs, method, tol, needs_own_steps=True)
+            outcome = run_jobs(jobs, executor, report)
     warn_of([*warnings, *breakdowns(outcome, whole)])
-    return wrapped(outcome, jobs[0], swept)
+    return wrapped(outcome, jobs, swept)
 
 
 def _taken_records(given: dict[str, Any], time_unit: Any) -> dict[str, Smoothed]:

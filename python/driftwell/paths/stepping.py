@@ -1,16 +1,17 @@
 """Settles how the paths are stepped: the method, and a fixed step or a tolerance."""
 
+import math
 from typing import Any
 
 from .._support import checks
 from .._support.checks import Array
 from .._support.native import core
-from .._tracing import AFFINE, SMOOTH
 from ..model.starts import Samples
 from .job import Job
-from .step_size import choose_step
 
-_LOOKS_AT_TIME = 64
+_LOOKS_AT_HIDDEN_CODE = 64
+_FINE_WIDTH = 1.0
+_IMPLICIT = "implicit_ri6"
 _MOST_WORK = 1e16
 
 
@@ -18,18 +19,20 @@ def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: An
     """Makes the jobs ready to run, and returns any warnings about their steps."""
     if method is not None or increments is not None:
         _check_method(jobs[0], method, increments)
+    is_adaptive = method in core.adaptive_methods or (method is None and jobs[0].forcing.is_smooth)
     for job in jobs if dt is None and increments is None else ():
-        finder = job.equations.breakpoints(job.forcing.system)
+        # Adaptive steps look out for pulses themselves. Others have no error estimate to follow one by.
+        finder = job.equations.breakpoints(job.forcing.system, job.forcing.stop, None if is_adaptive else _FINE_WIDTH)
         job.timeline = job.timeline.with_breakpoints(finder, job.equations.params, job.swept)
-    if method in core.adaptive_methods or (method is None and jobs[0].forcing.is_smooth):
-        _set_tolerance(jobs, method or "dop853", dt, tol)
+    if is_adaptive:
+        _set_tolerance(jobs, method or "", dt, tol)
         return []
     return _set_steps(jobs, method, dt, tol, increments)
 
 
 def _check_method(job: Job, method: Any, increments: Any) -> None:
     if method is not None:
-        checks.one_of(method, "method", core.fixed_step_methods + core.adaptive_methods)
+        checks.one_of(method, "method", (*core.fixed_step_methods, _IMPLICIT, *core.adaptive_methods))
     if increments is not None and not job.forcing.is_white:
         raise ValueError(
             "increments are for White noise. To drive a model by your own record, use dw.generalised.Smoothed."
@@ -39,64 +42,70 @@ def _check_method(job: Job, method: Any, increments: Any) -> None:
         raise ValueError(f"method={method!r} cannot follow {kind}. Leave method out, and one that can is chosen.")
 
 
-def _may_surprise(job: Job) -> bool:
-    """Whether steps that grew long while nothing happened could pass over something: if the model has a clock, be it
-    time or a state that nothing else moves, a threshold, or a stop."""
-    if "stop" in job.equations.functions or job.equations.uses_time:
-        return True
-    dependences = job.equations.dependences("drift")
-    return max(dependences) > SMOOTH or (max(dependences) > AFFINE and min(dependences) == 0)
-
-
 def _set_tolerance(jobs: list[Job], method: str, dt: Any, tol: Any) -> None:
     first, timeline = jobs[0], jobs[0].timeline
     if not 1e-14 <= (tol := 1e-8 if tol is None else checks.positive(tol, "tol")) <= 0.1:
         raise ValueError(f"tol must be from 1e-14 to 0.1 for adaptive steps, but is {tol:g}.")
     if dt is not None:
         dt = timeline.check_step(dt)
-    elif _may_surprise(first):
-        dt = timeline.span / _LOOKS_AT_TIME or None
+    elif any(function.is_opaque for function in first.equations.functions.values()):  # which cannot be enclosed
+        dt = timeline.span / _LOOKS_AT_HIDDEN_CODE or None
     for job in jobs:
         job.method, job.dt, job.tol = method, dt, tol
 
 
 def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> list[str]:
-    """Gives the jobs their method and step, and returns any warnings about them."""
+    """Gives the jobs their method and steps, and returns any warnings about them."""
     first, timeline = jobs[0], jobs[0].timeline
     if tol is not None and (dt is not None or increments is not None):
         raise ValueError("tol chooses the fixed step, so it cannot go with dt or increments. Give only one.")
+    if method == _IMPLICIT and (dt is not None or increments is not None):
+        raise ValueError(
+            f"method={method!r} is right only at steps that it chooses. Drop dt and increments, or the method."
+        )
     dt = None if dt is None else timeline.check_step(dt)
     if increments is not None:
         increments, dt = _checked_increments(first, increments, dt)
     elif dt is not None and (longest := min([job.forcing.longest_step() for job in jobs])) < dt:
         dt = timeline.check_step(longest)
-    if method is None and not first.forcing.is_white:
-        method = "rk4"
-    elif method is None and dt is not None:
-        method = "euler"
-    structure = ""
-    if method != "euler" and (method != "rk4" or first.forcing.is_white):
-        structure = _noise_structure(first)
-    warnings, rivals = [], []
-    if method is None:  # Under weak noise the drift's error counts most, and that of rk4 is the least.
-        method, rivals = "srk" if structure in ("additive", "separate") else "heun", ["rk4"]
-    elif method == "srk" and structure in ("general", "commutative"):
-        warnings.append(
-            f"On this model {method!r} has strong order 1/2, not 3/2, since the noise is neither additive nor diagonal."
-        )
-    elif structure == "general":
-        warnings.append(f"On this model {method!r} has strong order 1/2, not 1, since the noises do not commute.")
     if dt is None:
-        if not 1e-8 <= (tol := 1e-2 if tol is None else checks.positive(tol, "tol")) <= 1:
-            raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
-        method, dt = choose_step(jobs, [method, *rivals], tol)
-    if (work := timeline.span / dt * len(first.paths) * jobs[-1].values.stop) > _MOST_WORK:
+        choose_steps(jobs, method, tol)
+    else:
+        for job in jobs:
+            job.method, job.dt = method or ("euler" if first.forcing.is_white else "rk4"), dt
+            job.increments = increments
+    if (work := timeline.span / (first.dt or math.inf) * len(first.paths) * jobs[-1].values.stop) > _MOST_WORK:
         raise ValueError(
             f"The paths need {work:.2g} steps in all, and the limit is {_MOST_WORK:g}. Use fewer, or raise dt."
         )
+    return [] if method in (None, "euler", "ri6", _IMPLICIT) or not first.forcing.is_white else _lost_order(first)
+
+
+def choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps: bool = False) -> None:
+    """For white or rough noise. Jobs that share steps all take the shortest, so that they share their noise too."""
+    if not 1e-8 <= (tol := 1e-2 if tol is None else checks.positive(tol, "tol")) <= 1:
+        raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
     for job in jobs:
-        job.method, job.dt, job.increments = method, dt, increments
-    return warnings
+        request = method or "", tol, job.forcing.longest_step(), needs_own_steps, job.threads
+        job.method, dt, job.own_steps, bias, error = core.choose_steps(
+            job.forcing.plan(core.WhitePlans), job.ensemble(), *request
+        )
+        job.dt, job.bias = None if job.own_steps else dt, (bias, error)
+    shortest = min(job.dt or math.inf for job in jobs)
+    for job in jobs:
+        job.dt = job.dt and shortest
+
+
+def may_save_paths(jobs: list[Job]) -> bool:
+    """Whether paths that failed took a shared step that was chosen for others, and could take their own."""
+    return any(job.bias and job.dt and job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs)
+
+
+def _lost_order(job: Job) -> list[str]:
+    structure, start = _noise_structure(job), f"On this model {job.method!r} has strong order 1/2,"
+    if job.method == "srk" and structure in ("general", "commutative"):
+        return [f"{start} not 3/2, since the noise is neither additive nor diagonal."]
+    return [f"{start} not 1, since the noises do not commute."] if structure == "general" else []
 
 
 def _noise_structure(job: Job) -> str:

@@ -15,13 +15,12 @@ from .job import Job, Outcome
 def breakdowns(outcome: Outcome, whole: Job) -> Iterator[str]:
     total = len(whole.paths) * len(whole.values)
     remedy = "The model may explode or leave its domain, or the step may be too large: try a smaller dt, or bounds."
-    if outcome.failures == total:
-        raise NumericalError(
-            f"At t = {outcome.first_failure:.6g}, the state was no longer finite; no path survived. {remedy}"
-        )
-    if outcome.failures:
+    failures, first = outcome.tally[:2]
+    if failures == total:
+        raise NumericalError(f"At t = {first:.6g}, the state was no longer finite; no path survived. {remedy}")
+    if failures:
         yield (
-            f"{outcome.failures:,} of {total:,} paths failed, the first by t = {outcome.first_failure:.6g}. "
+            f"{failures:,} of {total:,} paths failed, the first by t = {first:.6g}. "
             f"They are flagged in `failed` and left out of the moments. {remedy}"
         )
     elif "y" in outcome.arrays and not _is_observed(outcome.arrays["y"], whole):
@@ -46,7 +45,9 @@ def _sweep_axis(swept: dict[str, Any]) -> dict[str, Any]:
     return {axis: swept.get(axis, swept)}
 
 
-def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
+def wrapped(outcome: Outcome, jobs: list[Job], swept: dict[str, Any]) -> Paths:
+    job = jobs[0]
+    bias, bias_error = (job.bias and max(each.bias for each in jobs if each.bias)) or (None, None)
     pick = slice(None) if swept else 0
     streamed = None
     if outcome.moments:
@@ -68,10 +69,13 @@ def wrapped(outcome: Outcome, job: Job, swept: dict[str, Any]) -> Paths:
         t=job.timeline.times,
         **arrays,
         causes=causes,
-        failures=outcome.failures,
+        failures=outcome.tally.failures,
         seed=job.seed,
-        method=job.method,
+        method=job.method or ("rodas4" if outcome.tally.implicit_steps else "dop853"),
+        steps=outcome.tally.steps / (job.total * (len(next(iter(swept.values()))) if swept else 1)),
         dt=job.dt,
+        bias=bias,
+        bias_error=bias_error,
         _full_cov=job.full_cov,
         _streamed=streamed,
         coords_of=coords | leading,

@@ -27,7 +27,10 @@ class Paths(Result):
         failures: How many paths failed. The moments leave them out at every time.
         seed: Gives these paths again.
         method: The method that was used.
-        dt: The largest step that was allowed, or None if adaptive steps had no limit.
+        steps: How many a path took on average, rejected ones included.
+        dt: The largest step that was allowed, or None if each path sized its own.
+        bias: If the library chose the steps for white or rough noise, the largest bias that it measured in means,
+            variances and stopping, relative to the spread. `bias_error` is its standard error.
     """
 
     axes: ClassVar = {
@@ -49,7 +52,10 @@ class Paths(Result):
     failures: int
     seed: int
     method: str
+    steps: float
     dt: float | None
+    bias: float | None
+    bias_error: float | None
     _full_cov: bool
     _streamed: tuple[Array, Array] | None = None
 

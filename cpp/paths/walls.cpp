@@ -1,0 +1,116 @@
+#include "paths/walls.hpp"
+
+#include <algorithm>
+
+namespace driftwell {
+namespace {
+
+constexpr int kRounds = 3;
+
+}  // namespace
+
+Walls::Walls(Terms& terms) : terms_(terms) {
+  const System& system = terms.system;
+  if (!system.is_bounded()) return;
+  rows_ = terms.diffusion(terms.x, terms.t);
+  const std::vector<Gradient> reached = transposed(rows_, terms.noises());
+  for (Index i = 0; i < system.dim(); ++i) {
+    if (!std::isfinite(system.lower[i]) && !std::isfinite(system.upper[i])) continue;
+    std::map<Index, Expr> column{{i, terms.graph.zero()}};
+    for (const auto& [noise, own] : rows_[i]) {
+      for (const auto& [j, other] : reached[noise])
+        column.try_emplace(j, terms.graph.zero()).first->second += own * other;
+    }
+    auto& [variance, others] = columns_[i];
+    for (const auto& [j, value] : column) j == i ? void(variance = value) : others.push_back({j, value});
+    for (Wall wall : {Wall{i, system.lower[i], 1}, Wall{i, system.upper[i], -1}}) {
+      if (!std::isfinite(wall.bound)) continue;
+      if (!at_wall({variance}, wall, terms.x, terms.t)[0].is_zero()) {
+        wall.live = live();
+        live_.push_back(walls_.size());
+      }
+      walls_.push_back(wall);
+    }
+  }
+}
+
+Exprs Walls::at_wall(const Exprs& values, const Wall& wall, const Exprs& point, Expr time, double inside) const {
+  const Expr there = terms_.graph.constant(wall.bound + wall.sign * inside);
+  return terms_.at(values, [&](Index k) { return k == wall.state ? there : point[k]; }, time);
+}
+
+Gradient Walls::direction(const Wall& wall, const Exprs& point, Expr time) const {
+  auto [variance, others] = columns_.at(wall.state);
+  if (others.empty()) return others;
+  Exprs values{variance};
+  for (const Partial& entry : others) values.push_back(entry.value);
+  // Just inside, the direction of a noise that vanishes at the wall has its limit.
+  values = at_wall(values, wall, point, time, std::max(1e-100, 4 * kEpsilon * std::abs(wall.bound)));
+  const Expr zero = terms_.graph.zero();
+  for (std::size_t k = 0; k < others.size(); ++k)
+    others[k].value = where(zero < values[0], values[k + 1] / values[0], zero);
+  return others;
+}
+
+Exprs Walls::pushed(Exprs state, Expr time, const std::function<Expr(std::size_t, Expr, int)>& depth) const {
+  const Exprs point = terms_.confined(state);
+  std::vector<Gradient> directions;
+  for (const Wall& wall : walls_) directions.push_back(direction(wall, point, time));
+  const bool couples = !std::ranges::all_of(directions, &Gradient::empty);
+  for (int round = 0; round < (couples ? kRounds : 2); ++round) {
+    for (std::size_t k = 0; k < walls_.size(); ++k) {
+      const auto [i, bound, sign, live] = walls_[k];
+      // Alone, a state needs a second round only if its other wall may have thrown it past this one.
+      if (round > 0 && !couples && !(k + 1 < walls_.size() && walls_[k + 1].state == i && walls_[k + 1].live >= 0))
+        continue;
+      const Expr inside = sign * (state[i] - bound), push = depth(k, inside, round);
+      for (const auto& [j, share] : directions[k]) state[j] += sign * (push * share);
+      state[i] = bound == 0 ? state[i] + sign * push : where(push, sign * (inside + push) + bound, state[i]);
+    }
+  }
+  return state;
+}
+
+Exprs Walls::returned(const Exprs& x, const Exprs& next, Expr time, const Exprs& hazards) const {
+  if (walls_.empty()) return next;
+  const Expr zero = terms_.graph.zero();
+  const Exprs point = terms_.confined(next), drift = terms_.drift(point, time);
+  return pushed(next, time, [&](std::size_t k, Expr b, int round) {
+    const Wall& wall = walls_[k];
+    const Expr variance = at_wall({columns_.at(wall.state).first}, wall, point, time)[0], overshoot = max(-b, zero);
+    const Expr is_kept = rows_[wall.state].empty() ? zero : zero < wall.sign * drift[wall.state];
+    Expr alive = round == 0 ? 2.0 * overshoot : overshoot;
+    if (round == 0 && wall.live >= 0 && !hazards.empty()) {
+      const Expr a = max(wall.sign * (x[wall.state] - wall.bound), zero);
+      alive = max(0.5 * (sqrt((b - a) * (b - a) + 2.0 * variance * hazards[wall.live]) - a - b), overshoot);
+    }
+    return where(variance, alive, where(is_kept, zero, overshoot));
+  });
+}
+
+bool Walls::needs_showing() const {
+  return std::ranges::any_of(
+      columns_, [](const auto& entry) { return !entry.second.second.empty() && !entry.second.first.constant(); });
+}
+
+Exprs Walls::shown(const Exprs& state, Expr time) const {
+  return pushed(state, time, [&](std::size_t, Expr inside, int) { return max(-inside, terms_.graph.zero()); });
+}
+
+Exprs Walls::inward(const Exprs& x, Expr time, const Exprs& increments) const {
+  Exprs moves;
+  const Exprs point = terms_.confined(x);
+  for (const std::size_t k : live_) {
+    const Wall& wall = walls_[k];
+    const Exprs found = at_wall({columns_.at(wall.state).first}, wall, point, time);
+    Exprs entries;
+    for (const Partial& entry : rows_[wall.state]) entries.push_back(entry.value);
+    entries = at_wall(entries, wall, point, time);
+    Expr move = terms_.graph.zero();
+    for (std::size_t j = 0; j < entries.size(); ++j) move += entries[j] * increments[rows_[wall.state][j].column];
+    moves.push_back(where(found[0], wall.sign * move / sqrt(found[0]), terms_.graph.zero()));
+  }
+  return moves;
+}
+
+}  // namespace driftwell
