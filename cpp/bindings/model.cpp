@@ -1,5 +1,6 @@
 #include "bindings/common.hpp"
 #include "core/linalg.hpp"
+#include "model/noise_jumps.hpp"
 #include "model/start.hpp"
 #include "model/system.hpp"
 #include "model/timeline.hpp"
@@ -92,6 +93,14 @@ void bind_model(py::module_& module) {
            }),
            "drift"_a, "noise"_a, "stratonovich"_a, "observe"_a, "obs_noise"_a, "obs_white"_a, "log_likelihood"_a,
            "lower"_a, "upper"_a, "periods"_a);
+
+  local_class<NoiseJumps>(module, "NoiseJumps")
+      .def(py::init<const System&>())
+      .def("find",
+           [](const NoiseJumps& jumps, double time, const Array& inputs, const Array& swept, const Array& params) {
+             const auto state = jumps.find(time, to_span(inputs), to_span(swept), to_span(params));
+             return state ? py::object(to_array(*state)) : py::none();
+           });
 }
 
 }  // namespace driftwell

@@ -45,9 +45,9 @@ const std::optional<Function>& checked_stop(const System& system, const std::opt
 }
 
 void bind_plans(py::module_& module) {
-  local_class<WhitePlans>(module, "WhitePlans")
+  local_class<ChoosingPlans>(module, "WhitePlans")
       .def(py::init([](const System& system, const std::optional<Function>& stop) {
-        return std::make_unique<WhitePlans>(system, checked_stop(system, stop));
+        return std::make_unique<ChoosingPlans>(system, checked_stop(system, stop));
       }))
       .def_property_readonly("allows_own_steps", &WhitePlans::allows_own_steps);
   // With no method named, paths are explicit until they prove stiff.
@@ -65,6 +65,7 @@ void bind_plans(py::module_& module) {
   local_class<Breakpoints>(module, "Breakpoints")
       .def(py::init<const System&, const std::optional<Function>&, std::optional<double>>())
       .def_readonly_static("usual_width", &Breakpoints::kUsualWidth)
+      .def_readonly_static("fine_width", &Breakpoints::kFineWidth)
       .def("along", [](Breakpoints finder, const Timeline& timeline, const Array& swept, const Array& params) {
         expect(swept.ndim() == 2 && swept.shape(0) > 0, "a swept row");
         finder.load(to_span(params));
@@ -114,7 +115,7 @@ void bind_paths(py::module_& module) {
 
   module.def(
       "white_scheme",
-      [](const WhitePlans& plans, const Ensemble& ensemble, const std::string& method, double dt,
+      [](const ChoosingPlans& plans, const Ensemble& ensemble, const std::string& method, double dt,
          const py::object& given) {
         const WhitePlan& plan = plans.get(method, false, false);
         check_scheme(plan.model, ensemble, dt);
@@ -133,7 +134,7 @@ void bind_paths(py::module_& module) {
 
   module.def(
       "own_scheme",
-      [](const WhitePlans& plans, const Ensemble& ensemble, const std::string& method, double factor,
+      [](const ChoosingPlans& plans, const Ensemble& ensemble, const std::string& method, double factor,
          const Array& spreads, const Array& centres) {
         check_fit(plans.system.drift.layout, ensemble);
         expect(plans.allows_own_steps() && factor > 0, "a system whose paths can size their steps");
@@ -143,8 +144,8 @@ void bind_paths(py::module_& module) {
 
   module.def(
       "choose_steps",
-      [](const WhitePlans& plans, const Ensemble& ensemble, const std::string& method, double tolerance, double longest,
-         bool needs_own_steps, Index threads) {
+      [](const ChoosingPlans& plans, const Ensemble& ensemble, const std::string& method, double tolerance,
+         double longest, bool needs_own_steps, Index threads) {
         check_fit(plans.system.drift.layout, ensemble);
         StepChoice choice;
         run_released(py::none(), [&](Monitor& monitor) {

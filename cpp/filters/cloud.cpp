@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "paths/methods.hpp"
+#include "paths/walls.hpp"
 
 namespace driftwell {
 namespace {
@@ -24,21 +24,35 @@ Method points_method(Terms& terms, bool has_dt) {
 
 }  // namespace
 
-Cloud::Cloud(const FilterSetup& setup, Index size) : system_(setup.system), dt_(setup.dt), size_(size) {
+Cloud::Cloud(const FilterSetup& setup, Index size)
+    : system_(setup.system), dt_(setup.dt), size_(size), implicit_([system = system_] {
+        Terms terms(*system);
+        return BlockStepper::compile(step_function(terms, method_named("implicit_ri6")));
+      }) {
   Terms terms(*system_);
   const Index dim = system_->dim();
   const Tape tape = BlockStepper::compile(step_function(terms, points_method(terms, std::isfinite(dt_))));
   // The width decides which draws a point gets, so it must not hang on the instruction set or on details of the tape.
   const Index width = std::min<Index>(round_up(size, kMostLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32);
-  cost_ = steppers_.emplace_back(tape, width).cost() + double(dim);
+  Mover& mover = movers_.emplace_back(Mover{{tape, width}, {}, {}});
+  if (const Walls walls(terms); walls.needs_showing())
+    mover.showing.emplace(Tape(terms.function(walls.shown(terms.x, terms.t))), width);
+  cost_ = mover.stepper.cost() + double(dim);
   lanes_ = std::gcd(width, kStreamLanes);
-  if (!std::isfinite(dt_))
-    probes_.emplace(*system_, probe_method(terms), std::min(size, kProbes), terms.noises() ? 3e-3 : 1e-4, kInfinity);
+  if (std::isfinite(dt_)) return;
+  if (terms.noises() > 0) probes_.emplace(*system_, probe_method(terms), std::min(size, kProbes), 3e-3, kInfinity);
+  if (terms.noises() == 0) flows_.emplace_back(*system_, std::nullopt, std::min(size, width), 1e-4, kInfinity);
 }
 
 void Cloud::start(Params params, const Start& prior, std::uint64_t seed) {
-  steppers_[0].machine.load(params);
+  params_.assign(params.begin(), params.end());
+  movers_[0].stepper.machine.load(params);
+  if (movers_[0].showing) movers_[0].showing->load(params);
   if (probes_) probes_->load(params);
+  if (!flows_.empty()) {
+    flows_[0].load(params);
+    flows_.resize(groups(), flows_[0]);
+  }
   const Index dim = system_->dim();
   points.resize(size_, dim);
   for (Index first = 0; first < size_; first += kGroup) {
@@ -68,6 +82,22 @@ void Cloud::confine(MatrixRef some) const {
   }
 }
 
+void Cloud::flow(double from, double to, const double* u, Context context) {
+  const Vector spreads = 0.5 * (points.colwise().maxCoeff() - points.colwise().minCoeff());
+  for_groups(context.team, [&](Index group, Index first, Index count, Index worker) {
+    Integrator& flow = flows_[group];
+    flow.cloud_spreads = spreads;
+    Pacer own(context.team.monitor());
+    for (Index done = 0, width = flow.points().rows(); done < count; done += width) {
+      auto some = points.middleRows(first + done, std::min(width, count - done));
+      flow.points().topRows(some.rows()) = some;
+      flow.points().bottomRows(width - some.rows()).rowwise() = some.row(0);
+      flow.run(from, to, u, worker ? own : context.pacer);
+      some = flow.points().topRows(some.rows());
+    }
+  });
+}
+
 // The outermost points are the likeliest to find the model stiff, so half the probes are those.
 void Cloud::run_probes(double from, double to, const double* u, Context context) {
   Matrix extremes(groups(), size() > kProbes ? std::min(kProbes / 2, 2 * points.cols()) : 0);
@@ -87,39 +117,59 @@ void Cloud::run_probes(double from, double to, const double* u, Context context)
     }
     probes.row(i) = points.row(chosen);
   }
-  ends_.clear();
-  probes_->run(from, to, u, context.pacer, &ends_);
+  probes_->run(from, to, u, context.pacer, &steps_);
 }
 
-void Cloud::move_block(BlockStepper& stepper, Index group, Index first, Index count, double from, double to,
-                       Pacer& pacer) {
-  Machine& machine = stepper.machine;
-  for (Index k = 0; k < points.cols(); ++k) {
-    double* const row = machine.argument(Arg::state, k);
-    std::fill(std::copy_n(&points(first, k), count, row), row + machine.width(), points(first, k));
+void Cloud::move_block(Mover& mover, Index group, Index first, Index count, double from, double to, Pacer& pacer) {
+  Machine* machine = &mover.stepper.machine;
+  const Index width = machine->width(), dim = points.cols();
+  const auto hand_to = [&](Machine& next) {
+    if (&next != machine) std::copy_n(machine->argument(Arg::state), dim * width, next.argument(Arg::state));
+    machine = &next;
+  };
+  for (Index k = 0; k < dim; ++k) {
+    double* const row = machine->argument(Arg::state, k);
+    std::fill(std::copy_n(&points(first, k), count, row), row + width, points(first, k));
   }
-  machine.set_live(count);
-  if (probes_) {
-    for (const double end : ends_) stepper.advance(std::exchange(from, end), end, 1, streams_[group], pacer);
-  } else {
-    stepper.advance(from, to, step_count(to - from, dt_), streams_[group], pacer);
+  machine->set_live(count);
+  if (!probes_) mover.stepper.advance(from, to, step_count(to - from, dt_), streams_[group], pacer);
+  for (const auto [end, is_implicit, parts] : steps_) {
+    BlockStepper& stepper = is_implicit ? *mover.implicit : mover.stepper;
+    hand_to(stepper.machine);
+    stepper.advance(std::exchange(from, end), end, parts, streams_[group], pacer);
   }
-  for (Index k = 0; k < points.cols(); ++k) std::copy_n(machine.argument(Arg::state, k), count, &points(first, k));
+  const double* states = machine->argument(Arg::state);
+  if (mover.showing) {
+    hand_to(*mover.showing);
+    machine->set(Arg::time, to);
+    machine->run();
+    states = machine->result(0);
+  }
+  for (Index k = 0; k < dim; ++k) std::copy_n(states + k * width, count, &points(first, k));
 }
 
 bool Cloud::move(double from, double to, const double* u, Context context) {
+  if (!flows_.empty()) {
+    flow(from, to, u, context);
+    return points.allFinite();
+  }
   if (probes_) run_probes(from, to, u, context);
-  steppers_.resize(std::max<Index>(context.team.size(), std::ssize(steppers_)), steppers_[0]);
-  for (BlockStepper& stepper : steppers_) {
-    stepper.machine.set(Arg::inputs, u);
-    stepper.forget_step();
+  const Index width = movers_[0].stepper.machine.width();
+  const bool is_stiff = std::ranges::any_of(steps_, &Integrator::Taken::is_implicit);
+  movers_.resize(std::max<Index>(context.team.size(), std::ssize(movers_)), movers_[0]);
+  for (auto& [stepper, implicit, showing] : movers_) {
+    if (is_stiff && !implicit) implicit.emplace(*implicit_, width).machine.load(params_);
+    if (showing) showing->set(Arg::inputs, u);
+    for (BlockStepper* each : {&stepper, implicit ? &*implicit : &stepper}) {
+      each->machine.set(Arg::inputs, u);
+      each->forget_step();
+    }
   }
   std::atomic<bool> finite = true;
   for_groups(context.team, [&](Index group, Index first, Index count, Index worker) {
-    const Index width = steppers_[worker].machine.width();
     Pacer own(context.team.monitor());
     for (Index done = 0; done < count; done += width)
-      move_block(steppers_[worker], group, first + done, std::min(width, count - done), from, to,
+      move_block(movers_[worker], group, first + done, std::min(width, count - done), from, to,
                  worker ? own : context.pacer);
     confine(points.middleRows(first, count));
     if (!std::isfinite(points.middleRows(first, count).sum())) finite = false;

@@ -44,24 +44,37 @@ class Cloud {
   /// Standard normals from a group's streams.
   void draw(Index group, Index rows, Index columns, Matrix& normals);
 
-  /// By steps of at most dt, or else by the steps that a few of the points find accurate. Returns whether all are
-  /// still finite.
+  /// By steps of at most dt if that is given. Otherwise, under noise, by the steps that a few of the points find
+  /// accurate, since a step that was rejected for its draw would be biased; and without, by checked steps. Returns
+  /// whether all are still finite.
   bool move(double from, double to, const double* u, Context context);
   void confine() { confine(points); }
   void confine(MatrixRef some) const;
 
  private:
+  /// What a worker moves points by.
+  struct Mover {
+    BlockStepper stepper;
+    std::optional<BlockStepper> implicit;
+    /// For states that are kept past a bound, if clipping them would break a total.
+    std::optional<Machine> showing;
+  };
+
+  void flow(double from, double to, const double* u, Context context);
   void run_probes(double from, double to, const double* u, Context context);
-  void move_block(BlockStepper& stepper, Index group, Index first, Index count, double from, double to, Pacer& pacer);
+  void move_block(Mover& mover, Index group, Index first, Index count, double from, double to, Pacer& pacer);
 
   std::shared_ptr<const System> system_;
   double dt_, cost_;
   Index size_, lanes_;
-  /// One a worker.
-  std::vector<BlockStepper> steppers_;
+  Lazy<Tape> implicit_;
+  std::vector<double> params_;
+  std::vector<Mover> movers_;
   std::vector<Normals> streams_;
   std::optional<Integrator> probes_;
-  std::vector<double> ends_;
+  /// One a group.
+  std::vector<Integrator> flows_;
+  std::vector<Integrator::Taken> steps_;
 };
 
 }  // namespace driftwell

@@ -19,7 +19,7 @@ Filter::Filter(const FilterSetup& setup)
       periods(setup.system->periods),
       needs_interval(setup.system->obs_white) {
   if (setup.dt == kInfinity && setup.system->depends_on_time())
-    breakpoints.emplace(*setup.system, std::nullopt, Breakpoints::kUsualWidth);
+    breakpoints.emplace(*setup.system, std::nullopt, Breakpoints::kFineWidth);
 }
 
 void Report::set_belief(const Sizes& sizes, const double* centre, ConstMatrixRef root) const {

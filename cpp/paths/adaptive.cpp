@@ -16,6 +16,8 @@ namespace {
 constexpr double kNegligible = 1e-50;
 /// A step this far below the usual one has pinned down a jump or a start from exactly zero.
 constexpr double kInstant = 1e-9;
+/// A state that leaves zero in such a step counts as large as it would grow in this share of a usual one.
+constexpr double kInfancy = 1e-6;
 /// A path whose step falls this far below its longest has met a singularity.
 constexpr double kCollapse = 1e-17;
 
@@ -296,10 +298,10 @@ class AdaptiveStepper : public Stepper {
   }
 
   /// A full step, whose `ageing` is 1, takes a tenth off the size, or more if the state is falling quickly.
-  Batch new_size(Index at, Batch after, Batch ageing) const {
+  Batch new_size(Index at, Batch after, Batch ageing, Batch born) const {
     const Batch before = xsimd::abs(get(x_, at)), size = xsimd::max(before, get(sizes_, at));
     const Batch faded = xsimd::min(0.9 * size, 4.0 * before) * ageing + size * (1.0 - ageing);
-    return xsimd::max(faded, xsimd::abs(after));
+    return xsimd::max(faded, grown(before, after, xsimd::max(kInfancy * born, Batch(1.0))));
   }
 
   static Batch grown(Batch before, Batch after, Batch born) {
@@ -329,7 +331,7 @@ class AdaptiveStepper : public Stepper {
     for (Index row = 0, at = i; row < dim_; ++row, at += width_) {
       const Batch after =
           xsimd::clip(Batch(load<V>(next + at)), Batch(plan_.system.lower[row]), Batch(plan_.system.upper[row]));
-      put(sizes_, at, xsimd::select(accepted, new_size(at, after, ageing), get(sizes_, at)));
+      put(sizes_, at, xsimd::select(accepted, new_size(at, after, ageing, interval.born), get(sizes_, at)));
       put(x_, at, xsimd::select(accepted, after, get(x_, at)));
     }
     if (plan_.implicit == Implicit::if_stiff && interval.attempts % StiffnessSwitch::kAttempts == 0)
@@ -449,9 +451,9 @@ AdaptivePlan::AdaptivePlan(const System& model, TableauId method, Implicit impli
                            const std::optional<Function>& stop, std::optional<double> sliding_span)
     : system(model),
       method(method),
-      implicit(sliding_span ? Implicit::never : implicit),
+      implicit(sliding_span && has_jumps(model.drift) ? Implicit::never : implicit),
       tolerance(tolerance),
-      slides(sliding_span.has_value()),
+      slides(sliding_span && has_jumps(model.drift)),
       may_slide(!slides && has_jumps(model.drift)),
       stops(stop.has_value()),
       field(field_function(model, slides, tolerance, sliding_span.value_or(0))),

@@ -9,6 +9,8 @@ namespace {
 
 using Column = Eigen::ArrayXd;
 
+constexpr double kWigglesApart = 4;
+
 Column column_of(const Sample& sample, Index time, Index entry) {
   Column values(sample.paths.size());
   for (Index path = 0; path < values.size(); ++path) values[path] = sample.at(path, time, entry);
@@ -24,11 +26,9 @@ double deviation(const Column& values) {
 }  // namespace
 
 void Gaps::add(const Gaps& other) {
-  if (other.largest > largest) error = other.error;
-  largest = std::max(largest, other.largest);
-  most = std::max(most, other.most);
-  evident = std::max(evident, other.evident);
-  recent = std::max(recent, other.recent);
+  excess = std::max(excess, other.excess);
+  measured = std::max(measured, other.measured);
+  error = std::max(error, other.error);
   lived = std::min(lived, other.lived);
 }
 
@@ -49,21 +49,25 @@ std::vector<double> spreads_of(const Sample& sample, Index state) {
   return spreads;
 }
 
-Gaps gaps_of(const Sample& sample, const System& system, bool stops) {
+Gaps gaps_of(const Sample& sample, const System& system, bool stops, GapLimits limits) {
   const Index dim = system.dim(), count = std::ssize(sample.paths), rows = WhitePlan::kCopies * dim;
-  // Among so many gaps, some stray this many standard errors by chance.
-  const double by_chance = 1 + std::sqrt(2 * std::log(double(2 * (dim + 1) * sample.times)));
+  // Among so many gaps, some stray this many standard errors by chance, and further if those come from few paths.
+  const double normal = 1 + std::sqrt(2 * std::log(double(2 * (dim + 1) * sample.times)));
+  const double by_chance = normal * (1 + normal * normal / double(count));
   Gaps worst;
-  const auto judge = [&](const Column& gaps, double recent = 0) {
+  const auto judge = [&](const Column& gaps, double recent) {
     const double gap = std::abs(gaps.mean()), error = deviation(gaps) / std::sqrt(double(count));
-    worst.add(gap + error + recent < kInfinity ? Gaps{gap, error, gap + 2 * error, gap - by_chance * error, recent}
-                                               : Gaps{kInfinity, 0, kInfinity, kInfinity, kInfinity});
+    if (!(gap + error + recent < kInfinity)) return worst.add({kInfinity, kInfinity, 0});
+    const double measured = gap > by_chance * error ? gap : 0, unproven = (gap + 2 * error) / limits.gap;
+    worst.add(
+        {std::min(unproven, std::max(measured / limits.gap, std::pow(recent / limits.recent, 2))), measured, error});
   };
   std::vector<std::vector<double>> spreads;
   for (Index state = 0; state < dim; ++state) spreads.push_back(spreads_of(sample, state));
   for (Index time = 1; time < sample.times; ++time) {
     const Column weights[] = {1 - column_of(sample, time, rows), 1 - column_of(sample, time, rows + 2)};
     Column total = Column::Zero(count);
+    double most_recent = 0;
     for (Index state = 0; state < dim; ++state) {
       const double spread = spreads[state][time];
       if (!(spread > 0)) continue;
@@ -73,19 +77,23 @@ Gaps gaps_of(const Sample& sample, const System& system, bool stops) {
       const double centre = copies[0].mean();
       for (Column& copy : copies) copy = (copy - centre) / spread;
       for (const int k : {0, 1}) squares[k] = weights[k] * (copies[k] - (stops ? 0 : copies[k].mean())).square();
-      judge(weights[1] * copies[1] - weights[0] * copies[0],
-            std::sqrt((weights[0] * (copies[2] - copies[0]).square()).mean()));
-      judge(squares[1] - squares[0]);
+      double recent = (weights[0] * (copies[2] - copies[0]).abs()).mean();
+      // Implicit copies do not share the motion that is too fast for them.
+      if (const Index wiggle = rows + WhitePlan::kStopRows + state; wiggle < sample.stride)
+        recent = std::max(recent - kWigglesApart * column_of(sample, time, wiggle).mean() / spread, 0.0);
+      most_recent = std::max(most_recent, recent);
+      judge(weights[1] * copies[1] - weights[0] * copies[0], recent);
+      judge(squares[1] - squares[0], recent);
       total += (weights[1] * copies[1].square() - weights[0] * copies[0].square()) / double(dim);
     }
     // A sum may show what no state does, as the length of a rotating vector does once the copies' phases have parted.
-    judge(total);
+    judge(total, most_recent);
     if (!stops) continue;
     const Column lived = column_of(sample, time, rows + 1);
     const double share = weights[0].mean();
-    judge((weights[1] - weights[0]) / std::sqrt(std::max(share * (1 - share), 0.01)));
+    judge((weights[1] - weights[0]) / std::sqrt(std::max(share * (1 - share), 0.01)), most_recent);
     if (lived.mean() > 0)
-      judge((column_of(sample, time, rows + 3) - lived) / std::max(deviation(lived), 0.1 * lived.mean()));
+      judge((column_of(sample, time, rows + 3) - lived) / std::max(deviation(lived), 0.1 * lived.mean()), most_recent);
     worst.lived = lived.mean();
   }
   return worst;

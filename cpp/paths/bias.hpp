@@ -13,21 +13,27 @@ struct Sample {
   double at(std::size_t path, Index time, Index entry) const { return paths[path][time * stride + entry]; }
 };
 
-/// Gaps between whole and half steps in means, variances and stopping, in spreads. Each is the worst of them all.
+/// What the gaps between whole and half steps, in means, variances and stopping, are held to. Both are in spreads.
+struct GapLimits {
+  double gap;
+  /// Copies part in chaos or at a root, whatever the step, and a gap is then lost in its error. It has to do that none
+  /// shows, and that they have lately parted by less than this.
+  double recent;
+};
+
+/// Each is the worst over all states and times.
 struct Gaps {
-  /// The largest, its standard error, and the most that any can be at two standard errors.
-  double largest = 0, error = 0, most = 0;
-  /// The least that chance cannot explain.
-  double evident = 0;
-  /// How far single paths have lately parted.
-  double recent = 0;
+  /// How far the step is from meeting its limits, which grows about like h^2.
+  double excess = 0;
+  /// A gap that chance does not explain, and the standard error of any gap.
+  double measured = 0, error = 0;
   /// The mean time for which a path has run.
   double lived = kInfinity;
 
   void add(const Gaps& other);
 };
 
-Gaps gaps_of(const Sample& sample, const System& system, bool stops);
+Gaps gaps_of(const Sample& sample, const System& system, bool stops, GapLimits limits);
 
 /// For each time, the spread of a state. One that no noise reaches is measured against how far it travels.
 std::vector<double> spreads_of(const Sample& sample, Index state);

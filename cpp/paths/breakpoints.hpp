@@ -16,8 +16,8 @@ class Breakpoints {
   /// For the drift, the noise and any `other` function, such as a stop or a fitness. `width` is that of the enclosure.
   /// With none, only switches are found, which is all that a solver needs if it encloses its own steps.
   Breakpoints(const System& system, const std::optional<Function>& other, std::optional<double> width);
-  /// For a solver with error control.
-  static constexpr double kUsualWidth = 4;
+  /// For a solver of high order with error control, and for any other.
+  static constexpr double kUsualWidth = 4, kFineWidth = 1;
 
   void load(Params params);
 

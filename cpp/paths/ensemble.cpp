@@ -73,7 +73,7 @@ class Runner {
   }
 
   void count_block() {
-    tally.add({0, kInfinity, block.steps, block.implicit_steps, block.shortest_step});
+    tally.add({0, kInfinity, block.steps, block.implicit_steps, block.refused});
     for (Index i = 0; i < block.live; ++i) {
       if (block.failed[i]) tally.add({1, block.end_time[i]});
     }

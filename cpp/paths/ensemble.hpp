@@ -33,12 +33,13 @@ struct PathArrays {
 /// What befell the paths of a run.
 struct Tally {
   Index failures = 0;
-  double first_failure = kInfinity, steps = 0, implicit_steps = 0, shortest_step = kInfinity;
+  double first_failure = kInfinity, steps = 0, implicit_steps = 0;
+  Refused refused = {};
 
   void add(const Tally& other) {
     failures += other.failures;
     first_failure = std::min(first_failure, other.first_failure);
-    shortest_step = std::min(shortest_step, other.shortest_step);
+    refused = {std::min(refused.any, other.refused.any), std::min(refused.hiding, other.refused.hiding)};
     steps += other.steps;
     implicit_steps += other.implicit_steps;
   }

@@ -50,13 +50,13 @@ Tape rounding_tape(const System& system) {
   for (const NodeId id : graph.needed_by(slopes)) {
     const auto [op, in] = graph.nodes[id];
     const Expr node = graph.at(id);
-    if (op == Op::constant || id == terms.t.id) continue;
+    if (op == Op::constant) continue;
     if (op == Op::call) {
       const auto routine = graph.calls[in[0]].routine;
       Exprs errors;
       graph.for_operands(id, [&](NodeId operand) { errors.push_back(sizes[operand]); });
       carried[id] =
-          routine->is_linear() ? routine->tangent(graph.arguments_of(id), errors) : Exprs(routine->results(), zero);
+          routine->is_hidden() ? Exprs(routine->results(), zero) : routine->tangent(graph.arguments_of(id), errors);
       continue;
     }
     sizes[id] = op == Op::result ? abs(node) + abs(carried[in[0]][in[1]]) : abs(node);

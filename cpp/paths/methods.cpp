@@ -3,17 +3,16 @@
 #include <algorithm>
 
 #include "core/errors.hpp"
+#include "model/noise_jumps.hpp"
 #include "stepping/symbolic.hpp"
 #include "tape/enclosure.hpp"
 #include "tape/kinks.hpp"
 
 namespace driftwell {
-namespace {
 
-/// Whether the noise has a root, or the like, whose argument may reach zero. A step on the Stratonovich form then has a
-/// false drift there, which no shortening removes.
 bool has_steep_noise(Terms& terms) {
   if (terms.is_additive()) return false;
+  if (noise_may_jump(terms)) return true;
   Graph& graph = terms.graph;
   Enclosure anywhere(graph, kInfinity);
   const auto clipped = [&](double bound) { return graph.constant(std::clamp(bound, -1e100, 1e100)); };
@@ -29,8 +28,6 @@ bool has_steep_noise(Terms& terms) {
   }
   return false;
 }
-
-}  // namespace
 
 Exprs euler(const StepContext& step) {
   const auto& [terms, x, t, h, normals, tableau, signs, leash, returned] = step;

@@ -14,7 +14,7 @@ struct StepContext {
   const Tableau* tableau;
   /// For `ri6`: plus or minus h for each noise, if noises act on each other. These stand for the Levy areas.
   Exprs signs;
-  /// The most that a second stage may add to each state, or none for no limit.
+  /// The most that a stage of the drift may add to each state, or none for no limit.
   Exprs leash;
   /// What the bounds make of a state that the step reaches.
   std::function<Exprs(const Exprs&)> returned;
@@ -62,6 +62,10 @@ struct Method {
 
 const std::vector<Method>& white_methods();
 Method method_named(std::string_view name);
+
+/// Whether the noise may jump, or has a root or the like whose argument may reach zero. A step on the Stratonovich form
+/// then has a false drift there, which no shortening removes.
+bool has_steep_noise(Terms& terms);
 
 /// Whether each noise acts on one state of its own, and depends on no other.
 bool is_diagonal(Terms& terms);

@@ -10,7 +10,7 @@ namespace {
 constexpr double kShortestOwnStep = 1e-13;
 /// The horizon is at most this share of the run, so that the factor always refines the steps.
 constexpr double kLongestHorizon = 0.125;
-constexpr double kOrderOfExcess = 1.5;
+constexpr double kOrderOfExcess = 2;
 
 class OwnStepper : public Stepper {
  public:
@@ -82,8 +82,11 @@ class OwnStepper : public Stepper {
       store(step + 2 * width_ + i, (from_ - changed_) + controller.elapsed);
       const Batch attempts = load(&attempts_[i]) + xsimd::select(controller.h > 0.0, Batch(1.0), Batch(0.0));
       store(&attempts_[i], attempts);
-      if (const Mask over = attempts > budget_; xsimd::any(over))
-        throw OverBudget{from_ + xsimd::reduce_min(xsimd::select(over, controller.elapsed, Batch(kInfinity)))};
+      if (const Mask over = attempts > budget_; xsimd::any(over)) {
+        const int lane = std::countr_zero(over.mask());
+        const double reached = from_ - timeline_.knots[0] + controller.elapsed.get(lane), span = timeline_.span();
+        throw OverBudget{budget_ * span / reached, budget_ + (span - reached) / controller.h.get(lane)};
+      }
       block_->steps += std::popcount((controller.h > 0.0).mask());
     }
     normals_.fill_where(machine_.argument(Arg::draws), machine_.count(Arg::draws), step);
@@ -95,13 +98,17 @@ class OwnStepper : public Stepper {
 
   Mask settle(Index k, Mask accurate) {
     const Index first = k * kLanes;
-    const Batch h = controllers_[k].h, excess = error(k).ratio;
+    const Batch h = controllers_[k].h;
     const Mask accepted = accurate | ((h > 0.0) & (h <= 1.001 * shortest_));
-    const Batch allowed = xsimd::select(accepted & (excess > 0.25), h, Batch(kInfinity));
-    block_->shortest_step = std::min(block_->shortest_step, xsimd::reduce_min(allowed));
+    for (Index row = 0; row < WhitePlan::kRuleRows; ++row) {
+      const Mask refused = (h > 0.0) & (load(machine_.result(dim_ + row) + first) > 1.0);
+      if (xsimd::none(refused)) continue;
+      double& shortest = row == 0 ? block_->refused.any : block_->refused.hiding;
+      shortest = std::min(shortest, xsimd::reduce_min(xsimd::select(refused, h, Batch(kInfinity))));
+    }
     if (passage_) {
       passage_->inspect(*block_, knot_, first, accepted, from_ + controllers_[k].elapsed, h, state(),
-                        machine_.result(0), machine_.result(dim_ + 1));
+                        machine_.result(0), machine_.result(dim_ + WhitePlan::kRuleRows));
     }
     Mask finite(true);
     for (Index at = first; at < dim_ * width_; at += width_) {

@@ -113,6 +113,9 @@ Pilot::Run Pilot::run(Index paths, const MakeScheme& make) {
                          threads_, monitor_);
   for (Index path = 0; path < total; ++path) {
     if (path % paths == 0) made.samples.push_back({{}, ensemble.timeline.saved, scheme.dim});
+    const double lived = std::min(ends[path] - ensemble.timeline.knots[0], ensemble.timeline.span());
+    made.lived += lived / double(total);
+    made.longest_lived = std::max(made.longest_lived, lived);
     if (!failed[path]) made.samples.back().paths.push_back(&made.states[path * length]);
   }
   return made;

@@ -22,6 +22,8 @@ class Pilot {
     std::vector<double> states;
     /// Roughly in nanoseconds.
     double cost;
+    /// How long a path ran for, on average and at most.
+    double lived = 0, longest_lived = 0;
   };
   using MakeScheme = std::function<Scheme(const Ensemble&)>;
   Run run(Index paths, const MakeScheme& make);

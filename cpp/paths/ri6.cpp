@@ -4,7 +4,7 @@
 namespace driftwell {
 namespace {
 
-/// Where the second stage is wild or not finite, as beside a pole, the step does without it.
+/// Where a stage of the drift is wild or not finite, as beside a pole, the step does without it.
 Exprs tamed(const StepContext& step, Exprs correction) {
   for (std::size_t i = 0; i < step.leash.size(); ++i)
     correction[i] = where(abs(correction[i]) < step.leash[i], correction[i], step.terms.graph.zero());
@@ -66,9 +66,14 @@ Exprs derivative_free_noise(const StepContext& step, const Exprs& signs) {
 
 Exprs ri6(const StepContext& step) {
   const Exprs slope = step.drift(step.x, step.t);
-  const Exprs predicted = step.x + (derivative_free_noise(step, step.signs) + step.h * slope);
+  const Exprs predicted = step.x + (derivative_free_noise(step, step.signs) + tamed(step, step.h * slope));
   const Exprs later = step.drift(step.returned(predicted), step.t + step.h);
-  return predicted + tamed(step, (0.5 * step.h) * (later - slope));
+  Exprs next = predicted + tamed(step, (0.5 * step.h) * (later - slope));
+  // A path may start on a pole. One whose drift is finite at neither stage has exploded or left its domain.
+  const Expr infinity = step.terms.graph.constant(kInfinity);
+  for (std::size_t i = 0; i < step.leash.size(); ++i)
+    next[i] = where((abs(slope[i]) < infinity) + (abs(later[i]) < infinity), next[i], slope[i]);
+  return next;
 }
 
 Exprs implicit_ri6(const StepContext& step) {

@@ -9,20 +9,25 @@
 namespace driftwell {
 namespace {
 
-constexpr Index kFewestPaths = 16, kUsualPaths = 512, kMostPaths = 8192;
+constexpr Index kFewestPaths = 16, kUsualPaths = 512, kMostPaths = 8192, kMostExplorers = 256;
+/// Few paths underrate the spread under root noise several times over.
+constexpr Index kPathsForHeavyTails = 256;
 /// The pilot has a path for this many of the job's, or else about that many nanoseconds a trial.
-constexpr double kPathsPerPilotPath = 48, kQuickTrial = 1e5;
+constexpr double kPathsPerPilotPath = 64, kQuickTrial = 3e4, kPathsPerExplorer = 256;
 /// Past this many nanoseconds a trial, a step stands if no bias shows twice in a row, though chance may hide one.
 constexpr double kLongTrial = 4e7;
 constexpr double kMostStoredValues = 1 << 22;
 constexpr double kFewestSteps = 32, kMostChosenSteps = 1 << 27;
-/// Halving the step removes only part of the bias: three quarters at weak order 2, and under a third at order 1/2.
-constexpr double kShareOfTolerance = 0.3;
-/// What one of a path's own steps costs in shared ones, and an implicit one in explicit ones.
-constexpr double kCostOfOwnStep = 6, kCostOfImplicitStep = 3;
-/// Beyond this many steps, it may be the drift's error that holds them back, and that of rk4 is far less.
+/// The bias is this many gaps at weak order 1, and fewer at order 2.
+constexpr double kBiasPerGap = 2;
+/// Smooth models show gaps of a quarter to a tenth of how far their copies have lately parted.
+constexpr double kRecentPerTolerance = 1.5, kRecentAtRoot = 0.2;
+/// Beyond this many steps, it pays to ask what holds them back: stiffness, a few hard spells, or the drift's error,
+/// which is far less with rk4.
 constexpr double kManySteps = 2000, kCostOfRk4 = 2;
-constexpr double kFirstFactor = 0.5;
+/// Own steps must be this much cheaper, as the rule first has them, since the tolerance may yet refine them.
+constexpr double kMarginOfOwnSteps = 2;
+constexpr double kFirstFactor = 0.3;
 constexpr const char *kExplicit = "ri6", *kImplicit = "implicit_ri6";
 
 class Chooser {
@@ -47,17 +52,14 @@ class Chooser {
       gap = std::max(gap, whole_.timeline.knots[k] - whole_.timeline.knots[k - 1]);
     choice.dt = span_ > 0 ? std::min({span_ / kFewestSteps, gap, request_.longest}) : 1;
     if (span_ == 0) return choice;
-    if (plans_.allows_own_steps()) {
-      const Tally tally = explore(choice);
-      const double steps = tally.steps / double(kFewestPaths * pilot_.ensemble.swept.rows());
-      choice.dt = std::min(choice.dt, tally.shortest_step);
-      const bool are_even = span_ / choice.dt <= kCostOfOwnStep * steps && tally.failures == 0;
-      if (are_even && !plans_.stop && choice.method != kImplicit && !request_.needs_own_steps) choice.own.reset();
-    } else if (choice.method == kImplicit) {
+    if (choice.method == kImplicit && !plans_.allows_own_steps()) {
       throw std::invalid_argument(
           "Implicit steps need white noise alone, and a model with no callback or large dense matrix. Leave method "
           "out.");
     }
+    const bool needs_own = choice.method == kImplicit || request_.needs_own_steps;
+    if (needs_own || plans_.stop || plans_.system.may_hide()) explore(choice);
+    if (needs_own && !choice.own) choice.own = explored_;
     refine(choice);
     if (pilot_.take_hardest_values(paired(choice))) refine(choice);
     if (choice.own) choice.dt = kNaN;
@@ -85,55 +87,89 @@ class Chooser {
                           "or is extremely stiff: check it, or give bounds, a stop or dt.");
   }
 
-  /// Takes a few paths by their own steps. Returns none if one is over the budget, and raises `reached` to its time.
-  std::optional<Pilot::Run> try_own(const std::string& method, OwnSteps setting, double budget, double& reached) {
-    setting.budget = budget;
+  /// What one of a path's own steps costs, in shared ones.
+  double cost_of_own_step(const std::string& method) const {
+    const WhitePlan& shared = plans_.get(method == kImplicit ? kExplicit : method, false, false);
+    return own_step_cost(plans_.get(method, true, false)) / shared_step_cost(shared);
+  }
+
+  /// Takes some paths by their own steps. Returns none if one is over the budget, and sets `needed` to its likely
+  /// steps.
+  std::optional<Pilot::Run> try_own(const std::string& method, OwnSteps setting, Index paths, double budget,
+                                    OverBudget& needed) {
+    setting.budget = budget + 2 * double(pilot_.ensemble.timeline.size());
     try {
       const WhitePlan& plan = plans_.get(method, true, false);
-      return pilot_.run(kFewestPaths, [&](const Ensemble& ensemble) { return own_scheme(plan, ensemble, setting); });
+      return pilot_.run(paths, [&](const Ensemble& ensemble) { return own_scheme(plan, ensemble, setting); });
     } catch (const OverBudget& over) {
-      reached = std::max(reached, over.time - whole_.timeline.knots[0]);
-    } catch (const TooDense&) {
-      if (method == request_.method) throw;
+      needed = over;
     }
     return {};
   }
 
-  /// Explicit and implicit steps race on a budget that grows, and the first to finish is taken.
-  Pilot::Run race(StepChoice& choice) {
-    const double least = 2 * double(pilot_.ensemble.timeline.size());
-    const bool may_switch = request_.method.empty() && choice.method == kExplicit;
-    for (double budget = 2000, reached = 0;; budget *= 8) {
-      if (auto run = try_own(choice.method, *choice.own, least + budget, reached)) return std::move(*run);
-      if (auto run = may_switch ? try_own(kImplicit, *choice.own, least + budget / kCostOfImplicitStep, reached)
-                                : std::nullopt) {
-        choice.method = kImplicit;
-        return std::move(*run);
+  /// Explicit and implicit steps race on a budget that grows. Implicit ones win if they finish at less cost than shared
+  /// explicit ones would.
+  Pilot::Run race(StepChoice& choice, const OwnSteps& setting, Index paths) {
+    if (explicit_steps_ < kInfinity) choice.method = kExplicit;
+    explicit_steps_ = kInfinity;
+    bool may_switch = request_.method.empty() && choice.method == kExplicit;
+    OverBudget first{}, second{kInfinity, kInfinity};
+    for (double budget = kManySteps;; budget *= 8) {
+      if (auto run = try_own(choice.method, setting, paths, budget, first)) return std::move(*run);
+      try {
+        const double steps = std::max(first.at_mean_pace, first.at_last_pace);
+        const double worth = may_switch ? steps / (kMarginOfOwnSteps * cost_of_own_step(kImplicit)) : 0;
+        if (auto run =
+                may_switch ? try_own(kImplicit, setting, paths, std::min(worth, budget), second) : std::nullopt) {
+          choice.method = kImplicit;
+          explicit_steps_ = steps;
+          return std::move(*run);
+        }
+      } catch (const TooDense&) {
+        may_switch = false;
       }
-      if (budget > 1e5 && budget * span_ > kMostChosenSteps * reached) throw too_many_steps();
+      if (budget > 1e5 && std::min(first.at_mean_pace, second.at_mean_pace) > kMostChosenSteps) throw too_many_steps();
     }
   }
 
-  /// Finds the spreads that own steps are sized by. The first run knows none, so it heeds only the rates.
-  Tally explore(StepChoice& choice) {
-    choice.own = OwnSteps{kFirstFactor, std::vector(dim_, kInfinity), std::vector(dim_, 0.0)};
-    Tally tally;
-    for (int round = 0; round < 2; ++round) {
-      const Pilot::Run run = race(choice);
-      tally = run.tally;
-      if (tally.failures == kFewestPaths * std::ssize(run.samples)) {
-        if (round > 0) throw all_failed(tally);
-        // A start without spread that explodes under long steps gives no scale but its own size.
-        for (Index state = 0; state < dim_; ++state)
-          choice.own->spreads[state] = 1e-2 * pilot_.ensemble.start.points.col(state).cwiseAbs().maxCoeff();
-        continue;
-      }
-      for (Index state = 0; state < dim_; ++state) measure(run, state, *choice.own);
-      if (!plans_.stop && !plans_.system.may_hide() && choice.method != kImplicit) break;
+  /// Lets some paths take their own steps, and keeps those if they are uneven enough to beat a shared one. The first
+  /// run knows no spreads, so it heeds only the rates.
+  void explore(StepChoice& choice) {
+    if (std::exchange(has_explored_, true) || !plans_.allows_own_steps()) return;
+    // At stops and roots, few paths cannot show a bias as small as the tolerance, so the rule must be fine enough.
+    const double fineness = plans_.stop ? 2 : *plans_.has_roots ? 3 : kInfinity;
+    const double factor = std::min(kFirstFactor, fineness * std::sqrt(request_.tolerance));
+    OwnSteps setting{factor, std::vector(dim_, kInfinity), std::vector(dim_, 0.0)};
+    const bool may_hide = plans_.stop || plans_.system.may_hide();
+    Pilot::Run run = race(choice, setting, *plans_.has_roots ? kPathsForHeavyTails : kFewestPaths);
+    const auto has_failed = [&] {
+      return std::ranges::all_of(run.samples, [](auto& some) { return some.paths.empty(); });
+    };
+    const bool is_blind = has_failed();
+    for (Index state = 0; state < dim_; ++state) {
+      // A start without spread that explodes under long steps gives no scale but its own size.
+      if (is_blind) setting.spreads[state] = 1e-2 * pilot_.ensemble.start.points.col(state).cwiseAbs().maxCoeff();
+      if (!is_blind) measure(run, state, setting);
     }
-    // Few stopped paths cannot show a bias as small as the tolerance, so the rule itself must be fine enough.
-    if (plans_.stop) choice.own->factor = std::min(kFirstFactor, 2 * std::sqrt(request_.tolerance));
-    return tally;
+    Index paths = pilot_.ensemble.paths;
+    if (may_hide || is_blind || choice.method == kImplicit) {
+      // A feature that few paths come near matters only to a large ensemble.
+      paths = std::clamp(round_up(Index(double(whole_.paths) / kPathsPerExplorer), kFewestPaths), kFewestPaths,
+                         kMostExplorers);
+      run = race(choice, setting, paths);
+      if (has_failed()) throw all_failed(run.tally);
+      for (Index state = 0; state < dim_ && (is_blind || !*plans_.has_roots); ++state) measure(run, state, setting);
+    }
+    explored_ = setting;
+    const double steps = run.tally.steps / double(paths * std::ssize(run.samples));
+    const auto [shortest, hiding] = run.tally.refused;
+    choice.dt = std::min({choice.dt, hiding / 2, 2 * run.lived / steps, 4 * shortest});
+    // A block of paths that stop runs for as long as its last.
+    const double shared_steps = (plans_.stop ? run.longest_lived : span_) / std::min(choice.dt, shortest);
+    const bool are_uneven = shared_steps > kMarginOfOwnSteps * cost_of_own_step(choice.method) * steps;
+    if (are_uneven || run.tally.failures > 0 || choice.method == kImplicit) choice.own = setting;
+    stable_dt_ = shortest / 2;
+    meets_features_ = hiding < kInfinity;
   }
 
   void measure(const Pilot::Run& run, Index state, OwnSteps& setting) const {
@@ -155,71 +191,78 @@ class Chooser {
     setting.centres[state] = centre;
   }
 
-  Index pilot_paths(const StepChoice& choice, Index boost) const {
+  Index pilot_paths(const StepChoice& choice) const {
     const double rows = double(pilot_.ensemble.swept.rows()), cost = paired(choice)(pilot_.ensemble).cost;
     const double quick = std::min(kQuickTrial / (cost * rows), double(kUsualPaths));
-    const double wanted =
-        double(boost) * std::max({quick, double(kFewestPaths), double(whole_.paths) / kPathsPerPilotPath});
+    const double wanted = std::max({quick, double(kFewestPaths), double(whole_.paths) / kPathsPerPilotPath});
     const double room = kMostStoredValues / (rows * double(3 * dim_ * pilot_.ensemble.timeline.saved));
     return round_up(Index(std::max(std::min({wanted, double(kMostPaths), room}), 1.0)), kFewestPaths);
   }
 
+  /// At a root the copies part by errors of mean zero. The rule has then settled the step, if it was asked and met one.
+  double recent_limit() const {
+    if (!*plans_.has_roots || (explored_ && !meets_features_)) return kRecentPerTolerance * request_.tolerance;
+    return explored_ ? kInfinity : kRecentAtRoot * std::sqrt(request_.tolerance);
+  }
+
   /// Shrinks the steps until the gap between whole and half ones is within its share of the tolerance.
   void refine(StepChoice& choice) {
-    const double allowed = kShareOfTolerance * request_.tolerance;
     bool may_try_rk4 = request_.method.empty() && choice.method == kExplicit && !plans_.system.noise.uses(Arg::state);
     bool was_clear = false;
-    double lost_before = kInfinity, fallback_dt = 0;
-    for (Index boost = 1;;) {
-      const Index paths = pilot_paths(choice, boost);
+    for (double lost_before = kInfinity, fallback_dt = 0;;) {
+      const Index paths = pilot_paths(choice);
       const Pilot::Run run = pilot_.run(paths, paired(choice));
       const double total = double(paths * std::ssize(run.samples)), lost = double(run.tally.failures) / total;
       const double steps = choice.own ? run.tally.steps / total : span_ / choice.dt;
       // Paths fail because a shared step is unstable, which shorter ones cure, or because the model itself explodes.
-      if (lost > 0 && !choice.own && plans_.allows_own_steps()) {
-        explore(choice);
-        continue;
-      }
       if (lost == 1 && (choice.own || steps > 1e6)) throw all_failed(run.tally);
-      if (lost == 1 || (lost > 0 && !choice.own && (steps < 1e4 || lost < 0.7 * lost_before))) {
-        choice.dt /= 8;
+      if (lost > 0 && !choice.own && (explored_ || lost == 1 || steps < 1e4 || lost < 0.7 * lost_before)) {
         lost_before = lost;
+        if (choice.dt <= stable_dt_) choice.own = explored_;
+        choice.dt = std::max(choice.dt / 8, stable_dt_);
+        if (span_ / choice.dt > kManySteps) explore(choice);
         continue;
       }
 
+      const GapLimits limits{request_.tolerance / kBiasPerGap, recent_limit()};
       Gaps gaps;
       for (const Sample& sample : run.samples) {
-        if (!sample.paths.empty()) gaps.add(gaps_of(sample, plans_.system, plans_.stop.has_value()));
+        if (!sample.paths.empty()) gaps.add(gaps_of(sample, plans_.system, plans_.stop.has_value(), limits));
       }
-      // At weak order 1 the bias is twice the gap, and at order 2 less.
-      choice.bias = 2 * gaps.largest;
-      choice.bias_error = 2 * gaps.error;
-      // In chaos the copies part whatever the step. It then has to do that no bias shows, and that recent steps agree.
-      double excess = std::min(gaps.most, std::max(gaps.evident, gaps.recent)) / allowed;
-      const bool is_clear = gaps.evident <= allowed;
+      choice.bias = kBiasPerGap * gaps.measured;
+      choice.bias_error = kBiasPerGap * gaps.error;
+      double excess = gaps.excess;
+      const bool is_clear = gaps.measured <= limits.gap;
       const double cost = choice.own ? run.tally.steps * plans_.get(choice.method, true, true).tape.cost : run.cost;
-      if (is_clear && std::exchange(was_clear, true) && cost > kLongTrial) excess = std::min(excess, 1.0);
+      if (is_clear && was_clear && cost > kLongTrial) excess = std::min(excess, 1.0);
       was_clear = is_clear;
       // The bridge takes a stop for flat, so a passage must take many shared steps.
       if (!choice.own) excess = std::max(excess, std::pow(choice.dt / (2 * request_.tolerance * gaps.lived), 2));
       if (excess <= 1 || (lost > 0 && steps > 1e5)) return;
 
       const double needed = steps * std::sqrt(excess);
-      if (may_try_rk4 && !choice.own && needed > kManySteps) {
-        may_try_rk4 = false;
+      if (choice.own && needed * cost_of_own_step(choice.method) > explicit_steps_) {
+        choice = {kExplicit, span_ / std::exchange(explicit_steps_, kInfinity)};
+        continue;
+      }
+      const bool is_slow = !choice.own && needed > kManySteps && steps > kManySteps / 8;
+      if (is_slow && !has_explored_) {
+        const double dt = choice.dt;
+        explore(choice);
+        if (choice.own || choice.dt < dt) continue;
+      }
+      if (is_slow && std::exchange(may_try_rk4, false)) {
         fallback_dt = span_ / needed;
         choice.method = "rk4";
         continue;
       }
       if (steps * std::min(std::sqrt(excess), 32.0) > kMostChosenSteps && fallback_dt == 0) throw too_many_steps();
-      const double shrink =
-          std::clamp(0.85 * std::pow(excess, choice.method == "rk4" && fallback_dt > 0 ? -0.3 : -0.5), 0.125, 0.7);
+      const double shrink = std::clamp(0.85 * std::pow(excess, fallback_dt > 0 ? -0.3 : -0.5), 0.2, 0.7);
       (choice.own ? choice.own->factor : choice.dt) *= shrink;
       if (choice.dt < kCostOfRk4 * fallback_dt) {
         choice.method = kExplicit;
         choice.dt = std::exchange(fallback_dt, 0);
       }
-      if (is_clear) boost *= 2;
     }
   }
 
@@ -229,13 +272,34 @@ class Chooser {
   const Index dim_;
   const double span_;
   Pilot pilot_;
+  bool has_explored_ = false, meets_features_ = false;
+  /// What exploring found: the setting of own steps, and a shared step that all its paths could take.
+  std::optional<OwnSteps> explored_;
+  double stable_dt_ = 0;
+  /// Once implicit steps have won the race: how many explicit ones they save.
+  double explicit_steps_ = kInfinity;
 };
 
 }  // namespace
 
-StepChoice choose_steps(const WhitePlans& plans, const Ensemble& ensemble, const StepRequest& request, Index threads,
+StepChoice choose_steps(const ChoosingPlans& plans, const Ensemble& ensemble, const StepRequest& request, Index threads,
                         Monitor& monitor) {
-  return Chooser(plans, ensemble, request, threads, monitor).choose();
+  const auto choose = [&] { return Chooser(plans, ensemble, request, threads, monitor).choose(); };
+  // Neither signals nor hidden code can be compared with those of the last call.
+  if (!plans.allows_own_steps()) return choose();
+  const auto& [timeline, start, seed, first, paths, swept, params, signals, errors] = ensemble;
+  std::vector<double> key{request.tolerance, request.longest, double(request.needs_own_steps), double(paths)};
+  const auto add = [&](const auto& values) {
+    key.push_back(double(values.size()));
+    key.insert(key.end(), values.data(), values.data() + values.size());
+  };
+  add(request.method), add(timeline.knots), add(timeline.rows), add(timeline.inputs);
+  add(start.points), add(start.root), add(swept), add(params);
+  if (const std::lock_guard lock(plans.lock); plans.last_choice.first == key) return plans.last_choice.second;
+  const StepChoice choice = choose();
+  const std::lock_guard lock(plans.lock);
+  plans.last_choice = {std::move(key), choice};
+  return choice;
 }
 
 }  // namespace driftwell

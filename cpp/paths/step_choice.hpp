@@ -30,7 +30,15 @@ struct StepChoice {
   double bias = 0, bias_error = 0;
 };
 
-StepChoice choose_steps(const WhitePlans& plans, const Ensemble& ensemble, const StepRequest& request, Index threads,
+/// A loop over seeds makes the same request at each call, so the last choice is kept with all that it hung on.
+struct ChoosingPlans : WhitePlans {
+  using WhitePlans::WhitePlans;
+
+  mutable std::mutex lock;
+  mutable std::pair<std::vector<double>, StepChoice> last_choice;
+};
+
+StepChoice choose_steps(const ChoosingPlans& plans, const Ensemble& ensemble, const StepRequest& request, Index threads,
                         Monitor& monitor);
 
 }  // namespace driftwell

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "paths/implicit_rule.hpp"
 #include "stepping/sparse_lu.hpp"
 #include "tape/enclosure.hpp"
 
@@ -10,46 +11,57 @@ namespace {
 
 /// Narrower than for steps that have an error estimate of their own.
 constexpr double kRuleWidth = 4;
-/// The radius of the box, in deviations of the noise over the horizon.
-constexpr double kReach = 1.5;
-constexpr double kMostSwing = 4;
+/// The radius of the box, in deviations of the noise over the horizon. At 1.5, one path in a hundred leapt a barrier.
+constexpr double kReach = 2.25;
+constexpr double kMostSwing = 6;
+/// What the noise's doubt may be, over the drift's, as it has mean zero. It leaves a bias of half the tolerance in
+/// Heston's model.
+constexpr double kRoughNoise = 10;
 /// Far from the ensemble's centre, a path's errors count against this share of its distance.
 constexpr double kShareOfDistance = 0.1;
-/// How many fast states in a row noise is followed through.
-constexpr int kDeepestShaking = 4;
 
-/// The larger, unless `more` is NaN.
-Expr worse(Expr so_far, Expr more) { return where(so_far < more, more, so_far); }
+/// The part of a value's doubt that its values at the box's corners do not show.
+Expr hidden_part(Enclosure& enclosure, Expr value, const Range& range) {
+  if (range.doubt.is_zero()) return range.doubt;
+  const auto [first, last] = enclosure.ends(value);
+  const Expr rest = range.span() - abs(last - first);
+  return where(rest < range.doubt, abs(rest), range.doubt);
+}
 
-/// The implicit step gives a fast, noisy state the right variance but the wrong memory. That is harmless only if the
-/// state enters the drift with constant coefficients and stays out of the noise, and halving the step does not show the
-/// harm. So for any other state, this gives the rate at which noise shakes it, which the step must follow.
-Exprs unsafe_rates(Terms& terms, const std::vector<Gradient>& jacobian, const std::vector<Gradient>& noise,
-                   const Exprs& rates) {
-  const Expr zero = terms.graph.zero();
-  Exprs shaken(rates.size(), zero), unsafe = shaken;
-  for (std::size_t i = 0; i < rates.size(); ++i) {
-    if (!noise[i].empty()) shaken[i] = rates[i];
-  }
-  for (int depth = 0; depth < kDeepestShaking; ++depth) {
-    for (std::size_t i = 0; i < rates.size(); ++i) {
-      for (const Partial& source : jacobian[i]) {
-        if (noise[i].empty() && !shaken[source.column].is_zero())
-          shaken[i] = max(shaken[i], min(rates[i], shaken[source.column]));
-      }
+/// Encloses the box within the bounds. Returns whether noise may take the path to one of them.
+Expr enclose_box(Terms& terms, Enclosure& enclosure, const Reach& reach) {
+  Expr meets_wall = terms.graph.zero();
+  for (Index i = 0; i < terms.system.dim(); ++i) {
+    // A state that is kept past its bound stays there, for the model, until the drift has brought it back.
+    const Expr start = terms.x[i], end = start + reach.travel[i], radius = reach.radii[i];
+    if (!std::isfinite(terms.system.lower[i]) && !std::isfinite(terms.system.upper[i])) {
+      enclosure.move(start, {start, end}, radius);
+      continue;
     }
+    const Expr least = min(start, end) - radius, most = max(start, end) + radius;
+    const Expr low = terms.confined(least, i), high = terms.confined(most, i);
+    enclosure.move(start, {0.5 * (low + high), 0.5 * (low + high)}, 0.5 * (high - low));
+    meets_wall += guarded_product(radius, (least < low) + (high < most));
   }
-  const SparseEntries entries(jacobian);
-  const std::vector<Dependence> kinds = dependence_of_each(entries.values, terms.x);
-  for (std::size_t k = 0; k < kinds.size(); ++k) {
-    if (kinds[k] != Dependence::none) unsafe[entries.places[k].second] = shaken[entries.places[k].second];
+  return meets_wall;
+}
+
+/// Whether each state's drift is nonlinear in that state, as it is at a barrier.
+std::vector<bool> may_bar(Terms& terms, const Exprs& drift) {
+  const SparseEntries slopes(sparse_jacobian(drift, terms.x));
+  std::vector<bool> found(drift.size());
+  const std::vector<Dependence> kinds = dependence_of_each(drift, terms.x),
+                                bends = dependence_of_each(slopes.values, terms.x);
+  for (std::size_t i = 0; i < drift.size(); ++i) found[i] = kinds[i] == Dependence::general;
+  for (std::size_t k = 0; k < bends.size(); ++k) {
+    const auto [i, j] = slopes.places[k];
+    if (i == j && bends[k] != Dependence::none) found[i] = true;
   }
-  for (const Index j : terms.system.noise.used(Arg::state)) unsafe[j] = shaken[j];
-  return unsafe;
+  return found;
 }
 
 /// How far the stop's gradient varies over the box, beside its size.
-Expr bend_of_stop(Terms& terms, const Function& stop, Enclosure& enclosure, const Exprs& moves) {
+Expr bend_of_stop(Terms& terms, const Function& stop, Enclosure& enclosure, const Exprs& moves, Expr meets_wall) {
   const Expr level = terms.call(stop, terms.x, terms.t)[0], zero = terms.graph.zero();
   const Range range = enclosure({level})[0];
   const SparseEntries slopes(sparse_jacobian({level}, join({terms.x, {terms.t}})));
@@ -60,89 +72,95 @@ Expr bend_of_stop(Terms& terms, const Function& stop, Enclosure& enclosure, cons
     change += guarded_product(ranges[k].size(), moves[slopes.places[k].second]);
   }
   const Expr is_near = (range.low < zero) * (1.0 - (range.high < zero));
-  return where(is_near * (zero < bend), where(bend < change, 2.0 * bend / change, terms.graph.constant(2)), zero);
+  const Expr too_bent = terms.graph.constant(2), excess = where(bend < change, 2.0 * bend / change, too_bent);
+  return where(is_near, where(meets_wall, too_bent, where(zero < bend, excess, zero)), zero);
 }
 
 }  // namespace
+
+Exprs noise_variances(Terms& terms, const Exprs& state, Expr time) {
+  Exprs variances;
+  for (const Gradient& row : terms.diffusion(state, time)) {
+    Expr& variance = variances.emplace_back(terms.graph.zero());
+    for (const Partial& entry : row) variance += entry.value * entry.value;
+  }
+  return variances;
+}
+
+// A state that has shown no spread yet has nothing to measure a swing by.
+Expr swing_excess(const StepSetting& setting, const Exprs& scales, Index i, Expr swing) {
+  return where(setting.spreads[i], swing / (kMostSwing * scales[i]), swing.graph->zero());
+}
+
+bool can_be_judged(const System& system) {
+  constexpr Index kMostProductEntries = 20'000;
+  Index entries = 0;
+  for (const Call& call : system.drift.calls)
+    entries += call.routine->results() * (std::ssize(call.arguments) - call.routine->bound_arguments());
+  const bool is_opaque = system.drift.is_opaque() || system.noise.is_opaque();
+  return system.count(Arg::signals) == 0 && !is_opaque && entries <= kMostProductEntries;
+}
 
 StepVerdict judge_step(Terms& terms, const std::optional<Function>& stop, const StepSetting& setting,
                        bool is_implicit) {
   Graph& graph = terms.graph;
   const Index dim = terms.system.dim();
-  const Expr zero = graph.zero(), t = terms.t, h = setting.h, horizon = h / setting.factor,
-             ahead = min(horizon, setting.ahead);
-  const Exprs x = terms.confined(terms.x), slope = terms.drift(x, t);
-  const std::vector<Gradient> noise = terms.diffusion(x, t), jacobian = terms.jacobian(terms.x, t);
-  const Exprs rates = rates_of(jacobian, graph);
-  Exprs scales, floors, radii, travel = ahead * slope, damping(dim, graph.constant(1));
+  const Expr zero = graph.zero(), t = terms.t, h = setting.h, horizon = setting.horizon(), factor = setting.factor;
+  const Expr ahead = min(horizon, setting.ahead), infinity = graph.constant(kInfinity);
+  const Exprs x = terms.confined(terms.x), slope = terms.drift(x, t), variances = noise_variances(terms, x, t);
+  Exprs scales;
+  Reach reach{ahead * slope, {}, Exprs(dim, graph.constant(1)), Exprs(dim, zero), zero};
   for (Index i = 0; i < dim; ++i) {
-    scales.push_back(setting.spreads[i] + kShareOfDistance * abs(x[i] - setting.centres[i]));
-    floors.push_back((setting.factor * setting.factor) * scales[i]);
-    Expr variance = zero;
-    for (const Partial& entry : noise[i]) variance += entry.value * entry.value;
-    // Noise that moves a state by less than its floor is left out, or paths would stall at poles and roots.
-    radii.push_back(where(floors[i] * floors[i] < variance * h, kReach * sqrt(variance * horizon), zero));
+    // A fast state would linger where its implicit steps were longer, so they must not hang on it.
+    scales.push_back(setting.spreads[i] + (is_implicit ? zero : kShareOfDistance * abs(x[i] - setting.centres[i])));
+    reach.radii.push_back(kReach * sqrt(variances[i] * horizon));
   }
-
-  StepVerdict verdict{zero, {}, Exprs(dim, zero)};
-  Expr& excess = verdict.excess;
-  Exprs followed = rates, residuals(dim, zero);
-  if (is_implicit) {
-    const std::optional<SparseLu> factors = SparseLu::of(jacobian, 2.0 / horizon);
-    if (!factors) throw TooDense();
-    const Exprs unsafe = unsafe_rates(terms, jacobian, noise, rates);
-    const Exprs probe = factors->solve((2.0 / horizon) * radii);
-    travel = (ahead / horizon) * factors->solve(2.0 * slope);
-    for (const double side : {-1, 1}) {
-      const Exprs move = travel + side * probe;
-      const Exprs rest =
-          factors->solve(terms.drift(terms.confined(x + move), t + ahead) - slope - times(jacobian, move));
-      for (Index i = 0; i < dim; ++i) residuals[i] = worse(residuals[i], 2.0 * abs(rest[i]));
-    }
-    for (Index i = 0; i < dim; ++i) {
-      // Steps that grow with the age remove a fast state's transient, and build up its variance.
-      followed[i] = max(min(rates[i], 1.0 / setting.age), unsafe[i]);
-      damping[i] = 1.0 / (0.5 * h * rates[i] + 1.0);
-      radii[i] = max(abs(probe[i]), radii[i] / sqrt(0.5 * horizon * rates[i] + 1.0));
-      verdict.is_fast[i] = graph.constant(1) < h * rates[i];
-    }
-  }
+  if (is_implicit) reach = implicit_reach(terms, setting, reach, scales);
 
   Enclosure enclosure(graph, kRuleWidth);
   enclosure.move(t, {t, t + ahead});
-  for (Index i = 0; i < dim; ++i) {
-    const Expr end = x[i] + travel[i];
-    if (!std::isfinite(terms.system.lower[i]) && !std::isfinite(terms.system.upper[i])) {
-      enclosure.move(terms.x[i], {x[i], end}, radii[i]);
-      continue;
-    }
-    const Expr low = terms.confined(min(x[i], end) - radii[i], i), high = terms.confined(max(x[i], end) + radii[i], i);
-    enclosure.move(terms.x[i], {0.5 * (low + high), 0.5 * (low + high)}, 0.5 * (high - low));
-  }
-  const std::vector<Range> drift = enclosure(terms.drift(terms.x, t));
+  const Expr meets_wall = enclose_box(terms, enclosure, reach);
+  // As it was written: the term that Stratonovich's calculus adds is 0 / 0 at a root, and G is enclosed in its place.
+  const Exprs written = terms.call(terms.system.drift, terms.x, t);
+  const std::vector<Range> drift = enclosure(written);
+  const Exprs rates = terms.at(rates_of(sparse_jacobian(written, terms.x), graph), [&](Index j) { return x[j]; }, t);
+  const std::vector<bool> is_barred = may_bar(terms, written);
   const SparseEntries entries(terms.diffusion(terms.x, t));
   const std::vector<Range> diffusion = enclosure(entries.values);
-  Exprs noise_swings(dim, zero), noise_doubts(dim, zero), noise_sizes(dim, zero), moves;
+  Exprs noise_swings(dim, zero), hidden_noise(dim, zero), noise_sizes(dim, zero), moves;
   for (std::size_t k = 0; k < diffusion.size(); ++k) {
     const Index i = entries.places[k].first;
     noise_swings[i] += diffusion[k].span() - diffusion[k].doubt;
-    noise_doubts[i] += diffusion[k].doubt;
+    hidden_noise[i] += hidden_part(enclosure, entries.values[k], diffusion[k]) + 1 / kRoughNoise * diffusion[k].doubt;
     noise_sizes[i] += diffusion[k].size() * diffusion[k].size();
   }
-  Expr moved = zero;
+
+  StepVerdict verdict{reach.excess, zero, {}, reach.wiggles};
+  auto& [excess, hidden, leash, wiggles] = verdict;
+  Expr moved = zero, has_pole = zero;
   for (Index i = 0; i < dim; ++i) {
-    const Expr unseen = damping[i] * (h * drift[i].doubt + sqrt(h) * noise_doubts[i]);
-    const Expr swing = (is_implicit ? residuals[i] : horizon * (drift[i].span() - drift[i].doubt)) +
-                       damping[i] * sqrt(horizon) * noise_swings[i];
-    // A state that has shown no spread yet has nothing to measure a swing by.
-    excess = worse(excess, where(setting.spreads[i], swing / (kMostSwing * scales[i]), zero));
-    excess = worse(worse(excess, unseen / floors[i]), horizon * followed[i]);
-    moves.push_back(is_implicit ? abs(travel[i]) + radii[i] : h * drift[i].size() + sqrt(h * noise_sizes[i]));
-    moved = worse(moved, moves[i] / floors[i]);
-    const Expr bound = is_implicit ? scales[i] : 4.0 * h * drift[i].span() + floors[i];
-    verdict.leash.push_back(where(bound < graph.constant(kInfinity), bound, scales[i]));
+    const Expr floor = (factor * factor) * scales[i], damping = reach.damping[i], doubt = drift[i].doubt;
+    const Expr unseen = hidden_part(enclosure, written[i], drift[i]), resolved = drift[i].span() - doubt;
+    const Expr swing = (is_implicit ? zero : horizon * resolved) + damping * sqrt(horizon) * noise_swings[i];
+    excess = worse(worse(excess, swing_excess(setting, scales, i, swing)), damping * h * doubt / floor);
+    // A slope that is in doubt may be as steep as it likes, as a root's is at zero.
+    if (!is_implicit)
+      excess = worse(excess, where(doubt.is_zero() ? zero : resolved < doubt, zero, horizon * rates[i]));
+    hidden = worse(hidden, damping * (h * unseen + sqrt(h) * hidden_noise[i]) / floor);
+    if (is_barred[i] && !unseen.is_zero()) {
+      const Expr hop = h * unseen * unseen / (4.0 * factor * factor * noise_sizes[i]);
+      hidden = worse(hidden, where(noise_sizes[i] * (floor < infinity), damping * hop, zero));
+    }
+    if (!doubt.is_zero()) has_pole += 1.0 - (doubt < infinity);
+    moves.push_back(damping * (h * abs(slope[i]) + sqrt(h * variances[i])));
+    moved = worse(moved, moves[i] / floor);
+    const Expr bound = 4.0 * h * max(drift[i].size(), abs(slope[i])) + (is_implicit ? scales[i] : floor);
+    leash.push_back(where(bound < infinity, bound, 2.0 * h * abs(slope[i]) + floor));
   }
-  if (stop) excess = worse(excess, min(bend_of_stop(terms, *stop, enclosure, join({moves, {h}})), 4.0 * moved));
+  for (Expr* part : {&excess, &hidden}) *part = where(has_pole, min(*part, moved), *part);
+  if (stop)
+    hidden = worse(hidden, min(bend_of_stop(terms, *stop, enclosure, join({moves, {h}}), meets_wall), 4.0 * moved));
+  excess = worse(excess, hidden);
   return verdict;
 }
 

@@ -10,6 +10,11 @@
 
 namespace driftwell {
 
+/// The shortest steps that the rule for own steps refused: for any reason, and for what they might hide.
+struct Refused {
+  double any = kInfinity, hiding = kInfinity;
+};
+
 /// The paths that share one block of lanes, and how each has ended so far.
 struct Block {
   Block(Index dim, Index width, Index swept, Index signal_count)
@@ -44,8 +49,7 @@ struct Block {
 
   /// Over all the live lanes, rejected ones included.
   double steps = 0, implicit_steps = 0;
-  /// Among those that a rule held back.
-  double shortest_step = kInfinity;
+  Refused refused;
 
   /// A null `state` means that the path failed.
   void end(Index lane, double time, const double* state) {

@@ -161,10 +161,9 @@ Scheme white_scheme(const WhitePlan& plan, const Ensemble& ensemble, double dt, 
   // A block runs until its last path stops, so narrow ones waste less.
   const Index width = plan.stops ? std::min<Index>(plan.tape.block_width(), 32) : plan.tape.block_width();
   const double span = ensemble.timeline.span(), steps = span / dt + double(ensemble.timeline.size());
-  const double step_cost = plan.tape.cost + double(plan.tape.layout.count(Arg::draws));
   return {plan.tape.layout.count(Arg::state),
           ensemble.signals.narrowed(width),
-          step_cost * steps + ensemble.signals.cost(span, steps),
+          shared_step_cost(plan) * steps + ensemble.signals.cost(span, steps),
           [&plan, &ensemble, dt, increments](Index lanes) {
             return std::make_unique<WhiteStepper>(plan, ensemble, dt, increments, lanes);
           },

@@ -14,6 +14,13 @@ struct Increments {
 
 Index total_steps(const Timeline& timeline, double dt);
 
+/// Roughly in nanoseconds.
+inline double shared_step_cost(const WhitePlan& plan) {
+  return plan.tape.cost + double(plan.tape.layout.count(Arg::draws));
+}
+/// Lanes wait for each other and have steps refused, and each has a controller.
+inline double own_step_cost(const WhitePlan& plan) { return 1.5 * (shared_step_cost(plan) + 10); }
+
 /// Steps of at most `dt` that all paths share. A scheme refers to its arguments, which must outlive it.
 Scheme white_scheme(const WhitePlan& plan, const Ensemble& ensemble, double dt, Increments increments = {});
 
@@ -26,8 +33,8 @@ struct OwnSteps {
 };
 
 struct OverBudget {
-  /// The time that the path had reached.
-  double time;
+  /// The steps that the path would need in all, if it went on as it has so far, or as it did last.
+  double at_mean_pace, at_last_pace;
 };
 
 /// Each path takes the steps that `judge_step` allows it, and draws only for those, so it does not depend on others.

@@ -2,14 +2,12 @@
 
 #include "paths/block_stepper.hpp"
 #include "paths/passage.hpp"
-#include "paths/step_rule.hpp"
 #include "paths/walls.hpp"
 
 namespace driftwell {
 namespace {
 
 constexpr double kPull = 1.0 / 48;
-constexpr Index kMostProductEntries = 20'000;
 
 /// One step of a method as a function, with the rows of a Passage after the state if there is a stop. It takes the
 /// signals' means and, for a stop, their values before and after. Its data are the leash, or else the roughness.
@@ -47,7 +45,7 @@ class PlanGraph {
     const StepVerdict verdict = judge_step(
         terms_, stop, {step[0], step[1], step[2], data[0], slice(data, 1, dim_), slice(data, 1 + dim_, dim_)},
         method.is_implicit);
-    rule_ = terms_.function(join({{verdict.excess}, verdict.leash, verdict.is_fast}), more_);
+    rule_ = terms_.function(join({{verdict.excess, verdict.hidden}, verdict.leash, verdict.wiggles}), more_);
   }
 
   Function single() {
@@ -55,14 +53,14 @@ class PlanGraph {
     const Exprs draws = drawn(1)[0];
     const Exprs verdict = judged(terms_.x);
     const Exprs results = moved(terms_.x, terms_.t, h(), more_.signals, draws, verdict);
-    const Exprs excess = slice(verdict, 0, rule_ ? 1 : 0);
+    const Exprs excess = slice(verdict, 0, rule_ ? WhitePlan::kRuleRows : 0);
     return terms_.function(join({slice(results, 0, dim_), excess, slice(results, dim_, std::ssize(results) - dim_)}),
                            more_);
   }
 
   Function paired() {
     const Index count = terms_.system.count(Arg::signals);
-    more_.state = graph_.variables(WhitePlan::kCopies * dim_ + WhitePlan::kStopRows);
+    more_.state = graph_.variables(WhitePlan::kCopies * dim_ + WhitePlan::kStopRows + (method_.is_implicit ? dim_ : 0));
     more_.signals = graph_.variables(count * (stops_ ? 5 : 2));
     const auto signals = [&](Index set) { return slice(more_.signals, set * count, count); };
     const auto with_ends = [&](const Exprs& means, Index from, Index to) {
@@ -83,16 +81,15 @@ class PlanGraph {
     const Exprs rough = survived(coarse, t, h(), means, whole, other);
     Exprs pulled = moved(slice(drawn_copy, 0, dim_), t, h(), means, whole, own);
     pulled.resize(dim_);
-    for (Index i = 0; i < dim_; ++i) {
-      // An implicit step does not follow a fast state along one path, and a copy that has stopped has no recent error.
-      const Expr is_exempt = (rule_ ? own[1 + dim_ + i] : graph_.zero()) + is_gone(exact);
-      pulled[i] = where(is_exempt, exact[i], kPull * exact[i] + (1 - kPull) * pulled[i]);
-    }
+    // A copy that has stopped has no recent error.
+    for (Index i = 0; i < dim_; ++i)
+      pulled[i] = where(is_gone(exact), exact[i], kPull * exact[i] + (1 - kPull) * pulled[i]);
     Exprs results =
         join({slice(exact, 0, dim_), slice(rough, 0, dim_), pulled, slice(exact, dim_, 2), slice(rough, dim_, 2)});
-    if (rule_)
+    if (method_.is_implicit) results = join({results, slice(own, WhitePlan::kRuleRows + dim_, dim_)});
+    for (Index k = 0; rule_ && k < WhitePlan::kRuleRows; ++k)
       results.push_back(
-          max(where(is_gone(fine), graph_.zero(), own[0]), where(is_gone(coarse), graph_.zero(), other[0])));
+          max(where(is_gone(fine), graph_.zero(), own[k]), where(is_gone(coarse), graph_.zero(), other[k])));
     return terms_.function(results, more_);
   }
 
@@ -114,9 +111,11 @@ class PlanGraph {
   }
 
   Exprs moved(const Exprs& x, Expr t, Expr length, const Exprs& signals, const Exprs& draws, const Exprs& verdict) {
-    return terms_.call(
-        moving_, x, t,
-        {.step = {length}, .signals = signals, .draws = draws, .data = rule_ ? slice(verdict, 1, dim_) : more_.data});
+    return terms_.call(moving_, x, t,
+                       {.step = {length},
+                        .signals = signals,
+                        .draws = draws,
+                        .data = rule_ ? slice(verdict, WhitePlan::kRuleRows, dim_) : more_.data});
   }
 
   /// Of a copy that is followed by its two rows.
@@ -179,14 +178,6 @@ const WhitePlan& WhitePlans::get(std::string_view method, bool own_steps, bool i
   WhitePlan plan = built(system, method_named(method), stop, own_steps, is_paired);
   const std::lock_guard lock(lock_);
   return plans_.try_emplace(key, std::move(plan)).first->second;
-}
-
-bool WhitePlans::allows_own_steps() const {
-  Index entries = 0;
-  for (const Call& call : system.drift.calls)
-    entries += call.routine->results() * (std::ssize(call.arguments) - call.routine->bound_arguments());
-  const bool is_opaque = system.drift.is_opaque() || system.noise.is_opaque() || (stop && stop->is_opaque());
-  return system.count(Arg::signals) == 0 && !is_opaque && entries <= kMostProductEntries;
 }
 
 }  // namespace driftwell

@@ -3,7 +3,9 @@
 
 #include <mutex>
 
+#include "core/lazy.hpp"
 #include "core/random.hpp"
+#include "paths/step_rule.hpp"
 #include "paths/steps.hpp"
 #include "tape/tape.hpp"
 
@@ -11,7 +13,8 @@ namespace driftwell {
 
 /// A compiled step, and how to drive it. It holds for any length of step and any values of the parameters.
 ///
-/// Its results are the next state, then for own steps the rule's excess, then the rows of a Passage if it has one.
+/// Its results are the next state, then for own steps the rule's two excesses, then the rows of a Passage if it has
+/// one.
 ///
 /// With a shared step, it takes the coloured signals as their means over each of its `parts`, and for a stop also their
 /// values at the ends of those. Its data are then the signals' roughness. With own steps there are no signals; the step
@@ -22,7 +25,7 @@ struct WhitePlan {
   /// 2 for a paired plan, which measures its own error. Its state is then three copies of the model's, driven by one
   /// Brownian path: one takes half steps, one whole steps, and one whole steps while it is drawn towards the first, so
   /// that it shows the error of the last few dozen steps even in chaos. For each of the first two, there follow the
-  /// chance that it has stopped and its expected time until then.
+  /// chance that it has stopped and its expected time until then. An implicit plan ends with the wiggle of each state.
   Index parts = 1;
   bool stops = false;
   std::optional<Tape> landing = {}, showing = {};
@@ -31,7 +34,7 @@ struct WhitePlan {
   std::vector<Index> active = {};
   bool has_areas = false;
 
-  static constexpr Index kCopies = 3, kStopRows = 4;
+  static constexpr Index kCopies = 3, kStopRows = 4, kRuleRows = 2;
 };
 
 /// Builds each plan when it is first asked for. Threads may share it.
@@ -41,11 +44,14 @@ class WhitePlans {
 
   const System system;
   const std::optional<Function> stop;
+  const Lazy<bool> has_roots{[this] {
+    Terms terms(system);
+    return has_steep_noise(terms);
+  }};
 
   /// With `own_steps`, each path sizes its steps by `judge_step`.
   const WhitePlan& get(std::string_view method, bool own_steps, bool is_paired) const;
-  /// Signals need a shared clock, and the rule needs a graph that can be read and a Jacobian that is not huge.
-  bool allows_own_steps() const;
+  bool allows_own_steps() const { return can_be_judged(system) && !(stop && stop->is_opaque()); }
 
  private:
   mutable std::mutex lock_;

@@ -25,6 +25,8 @@ struct Controller {
   static constexpr double kSafety = 0.85;
   /// An estimate is trusted only so far from the step that it was made on.
   static constexpr double kMostGrowth = 6, kMostShrinking = 0.15;
+  /// No simple ratio to those, or rounding would decide ties and a result would hang on the units.
+  static constexpr double kWellShort = 2.03;
 
   /// The step that the errors so far call for. It carries over from one interval to the next.
   V proposal = kInfinity;
@@ -44,7 +46,9 @@ struct Controller {
   /// The factor on a step that had that error.
   static V factor(const StepError<V>& error) {
     using std::pow, std::sqrt;
-    const V root = error.order == 8 ? sqrt(sqrt(sqrt(error.ratio))) : pow(error.ratio, V(1 / error.order));
+    const V root = error.order == 8   ? sqrt(sqrt(sqrt(error.ratio)))
+                   : error.order == 2 ? sqrt(error.ratio)
+                                      : pow(error.ratio, V(1 / error.order));
     return xsimd::select(root == root, xsimd::clip(kSafety / root, V(kMostShrinking), V(kMostGrowth)),
                          V(kMostShrinking));
   }
@@ -53,7 +57,7 @@ struct Controller {
   Truth adapt(const StepError<V>& error) {
     const V next = h * factor(error);
     // A step that was cut well short, to land on a time, says nothing against the length that was wanted.
-    const Truth stands = (h == 0.0) | ((next >= h) & (next < proposal) & (2.0 * h < proposal));
+    const Truth stands = (h == 0.0) | ((next >= h) & (next < proposal) & (kWellShort * h < proposal));
     proposal = xsimd::select(stands, proposal, next);
     return (h > 0.0) & (error.ratio <= 1.0);
   }

@@ -259,7 +259,7 @@ std::vector<Enclosure::Entry> Enclosure::call(NodeId id) {
   if (const auto* table = dynamic_cast<const Table*>(routine.get())) {
     const Range a = entry(arguments[0]).range;
     const Exprs found = table->ranges(a.low, a.high);
-    const Expr holds_knot = watches_branches_ ? found[4] < found[5] : graph_.zero();
+    const Expr holds_knot = found[4] < found[5];
     const Range values{found[0], found[1], graph_.zero()};
     // Its doubt is how far it can lie from its chord, so a table of a straight line has none.
     const Expr from_chord = guarded_product(holds_knot, 0.25 * a.span() * (found[3] - found[2]));

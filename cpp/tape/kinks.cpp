@@ -1,20 +1,33 @@
 #include "tape/kinks.hpp"
 
+#include <algorithm>
+
 #include "tape/table.hpp"
 
 namespace driftwell {
 namespace {
 
-/// Another result of the same look-up, if `y` is the value or the slope of a table.
-std::optional<Expr> of_table(Expr y, Table::Result wanted) {
-  Graph& graph = *y.graph;
+/// The table of which `y` is the value or the slope, if any.
+const Table* table_of(Expr y) {
+  const Graph& graph = *y.graph;
   const auto [op, in] = graph.nodes[y.id];
-  if (op != Op::result || in[1] > Table::slope) return {};
-  const auto table = std::dynamic_pointer_cast<const Table>(graph.calls[graph.nodes[in[0]].in[0]].routine);
-  return table ? std::optional(table->apply(graph.arguments_of(in[0]))[wanted]) : std::nullopt;
+  if (op != Op::result || in[1] > Table::slope) return nullptr;
+  return dynamic_cast<const Table*>(graph.calls[graph.nodes[in[0]].in[0]].routine.get());
+}
+
+/// Another result of the same look-up.
+std::optional<Expr> of_table(Expr y, Table::Result wanted) {
+  const Table* const table = table_of(y);
+  return table ? std::optional(table->apply(y.graph->arguments_of(y.graph->nodes[y.id].in[0]))[wanted]) : std::nullopt;
 }
 
 }  // namespace
+
+bool may_jump(Expr y) {
+  const Table* const table = table_of(y);
+  return table ? std::ranges::adjacent_find(table->knots) != table->knots.end()
+               : kink_of(y.graph->nodes[y.id].op).jumps;
+}
 
 std::optional<Expr> piece_of(Expr y) {
   const auto [op, in] = y.graph->nodes[y.id];
@@ -32,7 +45,12 @@ Exprs switches(const Exprs& values) {
   for (const NodeId id : graph.needed_by(values)) {
     const auto [op, in] = graph.nodes[id];
     const Expr a = graph.at(in[0]), b = graph.at(in[1]);
-    if (const auto offset = of_table(graph.at(id), Table::from_nearest_knot)) found.push_back(*offset);
+    if (const Table* const table = table_of(graph.at(id))) {
+      found.push_back(*of_table(graph.at(id), Table::from_nearest_knot));
+      for (std::size_t k = 1; k < table->knots.size(); ++k) {
+        if (table->knots[k] == table->knots[k - 1]) found.push_back(graph.arguments_of(in[0])[0] - table->knots[k]);
+      }
+    }
     // clang-format off
     switch (kink_of(op).seam) {
       case Seam::zero: found.push_back(a); break;

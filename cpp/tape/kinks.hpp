@@ -61,6 +61,9 @@ constexpr bool has_flat_tail(Op op) {
   return op == exp || op == expm1 || op == tanh || op == arctan || op == erf || op == erfc || op == power;
 }
 
+/// Whether the value of the single operation `y` can jump, as that of a table does at a knot that repeats.
+bool may_jump(Expr y);
+
 /// A value that is constant while the single operation `y` stays on one smooth piece, if it has several.
 std::optional<Expr> piece_of(Expr y);
 

@@ -138,6 +138,17 @@ class System:
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
+class NoiseJumps:
+    def __init__(self, arg0: System) -> None: ...
+    def __reduce__(self) -> None: ...
+    def find(
+        self,
+        arg0: typing.SupportsFloat | typing.SupportsIndex,
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg3: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> typing.Any: ...
+
 class Source:
     def __reduce__(self) -> None: ...
     @property
@@ -169,21 +180,25 @@ class Scheme:
     @property
     def dim(self) -> int: ...
 
-class WhitePlan:
+class WhitePlans:
+    def __init__(self, arg0: System, arg1: Function | None) -> None: ...
     def __reduce__(self) -> None: ...
+    @property
+    def allows_own_steps(self) -> bool: ...
 
 class AdaptivePlan:
     def __init__(
         self,
         arg0: System,
-        arg1: str,
-        arg2: Function | None,
+        arg1: Function | None,
+        arg2: str,
         arg3: typing.SupportsFloat | typing.SupportsIndex,
         arg4: typing.SupportsFloat | typing.SupportsIndex | None,
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
 class Breakpoints:
+    fine_width: typing.ClassVar[float] = 1.0
     usual_width: typing.ClassVar[float] = 4.0
     def __init__(
         self, arg0: System, arg1: Function | None, arg2: typing.SupportsFloat | typing.SupportsIndex | None
@@ -416,6 +431,19 @@ def adaptive_scheme(
     arg0: AdaptivePlan, arg1: Ensemble, arg2: typing.SupportsFloat | typing.SupportsIndex
 ) -> Scheme: ...
 def balanced_norm(arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> float: ...
+def choose_steps(
+    arg0: WhitePlans,
+    arg1: Ensemble,
+    arg2: str,
+    arg3: typing.SupportsFloat | typing.SupportsIndex,
+    arg4: typing.SupportsFloat | typing.SupportsIndex,
+    arg5: bool,
+    arg6: typing.SupportsInt | typing.SupportsIndex,
+) -> tuple[str, float, typing.Any, float, float]:
+    """
+    The method, the shared step or the setting of own ones, and the bias with its standard error.
+    """
+
 def chosen_samples(
     arg0: typing.SupportsInt | typing.SupportsIndex,
     arg1: typing.SupportsInt | typing.SupportsIndex,
@@ -476,6 +504,14 @@ def noises_commute(
     arg5: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
 ) -> bool: ...
 def observation_tape(arg0: System) -> Tape: ...
+def own_scheme(
+    arg0: WhitePlans,
+    arg1: Ensemble,
+    arg2: str,
+    arg3: typing.SupportsFloat | typing.SupportsIndex,
+    arg4: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg5: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+) -> Scheme: ...
 def ozaki_path(
     arg0: Function,
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
@@ -486,7 +522,6 @@ def ozaki_path(
     arg6: numpy.ndarray,
     arg7: typing.Any,
 ) -> int: ...
-def pilot_plan(arg0: System, arg1: str, arg2: Function | None) -> WhitePlan: ...
 def replicate(
     arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
@@ -546,9 +581,8 @@ def transitions(
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
 ) -> numpy.typing.NDArray[numpy.float64]: ...
-def white_plan(arg0: System, arg1: str, arg2: Function | None) -> WhitePlan: ...
 def white_scheme(
-    arg0: WhitePlan, arg1: Ensemble, arg2: typing.SupportsFloat | typing.SupportsIndex, arg3: typing.Any
+    arg0: WhitePlans, arg1: Ensemble, arg2: str, arg3: typing.SupportsFloat | typing.SupportsIndex, arg4: typing.Any
 ) -> Scheme: ...
 def zigzag(
     arg0: Graph,

@@ -30,7 +30,7 @@ def test_linear_models_meet_the_tolerance(matrix, noise, times, paths):
     assert_within(
         run, [f.sum(axis=1) for f in flows], np.array([np.diag(steady - f @ steady @ f.T) for f in flows]), 0.01, paths
     )
-    assert run.method == ("rk4" if noise == [0, 0.01] else "srk")  # weak noise on a long ringing
+    assert run.bias <= 0.01
 
 
 def test_a_double_well_reaches_its_stationary_variance_from_a_stiff_start():
@@ -58,10 +58,11 @@ def test_chaos_does_not_drive_the_step_to_zero():
 
 def test_the_step_follows_the_tolerance_the_sweep_and_the_units():
     model = dw.Model(lambda x, rate=1.0: -rate * x, dim=1, noise=dw.White(lambda level=1.0: level))
-    usual = dw.simulate(model, 1, [0, 10]).dt
+    usual = dw.simulate(model, 1, [0, 10], params={"rate": 1.1, "level": 1.1}).dt
     assert dw.simulate(model, 1, [0, 10], tol=1e-4).dt < usual / 5
-    assert dw.simulate(model, 1, [0, 10], sweep={"rate": [1, 100, 2]}).dt < usual / 30
-    assert dw.simulate(model, 1e-6, [0, 1e4], params={"rate": 1e-3, "level": 1e-15}).dt == pytest.approx(1e3 * usual)
+    assert dw.simulate(model, 1, [0, 10], sweep={"rate": [1, 10, 2]}).dt < usual / 5
+    scaled = dw.simulate(model, 1e-6, [0, 1e4], params={"rate": 1.1e-3, "level": 1.1e-15})
+    assert scaled.dt == pytest.approx(1e3 * usual)
 
 
 def test_paths_that_explode_are_flagged_and_the_others_are_accurate():
@@ -113,3 +114,49 @@ def test_a_brief_stiff_spell_between_many_saved_times_meets_the_tolerance():
     times, rates = np.linspace(0, 5, 101), np.where(np.arange(101) == 57, 200.0, 1.0)
     run = dw.simulate(model, 0, times, paths=50_000, inputs={"rate": rates}, keep="moments", seed=0)
     assert run.std[58, 0] ** 2 == pytest.approx(1 / 400, rel=0.01 + 3 * np.sqrt(2 / 50_000))
+
+
+def test_the_reported_bias_covers_the_true_one():
+    model = dw.Model(lambda x: -x, dim=1, noise=dw.White(2.0))
+    run = dw.simulate(model, 0, [0, 50], paths=200_000, keep="moments", tol=0.3, seed=0)
+    h = run.dt
+    settled = 2 * h * (1 - h / 2) ** 2 / (1 - (1 - h + h * h / 2) ** 2)  # of the step's own recursion
+    assert run.std[1, 0] ** 2 == pytest.approx(settled, rel=0.015)
+    assert 0.01 < 1 - settled < run.bias + 3 * run.bias_error and 0 < run.bias <= 0.3
+    assert dw.simulate(model, 0, [0, 50], dt=h).bias is None
+
+
+def test_a_choice_is_reused_only_for_the_same_request():
+    def steps(model, start=1, end=10, **options):
+        return dw.simulate(model, start, [0, end], **options).steps
+
+    def well():
+        return dw.Model(lambda x, a=1.0: a * x - x**3, dim=1, noise=dw.White(0.5))
+
+    used = well()
+    for change in ({}, {}, {"start": 5}, {"end": 3}, {"params": {"a": 4.0}}, {"params": {"a": 2.0}}, {"tol": 1e-3}):
+        assert steps(used, seed=0, **change) == steps(well(), seed=0, **change)
+
+
+def test_choosing_ends_when_every_path_has_stopped():
+    walk = dw.Model(dim=1, noise=dw.White(1.0))
+    run = dw.simulate(walk, 0, [0, 1e9], paths=20_000, stop=lambda x: abs(x[0]) - 1, seed=0)
+    assert run.stop_time.mean() == pytest.approx(1, abs=0.03) and run.steps < 5000
+
+
+@pytest.mark.parametrize("stop", [lambda x: (x[0] - 1) ** 3, lambda x: np.exp(20 * x[0] - 20) - 1])
+def test_a_stop_that_is_flat_or_steep_at_its_zero_gives_the_chance_of_the_plain_one(stop):
+    run = dw.simulate(dw.Model(dim=1, noise=dw.White(1.0)), 0, [0, 1], paths=40_000, stop=stop, seed=0)
+    assert np.isfinite(run.stop_time).mean() == pytest.approx(0.3173, abs=0.012)  # the reflection principle
+
+
+def test_noise_does_not_hop_over_a_narrow_barrier():
+    model = dw.Model(lambda x: 3e3 * (x - 1) / 0.01 * np.exp(-(((x - 1) / 0.01) ** 2)), dim=1, noise=dw.White(1.0))
+    run = dw.simulate(model, 0.8, [0, 0.2], paths=400, seed=0)
+    assert run.x[:, 1, 0].max() < 1  # it is 30 times the temperature high
+
+
+@pytest.mark.parametrize("drift", [np.exp, lambda x: x**3, lambda x: np.log(x) - 9])
+def test_a_path_that_explodes_or_leaves_its_domain_is_not_frozen(drift):
+    with pytest.raises(dw.NumericalError):
+        dw.simulate(dw.Model(drift, dim=1, noise=dw.White(1e-8)), 1, [0, 5], paths=3, seed=0)

@@ -55,7 +55,7 @@ class Setting:
     def of(cls, model: Model, grid: Grid, timeline: Timeline, who: str) -> "Setting":
         equations = model.equations(timeline.shapes)
         check_fit(model, equations, grid, who, len(timeline.times))
-        equations.check_covariances(timeline.knots, timeline.inputs)
+        equations.check_noise(timeline.knots, timeline.inputs)
         return cls(model, grid, timeline)
 
     @property

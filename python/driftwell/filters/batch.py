@@ -177,14 +177,14 @@ class Batch:
         step = None if dt is None else timeline.check_step(dt)
         prior = distribution(prior, "prior", model.dim, model.names)
         problem = Problem(model, prior, timeline.shapes, rows.shape[2], timeline.knots[0], step, False, timeline)
-        problem.equations.check_covariances(timeline.knots, timeline.inputs)
+        problem.equations.check_noise(timeline.knots, timeline.inputs)
         threads = 1 if threads is None and executor is not None else thread_count(threads)
         return cls(problem, timeline, method, rows, y.ndim == 3, labels, threads, {})
 
     def with_model(self, model: Model) -> "Batch":
         """The same data, for the model with other values of its parameters."""
         problem = replace(self.problem, model=model)
-        problem.equations.check_covariances(self.timeline.knots, self.timeline.inputs)
+        problem.equations.check_noise(self.timeline.knots, self.timeline.inputs)
         return replace(self, problem=problem)
 
     def run(self, executor: Any, progress: Progress) -> tuple[dict[str, Array], str]:

@@ -98,7 +98,7 @@ class OnlineFilter:
         if row.shape != (problem.outputs,):
             raise ValueError(f"y has shape {row.shape}, but a row has {problem.outputs} outputs.")
         held = _flattened(values)
-        problem.equations.check_covariances(np.array([time]), held[None])
+        problem.equations.check_noise(np.array([time]), held[None])
         estimate = online.update(time, row, held)
         self._adopt(problem, online)
         self._inputs = {name: value.copy() for name, value in values.items()}

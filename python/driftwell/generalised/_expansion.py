@@ -68,7 +68,7 @@ class Expansion:
         values = {name: checks.real_array(value, f"inputs[{name!r}]") for name, value in given.items()}
         shapes, flat = {name: v.shape for name, v in values.items()}, np.concatenate([(), *values.values()], axis=None)
         expansion = cls(model, shapes, checks.real_number(t, "t"), flat)
-        expansion.equations.check_covariances(np.array([expansion.time]), flat[None])
+        expansion.equations.check_noise(np.array([expansion.time]), flat[None])
         return expansion
 
     # The graph is made on demand, since a repeated call finds its tape already compiled.

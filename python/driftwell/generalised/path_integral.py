@@ -150,7 +150,7 @@ def least_action(
             "Lower the order, or simulate the model without its noise, which gives the same path."
         )
     expansion = Expansion(model, timeline.shapes, float(timeline.knots[0]), timeline.inputs[0])
-    expansion.equations.check_covariances(timeline.knots, timeline.inputs)
+    expansion.equations.check_noise(timeline.knots, timeline.inputs)
     if not expansion.kernel("least_action").stationary:
         raise ValueError("least_action needs stationary noise, which a FourierSeries is not. Use another kernel.")
 

@@ -100,6 +100,7 @@ class Equations:
         self.structural = structural_params(parts)
         self.noise, self.obs_noise = outline.noises.get("noise"), outline.noises.get("obs_noise")
         self.obs_white = isinstance(self.obs_noise, White)
+        self.is_stratonovich = isinstance(self.noise, White) and self.noise.calculus == "stratonovich"
         self.causes = {name: shape for name, shape in outline.causes.items() if name not in shapes.inputs}
         self.params, self.is_shared, self.cached = _NO_PARAMS, hold is not None, Memo()
         self.functions: dict[str, Any] = {}
@@ -215,14 +216,26 @@ class Equations:
         """One row of results a point. A group has a row a point or values for all, and is zero if it is left out."""
         return self.functions[role](params=self.params, **groups)
 
-    def check_covariances(self, times: Array, inputs: Array, swept: Array | None = None) -> None:
-        """Checks the covariances that depend on time or on known values, at each time and each row of `swept`."""
+    def check_noise(self, times: Array, inputs: Array, swept: Array | None = None) -> None:
+        """Checks the covariances that depend on time or on known values, at each time and each row of `swept`, and
+        that a Stratonovich diffusion does not jump."""
+        if self.is_stratonovich:
+            self._refuse_jumps(times, inputs, np.empty((1, 0)) if swept is None else swept)
         for name, function, shape in self._covariances:
             rows = np.arange(len(times) if function.uses("time", "inputs") else 1)
             values = np.empty((1, 0)) if swept is None else swept
             rows, values = np.tile(rows, len(values)), values.repeat(len(rows), axis=0)
             covs = function(time=times[rows, None], inputs=inputs[rows], swept=values, params=self.params)
             covariance.check_stack(covs.reshape(-1, *shape), name)
+
+    def _refuse_jumps(self, times: Array, inputs: Array, swept: Array) -> None:
+        jumps = self.cached("jumps", lambda: core.NoiseJumps(self.system))
+        for row, value in {(0, 0), (len(times) // 2, len(swept) // 2), (len(times) - 1, len(swept) - 1)}:
+            if (state := jumps.find(times[row], inputs[row], swept[value], self.params)) is not None:
+                raise ValueError(
+                    f"The diffusion jumps at x = {np.array2string(state.ravel(), precision=6, threshold=8)}, and no "
+                    "solver here follows Stratonovich's calculus over a jump. Smooth it (tanh for sign), or use Ito's."
+                )
 
     def expressions(self, role: str) -> tuple[Symbolic, dict[str, Symbolic]]:
         """A function's results in a new graph, and its arguments there."""
@@ -266,7 +279,7 @@ class Equations:
         return core.System(
             drift=functions["drift"],
             noise=functions["noise"],
-            stratonovich=isinstance(self.noise, White) and self.noise.calculus == "stratonovich",
+            stratonovich=self.is_stratonovich,
             observe=functions["observe"],
             obs_noise=functions["obs_noise"],
             obs_white=self.obs_white,

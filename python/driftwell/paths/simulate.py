@@ -19,10 +19,11 @@ from ..model.starts import Density, Gaussian, Samples, distribution
 from ..results.base import keeps_cov
 from ..results.paths import Paths
 from .job import Job, run_jobs
-from .stepping import choose_steps, may_save_paths, settle_steps
+from .stepping import settle_steps, shorten_steps
 from .wrapping import breakdowns, wrapped
 
 _MOST_PATHS = 10**12
+_SHARE_STILL_LOST = 0.7
 
 
 def simulate(
@@ -101,7 +102,7 @@ def simulate(
     jobs = list(_sweep_jobs(whole, swept)) if swept else [whole]
     _require_room(jobs[0], values)
     for job in jobs:
-        job.equations.check_covariances(job.timeline.knots, job.timeline.inputs, job.swept)
+        job.equations.check_noise(job.timeline.knots, job.timeline.inputs, job.swept)
     warnings = settle_steps(jobs, method, dt, tol, increments)
     if records or whole.equations.kernels:
         warnings += jobs[0].forcing.warnings()
@@ -112,9 +113,10 @@ def simulate(
         except NumericalError:  # Adaptive steps crawled. Sliding along jumps costs at every step, so it comes second.
             jobs = [replace(job, slides=True) for job in jobs]
             outcome = run_jobs(jobs, executor, report)
-        if outcome.tally.failures and may_save_paths(jobs):
-            choose_steps(jobs, method, tol, needs_own_steps=True)
-            outcome = run_jobs(jobs, executor, report)
+        lost = math.inf
+        # Shorter steps save the paths that a chosen step lost, unless the model itself explodes.
+        while 0 < outcome.tally.failures < _SHARE_STILL_LOST * lost and shorten_steps(jobs, method, tol):
+            lost, outcome = outcome.tally.failures, run_jobs(jobs, executor, report)
     warn_of([*warnings, *breakdowns(outcome, whole)])
     return wrapped(outcome, jobs, swept)
 

@@ -10,7 +10,6 @@ from ..model.starts import Samples
 from .job import Job
 
 _LOOKS_AT_HIDDEN_CODE = 64
-_FINE_WIDTH = 1.0
 _IMPLICIT = "implicit_ri6"
 _MOST_WORK = 1e16
 
@@ -22,7 +21,8 @@ def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: An
     is_adaptive = method in core.adaptive_methods or (method is None and jobs[0].forcing.is_smooth)
     for job in jobs if dt is None and increments is None else ():
         # Adaptive steps look out for pulses themselves. Others have no error estimate to follow one by.
-        finder = job.equations.breakpoints(job.forcing.system, job.forcing.stop, None if is_adaptive else _FINE_WIDTH)
+        width = None if is_adaptive else core.Breakpoints.fine_width
+        finder = job.equations.breakpoints(job.forcing.system, job.forcing.stop, width)
         job.timeline = job.timeline.with_breakpoints(finder, job.equations.params, job.swept)
     if is_adaptive:
         _set_tolerance(jobs, method or "", dt, tol)
@@ -69,7 +69,7 @@ def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any)
     elif dt is not None and (longest := min([job.forcing.longest_step() for job in jobs])) < dt:
         dt = timeline.check_step(longest)
     if dt is None:
-        choose_steps(jobs, method, tol)
+        _choose_steps(jobs, method, tol)
     else:
         for job in jobs:
             job.method, job.dt = method or ("euler" if first.forcing.is_white else "rk4"), dt
@@ -81,7 +81,7 @@ def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any)
     return [] if method in (None, "euler", "ri6", _IMPLICIT) or not first.forcing.is_white else _lost_order(first)
 
 
-def choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps: bool = False) -> None:
+def _choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps: bool = False) -> None:
     """For white or rough noise. Jobs that share steps all take the shortest, so that they share their noise too."""
     if not 1e-8 <= (tol := 1e-2 if tol is None else checks.positive(tol, "tol")) <= 1:
         raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
@@ -96,9 +96,16 @@ def choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps:
         job.dt = job.dt and shortest
 
 
-def may_save_paths(jobs: list[Job]) -> bool:
-    """Whether paths that failed took a shared step that was chosen for others, and could take their own."""
-    return any(job.bias and job.dt and job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs)
+def shorten_steps(jobs: list[Job], method: str | None, tol: Any) -> bool:
+    """After paths have failed under a shared step that was chosen for others. Returns False if none was."""
+    if not any(job.bias and job.dt for job in jobs):
+        return False
+    if all(job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs):
+        _choose_steps(jobs, method, tol, needs_own_steps=True)
+        return True
+    for job in jobs:
+        job.dt = job.dt and job.dt / 4
+    return True
 
 
 def _lost_order(job: Job) -> list[str]:
