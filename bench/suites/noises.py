@@ -1,5 +1,7 @@
 """Rough and Markov noise, the default step and first passage, against plain NumPy."""
 
+import itertools
+
 import numpy as np
 from scipy import linalg
 
@@ -8,6 +10,7 @@ from baselines.cubature import rk4
 from harness import race
 
 END = 4.0
+CIR = dw.Model(lambda x: 0.5 * (0.04 - x), dim=1, noise=dw.White(diffusion=np.sqrt), bounds=(0, None))
 
 
 def markov(nu, paths, dt=0.02, scale=0.5):
@@ -39,15 +42,18 @@ def markov(nu, paths, dt=0.02, scale=0.5):
     )
 
 
-def choosing(work, model, start, paths, **options):
-    """What choosing costs: the rival is the same call, told the method and the step."""
+def choosing(work, model, start, paths, repeated=False, **options):
+    """What choosing costs: the rival is the same call, told the method and the step, and so has the same error."""
+    # A request that differs from the last, if only by rounding, is chosen for afresh.
+    ends = itertools.cycle([END] if repeated else [END, END * (1 + 1e-12)])
 
-    def run(**chosen):
-        return dw.simulate(model, start, np.linspace(0, END, 21), paths=paths, seed=0, threads=1, **options, **chosen)
+    def run(end, **chosen):
+        return dw.simulate(model, start, np.linspace(0, end, 21), paths=paths, seed=0, threads=1, **options, **chosen)
 
-    found = run()
-    told = {"its step given": lambda: run(method=found.method, dt=found.dt)}
-    return race(f"Default step, {work}, {paths:,} path{'s' * (paths > 1)}", run, told, seconds=0.3)
+    found = run(END)
+    told = {"its step given": lambda: run(END, method=found.method, dt=found.dt)}
+    work = f"Default step, {work}, {paths:,} path{'s' * (paths > 1)}" + ", repeated" * repeated
+    return race(work, lambda: run(next(ends)), told, goal=0.7, seconds=0.3)
 
 
 def first_passage(paths, dt=0.01):
@@ -78,6 +84,8 @@ def rows():
     well, rough = dw.models.double_well(), dw.Coloured(0.5, dw.kernels.Exponential(0.3))
     for paths in (1, 20_001):
         yield choosing("double well", well, 1, paths)
+    yield choosing("double well", well, 1, 1, repeated=True)
+    yield choosing("Cox-Ingersoll-Ross", CIR, 0.04, 20_001)
     yield choosing("Lorenz-96", dw.models.lorenz96(noise=dw.White(0.25)), dw.Gaussian(2, 4), 301)
     yield choosing("van der Pol, rough noise", dw.models.van_der_pol(noise=rough), [2, 0], 3001)
     yield choosing("escape from a well", well, -1, 3001, stop=lambda x: x[0])

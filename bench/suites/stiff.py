@@ -21,7 +21,19 @@ def ensemble(name, paths):
     )
 
 
+def fast_and_slow(paths, rate=1e5):
+    """A double well behind a fast noisy state. Explicit steps of 0.2 / rate leave 1% in that state's variance."""
+    model = dw.Model(lambda x: [x[1] - x[0] ** 3, rate * (x[0] - x[1])], dim=2, noise=dw.White([1, 2 * rate]))
+
+    def run(**steps):
+        return dw.simulate(model, [1, 0], [0, 1], paths=paths, seed=0, threads=1, **steps)
+
+    explicit = {"our explicit steps": lambda: run(method="ri6", dt=0.2 / rate)}
+    return race(f"Fast and slow states under noise, {paths:,} paths", run, explicit, seconds=0.5)
+
+
 def rows():
+    yield fast_and_slow(301)
     for name in rivals.PROBLEMS:
         for paths in (1000, 13):
             yield ensemble(name, paths)

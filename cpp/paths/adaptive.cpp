@@ -282,7 +282,7 @@ class AdaptiveStepper : public Stepper {
       }
       if (interval.is_implicit) {
         const Batch error = weight * implicit_result(1, at);
-        implicit_squares = mul_add(error, error, implicit_squares);
+        implicit_squares = xsimd::max(error * error, implicit_squares) + 0.0 * error;
       }
     }
     put(near_rounding_, i,
@@ -472,7 +472,7 @@ Scheme adaptive_scheme(const AdaptivePlan& plan, const Ensemble& ensemble, doubl
   double steps = std::max(double(timeline.size()) + 50, timeline.span() / dt);
   for (const NoiseSources::Term& term : ensemble.signals.terms) steps += 2 * timeline.span() / term.source->cell();
   // A block takes as many steps as its slowest path, and its stages should stay in the first-level cache.
-  const Index width = ensemble.signals.narrowed(32);
+  const Index width = ensemble.signals.narrowed(plan.system.dim() <= 4 ? 64 : 32);
   const double cost = steps * plan.step_cost() + ensemble.signals.cost(timeline.span(), steps);
   return {plan.system.dim(), width, cost, [&plan, &ensemble, dt](Index lanes) {
             std::unique_ptr<Stepper> made;

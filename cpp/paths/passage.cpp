@@ -8,9 +8,6 @@
 namespace driftwell {
 namespace {
 
-/// A crossing less likely than exp(-2 x this) is ignored.
-constexpr double kRemote = 14;
-
 /// G' grad s: how each noise moves s.
 Exprs exposure(Terms& terms, Expr level) {
   const std::vector<Gradient> rows = terms.diffusion(terms.confined(terms.x), terms.t);
@@ -104,14 +101,10 @@ double Passage::crossing_fraction(std::uint64_t path, double before, double afte
   return 1 / (1 + after / before * (draw(3) * (1 + root) <= root ? root : 1 / root));
 }
 
-void Passage::inspect(Block& block, Index knot, Index first, Mask moved, Batch time, Batch h, const double* before,
-                      const double* after, const double* rows) {
+void Passage::cross(Block& block, Index knot, Index first, Mask close, Batch time, Batch h, const double* before,
+                    const double* after, const std::array<Batch, kRows>& rows) {
   const Index width = block.width;
-  const auto get = [&](const double* row) { return width == 1 ? Batch(*row) : load(row + first); };
-  const Batch s0 = get(rows), s1 = get(rows + width), variance = get(rows + 2 * width);
-  const Mask close =
-      moved & (get(block.running.data()) > 0.0) & (s0 < 0.0) & (~(s1 < 0.0) | (s0 * s1 < kRemote * variance));
-  if (xsimd::none(close)) return;
+  const auto [s0, s1, variance] = rows;
   const Batch spared = xsimd::select(s1 < 0.0, -normal_expm1(-2.0 * s0 * s1 / variance), Batch(0.0));
   const Batch margin = load(&margin_[first]) * xsimd::select(close, spared, Batch(1.0));
   store(&margin_[first], margin);

@@ -25,10 +25,22 @@ class Passage {
   void restart(Block& block, const double* states);
   /// Looks at the steps of a batch of lanes from `first`, which took the states of the `moved` ones from `before` to
   /// `after`.
-  void inspect(Block& block, Index knot, Index first, Mask moved, Batch time, Batch h, const double* before,
-               const double* after, const double* rows);
+  DRIFTWELL_INLINE void inspect(Block& block, Index knot, Index first, Mask moved, Batch time, Batch h,
+                                const double* before, const double* after, const double* rows) {
+    const Index width = block.width;
+    const auto get = [&](const double* row) { return width == 1 ? Batch(*row) : load(row + first); };
+    const Batch s0 = get(rows), s1 = get(rows + width), variance = get(rows + 2 * width);
+    const Mask close =
+        moved & (get(block.running.data()) > 0.0) & (s0 < 0.0) & (~(s1 < 0.0) | (s0 * s1 < kRemote * variance));
+    if (xsimd::any(close)) cross(block, knot, first, close, time, h, before, after, {s0, s1, variance});
+  }
 
  private:
+  /// A crossing less likely than exp(-2 x this) is ignored.
+  static constexpr double kRemote = 14;
+
+  void cross(Block& block, Index knot, Index first, Mask close, Batch time, Batch h, const double* before,
+             const double* after, const std::array<Batch, kRows>& rows);
   /// Returns s at the state in the landing machine.
   double land(const Block& block, Index lane, Index knot, double time);
   double crossing_fraction(std::uint64_t path, double before, double after, double variance) const;

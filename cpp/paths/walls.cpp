@@ -65,7 +65,10 @@ Exprs Walls::pushed(Exprs state, Expr time, const std::function<Expr(std::size_t
         continue;
       const Expr inside = sign * (state[i] - bound), push = depth(k, inside, round);
       for (const auto& [j, share] : directions[k]) state[j] += sign * (push * share);
-      state[i] = bound == 0 ? state[i] + sign * push : where(push, sign * (inside + push) + bound, state[i]);
+      // Where the noise vanishes, a state must land on its bound exactly.
+      state[i] = bound == 0 || (live >= 0 && terms_.is_additive())
+                     ? state[i] + sign * push
+                     : where(push, sign * (inside + push) + bound, state[i]);
     }
   }
   return state;

@@ -44,7 +44,7 @@ struct Controller {
   }
 
   /// The factor on a step that had that error.
-  static V factor(const StepError<V>& error) {
+  static DRIFTWELL_INLINE V factor(const StepError<V>& error) {
     using std::pow, std::sqrt;
     const V root = error.order == 8   ? sqrt(sqrt(sqrt(error.ratio)))
                    : error.order == 2 ? sqrt(error.ratio)

@@ -60,8 +60,9 @@ def simulate(
         tol: For white noise, the bias in means and variances relative to the ensemble's spread (default 1e-2),
             and the same for rough coloured noise. For smooth noise or none, the local error relative to the size of
             each state (default 1e-8).
-        method: For white noise, `"euler"` (the default with `dt`), `"milstein"`, `"heun"`, `"srk"` or `"rk4"`. That is
-            the default for rough coloured noise, and the adaptive `"dop853"` is for smooth noise or none.
+        method: For white noise, `"ri6"` (the default), `"implicit_ri6"`, `"euler"` (the default with `dt`),
+            `"milstein"`, `"heun"`, `"srk"` or `"rk4"`, which is the default for rough coloured noise. Smooth noise or
+            none takes the adaptive `"dop853"`, and `"rodas4"` where it is stiff.
         keep: `"paths"`, or `"moments"` to store nothing for each path.
         stop: A function of the state. A path ends when its value first reaches zero from below.
         seed: With `dt`, a path depends only on this and on its index. None draws a fresh one.
