@@ -15,6 +15,7 @@ nav:
       - Gallery: gallery.md
   - Models:
       - Writing a model: models.md
+      - Discrete time, events and reactions: events.md
       - Ready models: ready-models.md
       - Coloured noise: coloured-noise.md
   - Dynamics:

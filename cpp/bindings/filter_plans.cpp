@@ -35,19 +35,22 @@ Localisation to_localisation(const ArrayOf<Index>& starts, const ArrayOf<Index>&
 }
 
 void bind_kalman(py::module_& module) {
-  using Plan = Checked<Index, Vector, Matrix>;
+  using Plan = Checked<Index, Vector, Matrix, std::vector<Index>>;
   local_class<Plan>(module, "KalmanPlan")
       .def(py::init([](const FilterSetup& setup, double r, double s, bool linearised) {
-        expect(!setup.system->log_likelihood, "outputs");
+        expect(setup.system->observe.results() > 0, "outputs");
+        expect(!setup.system->jumps.are_random() && !setup.system->jumps.are_unscheduled(), "resets at known times");
         return Plan{setup.system->dim(), kalman_plan(setup, r, s, linearised)};
       }))
-      .def("__call__", [](const Plan& plan, const Array& params, const Array& mean, const Array& factor) {
+      .def("__call__", [](const Plan& plan, const Array& params, const Array& mean, const Array& factor,
+                          const std::vector<Index>& diffuse) {
+        for (const Index state : diffuse) expect(state >= 0 && state < plan.shape, "diffuse states among the system's");
         expect(mean.size() == plan.shape &&
                    (has_shape(factor, {plan.shape}) || has_shape(factor, {plan.shape, plan.shape})),
                "a prior of the system's size");
         const Matrix root =
             factor.ndim() == 1 ? Matrix(to_column(factor).asDiagonal()) : Matrix(to_matrix(factor).transpose());
-        return plan.start(to_span(params), to_column(mean), root);
+        return plan.start(to_span(params), to_column(mean), root, diffuse);
       });
 }
 
@@ -55,7 +58,7 @@ void bind_ensemble(py::module_& module) {
   using Plan = Checked<Sizes, Start, EnsembleOptions>;
   local_class<Plan>(module, "EnsemblePlan")
       .def(py::init([](const FilterSetup& setup, Index size) {
-        expect(!setup.system->log_likelihood, "outputs");
+        expect(setup.system->observe.results() > 0, "outputs");
         return Plan{cloud_sizes(setup, size), ensemble_plan(setup, size)};
       }))
       .def("__call__",

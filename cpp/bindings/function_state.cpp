@@ -3,6 +3,7 @@
 #include "bindings/callback.hpp"
 #include "bindings/expressions.hpp"
 #include "tape/product.hpp"
+#include "tape/sampler.hpp"
 #include "tape/table.hpp"
 
 namespace driftwell {
@@ -15,6 +16,7 @@ py::object routine_state(const Routine& routine) {
   if (const auto* callback = dynamic_cast<const Callback*>(&routine)) return callback->function();
   if (const auto* table = dynamic_cast<const Table*>(&routine))
     return py::make_tuple(to_array(table->knots), to_array(table->values));
+  if (const auto* sampler = dynamic_cast<const Sampler*>(&routine)) return py::int_(int(sampler->law));
   return py::none();
 }
 
@@ -23,6 +25,12 @@ std::shared_ptr<const Routine> routine_from_state(const py::object& state, Index
   if (state.is_none()) {
     expect(arguments % (results + 1) == 0, "a matrix and a vector");
     return std::make_shared<PendingProduct>(results, arguments / (results + 1));
+  }
+  if (py::isinstance<py::int_>(state)) {
+    const int law = state.cast<int>();
+    expect(law >= 0 && law < Sampler::kLaws && arguments == Sampler::of(Sampler::Law(law))->arguments() && results == 1,
+           "one draw");
+    return Sampler::of(Sampler::Law(law));
   }
   if (py::isinstance<py::tuple>(state)) {
     expect(arguments == 1 && results == Table::kResults, "one look-up");

@@ -8,7 +8,9 @@
 namespace driftwell {
 namespace {
 
-Timeline to_timeline(const Array& knots, const ArrayOf<std::int64_t>& rows, const Array& inputs) {
+Timeline to_timeline(const Array& knots, const ArrayOf<std::int64_t>& rows, const Array& inputs,
+                     const std::vector<std::pair<Index, Index>>& due) {
+  expect(std::ranges::is_sorted(due), "events in order");
   const Index size = knots.size();
   expect(size > 0 && rows.size() == size && inputs.ndim() == 2 && inputs.shape(0) == size, "a row and inputs a knot");
   const std::span times(knots.data(), std::size_t(size));
@@ -23,7 +25,7 @@ Timeline to_timeline(const Array& knots, const ArrayOf<std::int64_t>& rows, cons
     delete arrays;
   };
   std::shared_ptr<const py::tuple> owner(new py::tuple(py::make_tuple(knots, rows, inputs)), release);
-  return {times, numbers, {inputs.data(), size, inputs.shape(1)}, saved, std::move(owner)};
+  return {times, numbers, {inputs.data(), size, inputs.shape(1)}, saved, std::move(owner), due};
 }
 
 Start to_start(const Array& points, const Array& root, Index total) {
@@ -34,7 +36,27 @@ Start to_start(const Array& points, const Array& root, Index total) {
   return start;
 }
 
+void check_jumps(const System& system) {
+  const auto fits = [&](const Function& function, Index results) {
+    return function.layout.with(Arg::draws, 0) == system.drift.layout && function.results() == results;
+  };
+  const auto is_state = [&](Index state) { return state >= 0 && state < system.dim(); };
+  const auto& [events, reactions, step, period, totals] = system.jumps;
+  for (const auto& [trigger, value, reset] : events) {
+    expect(fits(reset, system.dim()) && (trigger == Event::at || (value && fits(*value, 1))), "a trigger and a reset");
+  }
+  if (reactions) {
+    expect(fits(reactions->rates, std::ssize(reactions->changes)), "a rate for each reaction");
+    for (const auto& changes : reactions->changes)
+      expect(std::ranges::all_of(changes, is_state, &std::pair<Index, double>::first), "changes to states");
+  }
+  expect(!step || (fits(*step, system.dim()) && period > 0), "a step and its period");
+  expect(std::ranges::all_of(totals, is_state), "totals among the states");
+  expect(!system.draw_row || fits(*system.draw_row, system.outputs()), "a whole row to draw");
+}
+
 System checked(System system) {
+  check_jumps(system);
   const Index dim = system.dim();
   const Layout& layout = system.drift.layout;
   expect(dim > 0 && layout.count(Arg::state) == dim && layout.count(Arg::time) == 1 &&
@@ -73,7 +95,8 @@ void bind_model(py::module_& module) {
     return py::make_tuple(to_array(factor), is_definite);
   });
 
-  local_class<Timeline>(module, "Timeline").def(py::init(&to_timeline));
+  local_class<Timeline>(module, "Timeline")
+      .def(py::init(&to_timeline), "knots"_a, "rows"_a, "inputs"_a, "due"_a = py::tuple());
 
   local_class<Start>(module, "Start").def(py::init(&to_start));
   module.def("chosen_samples", [](Index count, Index total, std::uint64_t seed) {
@@ -83,16 +106,35 @@ void bind_model(py::module_& module) {
     return to_array(chosen);
   });
 
+  module.def("start_uniforms", [](std::uint64_t seed, Index paths, Index count) {
+    expect(paths >= 0 && count >= 0, "a size");
+    RowMatrix drawn(paths, count);
+    for (Index at = 0; at < drawn.size(); ++at) drawn(at) = uniform({seed, Purpose::start}, at / count, 1 + at % count);
+    return to_array(drawn);
+  });
+
+  using EventParts = std::tuple<std::string, std::optional<Function>, Function>;
+  local_class<Jumps>(module, "Jumps")
+      .def(py::init([](const std::vector<EventParts>& events, std::optional<Function> rates,
+                       const decltype(Reactions::changes)& changes, std::optional<Function> step, double period,
+                       const std::vector<Index>& totals) {
+        Jumps jumps{{}, {}, std::move(step), period, totals};
+        for (const auto& [trigger, value, reset] : events)
+          jumps.events.push_back({named<Event::Trigger>(trigger, {"at", "when", "rate"}), value, reset});
+        if (rates) jumps.reactions = {std::move(*rates), changes};
+        return jumps;
+      }));
+
   local_class<System>(module, "System")
       .def(py::init([](Function drift, Function noise, bool stratonovich, Function observe, Function obs_noise,
                        bool obs_white, std::optional<Function> log_likelihood, const Array& lower, const Array& upper,
-                       const Array& periods) {
+                       const Array& periods, std::optional<Jumps> jumps, std::optional<Function> draw_row) {
              return checked({std::move(drift), std::move(noise), stratonovich, std::move(observe), std::move(obs_noise),
                              obs_white, std::move(log_likelihood), to_vector(lower), to_vector(upper),
-                             to_vector(periods)});
+                             to_vector(periods), jumps.value_or(Jumps{}), std::move(draw_row)});
            }),
            "drift"_a, "noise"_a, "stratonovich"_a, "observe"_a, "obs_noise"_a, "obs_white"_a, "log_likelihood"_a,
-           "lower"_a, "upper"_a, "periods"_a);
+           "lower"_a, "upper"_a, "periods"_a, "jumps"_a = py::none(), "draw_row"_a = py::none());
 
   local_class<NoiseJumps>(module, "NoiseJumps")
       .def(py::init<const System&>())

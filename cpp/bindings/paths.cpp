@@ -1,6 +1,9 @@
 #include "bindings/common.hpp"
 #include "paths/adaptive.hpp"
 #include "paths/breakpoints.hpp"
+#include "paths/events/jump_steps.hpp"
+#include "paths/events/map_steps.hpp"
+#include "paths/events/network.hpp"
 #include "paths/recorders.hpp"
 #include "paths/step_choice.hpp"
 
@@ -44,6 +47,76 @@ const std::optional<Function>& checked_stop(const System& system, const std::opt
   return stop;
 }
 
+Increments to_increments(const py::object& given, const Ensemble& ensemble, double dt, Index noises) {
+  if (given.is_none()) return {};
+  expect(py::isinstance<Array>(given), "increments that need no conversion");
+  const auto values = py::reinterpret_borrow<Array>(given);
+  const Index steps = total_steps(ensemble.timeline, dt), length = values.ndim() == 3 ? values.shape(1) : 0;
+  expect(steps > 0 && length >= steps && has_shape(values, {ensemble.paths, length, noises}),
+         "increments for each path, step and noise");
+  return {values.data(), length, length / steps};
+}
+
+template <class Plans, auto choose>
+py::tuple chosen_steps(const Plans& plans, const Ensemble& ensemble, const std::string& method, double tolerance,
+                       double longest, bool needs_own_steps, Index threads) {
+  check_fit(plans.system.drift.layout, ensemble);
+  StepChoice choice;
+  run_released(py::none(), [&](Monitor& monitor) {
+    choice = choose(plans, ensemble, {method, tolerance, longest, needs_own_steps}, threads, monitor);
+  });
+  const auto& own = choice.own;
+  const py::object setting =
+      own ? py::object(py::make_tuple(own->factor, to_array(own->spreads), to_array(own->centres))) : py::none();
+  return py::make_tuple(choice.method, choice.dt, setting, choice.bias, choice.bias_error);
+}
+
+void bind_events(py::module_& module) {
+  local_class<JumpPlans>(module, "JumpPlans")
+      .def(py::init([](const System& system, const std::optional<Function>& stop) {
+        expect(system.jumps.count() > 0, "some events");
+        return std::make_unique<JumpPlans>(system, checked_stop(system, stop));
+      }))
+      .def("breakpoints", [](const JumpPlans& plans) {
+        return Breakpoints(plans.events->flow, plans.events->any_level, Breakpoints::kFineWidth);
+      });
+  module.def("choose_jump_steps", chosen_steps<JumpPlans, choose_jump_steps>);
+  module.def(
+      "jump_scheme",
+      [](const JumpPlans& plans, const Ensemble& ensemble, const std::string& method, double dt,
+         const py::object& given) {
+        check_scheme(plans.system.drift.layout, ensemble, dt);
+        return jump_scheme(plans.get(method), ensemble, dt, to_increments(given, ensemble, dt, plans.system.noises()));
+      },
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>(), py::keep_alive<0, 5>());
+
+  local_class<MapPlan>(module, "MapPlan").def(py::init([](const System& system, const std::optional<Function>& stop) {
+    expect(system.jumps.step || system.jumps.reactions, "a step or reactions");
+    return std::make_unique<MapPlan>(system, checked_stop(system, stop));
+  }));
+  module.def(
+      "map_scheme",
+      [](const MapPlan& plan, const Ensemble& ensemble, double dt) {
+        check_scheme(plan.layout, ensemble, dt);
+        return map_scheme(plan, ensemble, dt);
+      },
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
+
+  local_class<NetworkPlan>(module, "NetworkPlan")
+      .def(py::init([](const System& system, const std::optional<Function>& stop) {
+        expect(NetworkPlan::suits(system, checked_stop(system, stop)), "a network alone");
+        return std::make_unique<NetworkPlan>(system, stop);
+      }))
+      .def_static("suits", &NetworkPlan::suits);
+  module.def(
+      "network_scheme",
+      [](const NetworkPlan& plan, const Ensemble& ensemble) {
+        check_fit(plan.layout, ensemble);
+        return network_scheme(plan, ensemble);
+      },
+      py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
+}
+
 void bind_plans(py::module_& module) {
   local_class<ChoosingPlans>(module, "WhitePlans")
       .def(py::init([](const System& system, const std::optional<Function>& stop) {
@@ -59,7 +132,8 @@ void bind_plans(py::module_& module) {
                                                      : Implicit::never;
         return std::make_unique<AdaptivePlan>(system, tableau_id(implicit == Implicit::never ? method : "dop853"),
                                               implicit, tolerance, checked_stop(system, stop), sliding_span);
-      }));
+      }))
+      .def_readonly("may_slide", &AdaptivePlan::may_slide);
   module.def("observation_tape", Observer::tape);
 
   local_class<Breakpoints>(module, "Breakpoints")
@@ -109,9 +183,10 @@ void bind_paths(py::module_& module) {
         return Ensemble{std::move(timeline), std::move(start), seed, first, paths, to_matrix(swept), to_vector(params),
                         std::move(signals),  std::move(errors)};
       }));
-  local_class<Scheme>(module, "Scheme").def_readonly("dim", &Scheme::dim);
+  local_class<Scheme>(module, "Scheme").def_property_readonly("dim", &Scheme::saved);
 
   bind_plans(module);
+  bind_events(module);
 
   module.def(
       "white_scheme",
@@ -119,16 +194,7 @@ void bind_paths(py::module_& module) {
          const py::object& given) {
         const WhitePlan& plan = plans.get(method, false, false);
         check_scheme(plan.model, ensemble, dt);
-        Increments increments;
-        if (!given.is_none()) {
-          expect(py::isinstance<Array>(given), "increments that need no conversion");
-          const auto values = py::reinterpret_borrow<Array>(given);
-          const Index steps = total_steps(ensemble.timeline, dt), length = values.ndim() == 3 ? values.shape(1) : 0;
-          expect(steps > 0 && length >= steps && has_shape(values, {ensemble.paths, length, plan.noises}),
-                 "increments for each path, step and noise");
-          increments = {values.data(), length, length / steps};
-        }
-        return white_scheme(plan, ensemble, dt, increments);
+        return white_scheme(plan, ensemble, dt, to_increments(given, ensemble, dt, plan.noises));
       },
       py::keep_alive<0, 1>(), py::keep_alive<0, 2>(), py::keep_alive<0, 5>());
 
@@ -142,45 +208,46 @@ void bind_paths(py::module_& module) {
       },
       py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
 
-  module.def(
-      "choose_steps",
-      [](const ChoosingPlans& plans, const Ensemble& ensemble, const std::string& method, double tolerance,
-         double longest, bool needs_own_steps, Index threads) {
-        check_fit(plans.system.drift.layout, ensemble);
-        StepChoice choice;
-        run_released(py::none(), [&](Monitor& monitor) {
-          choice = choose_steps(plans, ensemble, {method, tolerance, longest, needs_own_steps}, threads, monitor);
-        });
-        const auto& own = choice.own;
-        const py::object setting =
-            own ? py::object(py::make_tuple(own->factor, to_array(own->spreads), to_array(own->centres))) : py::none();
-        return py::make_tuple(choice.method, choice.dt, setting, choice.bias, choice.bias_error);
-      },
-      "The method, the shared step or the setting of own ones, and the bias with its standard error.");
+  module.def("choose_steps", chosen_steps<ChoosingPlans, choose_steps>,
+             "The method, the shared step or the setting of own ones, and the bias with its standard error.");
 
   module.def(
       "adaptive_scheme",
       [](const AdaptivePlan& plan, const Ensemble& ensemble, double dt) {
-        check_scheme(plan.system.drift.layout, ensemble, dt);
+        const Index dim = plan.system.dim() - (plan.events ? plan.events->hidden : 0);
+        check_scheme(plan.system.drift.layout.with(Arg::state, dim), ensemble, dt);
         for (const NoiseSources::Term& term : ensemble.signals.terms)
           expect(std::isfinite(term.source->cell()), "smooth noise");
         return adaptive_scheme(plan, ensemble, dt);
       },
       py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
 
-  module.def("run_paths", [](const System& system, const Scheme& scheme, const Ensemble& ensemble, py::object x,
-                             py::object y, const std::optional<const Tape*>& observation, py::object stop_time,
-                             py::object failed, Index threads, py::object progress) {
-    check_fit(system.drift.layout, ensemble);
-    expect(y.is_none() || (observation && ensemble.errors.rows() <= system.obs_noises()), "a place for each error");
-    const Index paths = ensemble.paths * ensemble.swept.rows(), rows = paths * ensemble.timeline.saved;
-    const PathArrays arrays{output(x, rows * scheme.dim), y.is_none() ? nullptr : output(y, rows * system.outputs()),
-                            observation.value_or(nullptr), output(stop_time, paths), output<bool>(failed, paths)};
-    Tally tally;
-    run_released(progress,
-                 [&](Monitor& monitor) { tally = run_paths(system, scheme, ensemble, arrays, threads, monitor); });
-    return tally_state(tally);
-  });
+  module.def(
+      "run_paths", [](const System& system, const Scheme& scheme, const Ensemble& ensemble, py::object x, py::object y,
+                      const std::optional<const Tape*>& observation, py::object stop_time, py::object failed,
+                      py::object counts, py::object fired, Index threads, py::object progress) {
+        check_fit(system.drift.layout, ensemble);
+        expect(y.is_none() || (observation && ensemble.errors.rows() <= system.obs_noises()), "a place for each error");
+        const Index paths = ensemble.paths * ensemble.swept.rows(), rows = paths * ensemble.timeline.saved;
+        std::vector<Fired> listed;
+        const PathArrays arrays{output(x, rows * scheme.saved()),
+                                y.is_none() ? nullptr : output(y, rows * system.outputs()),
+                                observation.value_or(nullptr),
+                                output(stop_time, paths),
+                                output<bool>(failed, paths),
+                                counts.is_none() ? nullptr : output<std::int64_t>(counts, rows * system.jumps.count()),
+                                fired.is_none() ? nullptr : &listed};
+        Tally tally;
+        run_released(progress,
+                     [&](Monitor& monitor) { tally = run_paths(system, scheme, ensemble, arrays, threads, monitor); });
+        if (!fired.is_none()) {
+          RowMatrix table(listed.size(), 3);
+          for (Index k = 0; k < table.rows(); ++k)
+            table.row(k) << double(listed[k].path), double(listed[k].event), listed[k].time;
+          fired.attr("append")(to_array(table));
+        }
+        return tally_state(tally);
+      });
 
   module.def("run_moments", [](const System& system, const Scheme& scheme, const Ensemble& ensemble, bool full,
                                Index threads, py::object progress) {

@@ -74,6 +74,19 @@ class Online {
     return result;
   }
 
+  /// Moves through knots that have no row, if `y` could be taken at the last.
+  void run_through(const Timeline& timeline, const Array& y) {
+    const BusyGuard turn(busy_);
+    const Sizes& sizes = stream_.filter().sizes;
+    expect(timeline.inputs.cols() == sizes.inputs && timeline.saved == 0, "a value for each input, and no row");
+    stream_.check(timeline.knots.back(), input(y, sizes.outputs));
+    run_released(py::none(), [&](Monitor& monitor) {
+      Team team(threads_, monitor);
+      Pacer pacer(monitor);
+      stream_.run(timeline, nullptr, {}, nullptr, {team, pacer}, 0);
+    });
+  }
+
   void forecast(const Timeline& timeline, const py::dict& arrays) {
     const BusyGuard turn(busy_);
     const Sizes& sizes = stream_.filter().sizes;
@@ -164,6 +177,7 @@ void bind_stream(py::module_& module) {
   local_class<Online>(module, "Online")
       .def(py::init<const Filter&, double, const Array&, bool, Index, py::object>())
       .def("update", &Online::update)
+      .def("run_through", &Online::run_through)
       .def("forecast", &Online::forecast)
       .def_property_readonly("extras", [](const Online& online) { return online.stream().filter().sizes.extras; })
       .def_property_readonly("time", [](const Online& online) { return online.stream().time(); })

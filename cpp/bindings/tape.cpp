@@ -5,6 +5,7 @@
 #include "tape/calculus.hpp"
 #include "tape/hoist.hpp"
 #include "tape/product.hpp"
+#include "tape/sampler.hpp"
 #include "tape/table.hpp"
 
 namespace driftwell {
@@ -59,6 +60,20 @@ void bind_graph(py::module_& module) {
              Exprs results = to_exprs(graph, points);
              for (Expr& result : results) result = table->apply({result})[Table::value];
              return to_ids(results);
+           })
+      .def("draw",
+           [](Graph& graph, const std::string& law, const std::vector<Ids>& operands) {
+             const auto sampler = Sampler::of(named<Sampler::Law>(law, {"poisson", "binomial", "log_gamma"}));
+             expect(std::ssize(operands) == sampler->arguments(), "a law's arguments and a uniform");
+             std::vector<Exprs> columns;
+             for (const Ids& ids : operands) columns.push_back(to_exprs(graph, ids));
+             Exprs drawn;
+             for (std::size_t i = 0; i < columns[0].size(); ++i) {
+               Exprs arguments;
+               for (const Exprs& column : columns) arguments.push_back(column.at(i));
+               drawn.push_back(sampler->apply(arguments)[0]);
+             }
+             return to_ids(drawn);
            })
       .def("callback",
            [](Graph& graph, py::object function, Index results, const Ids& arguments) {

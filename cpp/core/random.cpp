@@ -53,7 +53,23 @@ std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter, std::u
 }
 
 double uniform(StreamKey key, std::uint64_t index, std::uint64_t position) {
-  return (double(keyed_bits(key, index, position, false)[0] >> 12) + 0.5) * 0x1p-52;
+  return to_uniform(keyed_bits(key, index, position, false)[0]);
+}
+
+// Particles restart at every row, so a stream's start is one mix of its index, and Philox only makes the key.
+void Uniforms::restart(StreamKey key, std::span<const std::uint64_t> indices) {
+  const auto [offset, mask] = keyed_bits(key, ~std::uint64_t(0), 0, false);
+  for (std::size_t lane = 0; lane < indices.size(); ++lane) {
+    std::uint64_t state = offset + 0xd1342543de82ef95 * indices[lane];
+    states_[lane] = split_mix(state) ^ mask;
+  }
+}
+
+void Uniforms::fill(double* rows, Index count, Index width) {
+  for (Index k = 0; k < count; ++k) {
+    if (width == 1) rows[k] = next(0);
+    for (Index i = 0; width > 1 && i < width; i += kLanes) store(rows + k * width + i, to_uniform(next_bits(i)));
+  }
 }
 
 Normals::Normals(Index width)

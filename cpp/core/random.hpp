@@ -22,6 +22,7 @@ enum class Purpose : std::uint8_t {
   filter_start,
   filter_process,
   filter_update,
+  events,
 };
 
 struct StreamKey {
@@ -34,6 +35,43 @@ std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter, std::u
 
 /// Draw number `position` of a stream of uniforms in (0, 1).
 double uniform(StreamKey key, std::uint64_t index, std::uint64_t position = 0);
+
+/// SplitMix64 (Steele, Lea and Flood, 2014): moves a state on and returns its 64 bits. `B` is one word or a batch.
+template <class B>
+DRIFTWELL_INLINE B split_mix(B& state) {
+  B bits = state += B(0x9e3779b97f4a7c15);
+  bits = (bits ^ (bits >> 30)) * B(0xbf58476d1ce4e5b9);
+  bits = (bits ^ (bits >> 27)) * B(0x94d049bb133111eb);
+  return bits ^ (bits >> 31);
+}
+
+inline double to_uniform(std::uint64_t bits) { return (double(bits >> 12) + 0.5) * 0x1p-52; }
+DRIFTWELL_INLINE Batch to_uniform(Bits bits) { return from_bits((bits >> 12) | to_bits(1.0)) - (1 - 0x1p-53); }
+
+/// Streams of uniforms in (0, 1), one a lane, that can each move at their own pace. They are the same bit for bit on
+/// every instruction set.
+class Uniforms {
+ public:
+  explicit Uniforms(Index width) : states_(round_up(width, kLanes)) {}
+
+  /// Lane i follows stream `indices[i]`.
+  void restart(StreamKey key, std::span<const std::uint64_t> indices);
+
+  double next(Index lane) { return to_uniform(split_mix(states_[lane])); }
+  /// The bits of a draw for the batch of lanes from `first`, of which only the `moving` ones move on.
+  DRIFTWELL_INLINE Bits next_bits(Index first, Mask moving = Mask(true)) {
+    const Bits before = Bits::load_aligned(&states_[first]);
+    Bits after = before;
+    const Bits drawn = split_mix(after);
+    to_bits(xsimd::select(moving, from_bits(after), from_bits(before))).store_aligned(&states_[first]);
+    return drawn;
+  }
+  /// Writes each stream's next `count` draws, as rows of `width`.
+  void fill(double* rows, Index count, Index width);
+
+ private:
+  Aligned<std::uint64_t> states_;
+};
 
 /// Standard normal streams, one a lane, by Box-Muller from 52-bit uniforms (so tails reach 8.5 sigma).
 class Normals {

@@ -25,7 +25,7 @@ Method points_method(Terms& terms, bool has_dt) {
 }  // namespace
 
 Cloud::Cloud(const FilterSetup& setup, Index size)
-    : system_(setup.system), dt_(setup.dt), size_(size), implicit_([system = system_] {
+    : system_(setup.system), dt_(setup.dt), size_(size), carrier_(*system_, dt_), implicit_([system = system_] {
         Terms terms(*system);
         return BlockStepper::compile(step_function(terms, method_named("implicit_ri6")));
       }) {
@@ -39,7 +39,8 @@ Cloud::Cloud(const FilterSetup& setup, Index size)
     mover.showing.emplace(Tape(terms.function(walls.shown(terms.x, terms.t))), width);
   cost_ = mover.stepper.cost() + double(dim);
   lanes_ = std::gcd(width, kStreamLanes);
-  if (std::isfinite(dt_)) return;
+  if (carrier_.moves()) cost_ += 50;
+  if (std::isfinite(dt_) || carrier_.moves()) return;
   if (terms.noises() > 0) probes_.emplace(*system_, probe_method(terms), std::min(size, kProbes), 3e-3, kInfinity);
   if (terms.noises() == 0) flows_.emplace_back(*system_, std::nullopt, std::min(size, width), 1e-4, kInfinity);
 }
@@ -48,6 +49,7 @@ void Cloud::start(Params params, const Start& prior, std::uint64_t seed) {
   params_.assign(params.begin(), params.end());
   movers_[0].stepper.machine.load(params);
   if (movers_[0].showing) movers_[0].showing->load(params);
+  carrier_.start(params, seed);
   if (probes_) probes_->load(params);
   if (!flows_.empty()) {
     flows_[0].load(params);
@@ -149,8 +151,8 @@ void Cloud::move_block(Mover& mover, Index group, Index first, Index count, doub
 }
 
 bool Cloud::move(double from, double to, const double* u, Context context) {
-  if (!flows_.empty()) {
-    flow(from, to, u, context);
+  if (carrier_.moves() || !flows_.empty()) {
+    carrier_.moves() ? carrier_.move(points, from, to, u, context) : flow(from, to, u, context);
     return points.allFinite();
   }
   if (probes_) run_probes(from, to, u, context);

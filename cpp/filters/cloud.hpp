@@ -1,5 +1,6 @@
 #pragma once
 
+#include "filters/carrier.hpp"
 #include "filters/filter.hpp"
 #include "filters/integrator.hpp"
 #include "model/start.hpp"
@@ -48,6 +49,11 @@ class Cloud {
   /// accurate, since a step that was rejected for its draw would be biased; and without, by checked steps. Returns
   /// whether all are still finite.
   bool move(double from, double to, const double* u, Context context);
+  /// As in Filter, and with the same result as `move`.
+  bool fire(Index event, double time, const double* u, Context context) {
+    carrier_.fire(points, event, time, u, context);
+    return points.allFinite();
+  }
   void confine() { confine(points); }
   void confine(MatrixRef some) const;
 
@@ -67,6 +73,7 @@ class Cloud {
   std::shared_ptr<const System> system_;
   double dt_, cost_;
   Index size_, lanes_;
+  Carrier carrier_;
   Lazy<Tape> implicit_;
   std::vector<double> params_;
   std::vector<Mover> movers_;

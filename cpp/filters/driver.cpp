@@ -17,7 +17,9 @@ void set_spread(ConstMatrixRef root, Index size, double* cov) {
 Filter::Filter(const FilterSetup& setup)
     : sizes{setup.dim, setup.shown, setup.system->outputs(), 0, setup.system->count(Arg::inputs)},
       periods(setup.system->periods),
-      needs_interval(setup.system->obs_white) {
+      needs_interval(setup.system->obs_white),
+      has_totals(!setup.system->jumps.totals.empty()),
+      events(std::ssize(setup.system->jumps.events)) {
   if (setup.dt == kInfinity && setup.system->depends_on_time())
     breakpoints.emplace(*setup.system, std::nullopt, Breakpoints::kFineWidth);
 }
@@ -43,7 +45,8 @@ Stream::Stream(const Stream& other)
       time_(other.time_),
       last_row_(other.last_row_),
       log_likelihood_(other.log_likelihood_),
-      interrupted_(other.interrupted_) {}
+      interrupted_(other.interrupted_),
+      holds_totals_(other.holds_totals_) {}
 
 void Stream::check(double time, const double* y) const {
   if (!(time >= time_ && time < kInfinity)) {
@@ -64,6 +67,7 @@ void Stream::check(double time, const double* y) const {
 
 void Stream::advance(double time, const double* u, Context context) {
   if (interrupted_) throw NumericalError(time_, "a prediction failed or was interrupted. Start a new filter.");
+  if (std::exchange(holds_totals_, false)) fire(Filter::kTotals, context);
   if (time > time_) {
     interrupted_ = true;
     if (filter_->breakpoints) {
@@ -77,10 +81,18 @@ void Stream::advance(double time, const double* u, Context context) {
   for (std::size_t k = 0; u && k < inputs_.size(); ++k) inputs_[k] = u[k];
 }
 
+void Stream::fire(Index event, Context context) {
+  expect(event >= Filter::kTotals && event < filter_->events, "known events");
+  interrupted_ = true;
+  filter_->fire(event, time_, inputs_.data(), context);
+  interrupted_ = false;
+}
+
 double Stream::update(const double* y, const Report& report, Context context, Index ahead, const double* later) {
   const double log_density =
       filter_->update({time_, time_ - last_row_, y, inputs_.data(), ahead, later}, report, context);
   last_row_ = time_;
+  holds_totals_ = filter_->has_totals;
   log_likelihood_ += log_density;
   return log_density;
 }
@@ -97,6 +109,7 @@ void Stream::run(const Timeline& timeline, const double* y, const Report& report
     const Index row = timeline.rows[knot];
     if (row >= 0) check(timeline.knots[knot], y + row * sizes.outputs);
     advance(timeline.knots[knot], timeline.inputs_at(knot), context);
+    for (const auto& due : timeline.due_at(knot)) fire(due.second, context);
     if (row >= 0) {
       log_density[row] = update(y + row * sizes.outputs, report.at(row, sizes), context, std::ssize(times) - row - 1,
                                 times.data() + row + 1);

@@ -40,11 +40,15 @@ class Stream {
            double share);
 
  private:
+  void fire(Index event, Context context);
+
   std::shared_ptr<Filter> filter_;
   std::vector<double> inputs_;
   double time_, last_row_, log_likelihood_ = 0;
   /// A prediction was cut short, so the belief is of no one time.
   bool interrupted_ = false;
+  /// The totals are still those of the last row.
+  bool holds_totals_ = false;
 };
 
 }  // namespace driftwell

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "core/errors.hpp"
 #include "core/threads.hpp"
 #include "paths/breakpoints.hpp"
 
@@ -84,6 +85,9 @@ class Filter {
 
   /// Carries the belief forward, with `to` > `from` and the inputs `u` constant between.
   virtual void predict(double from, double to, const double* u, Context context) = 0;
+  /// Applies the reset of an event that is due, or clears the totals.
+  static constexpr Index kTotals = -1;
+  virtual void fire(Index, double, const double*, Context) { expect(false, "a filter that takes events"); }
   /// Conditions on a row, even one that is all missing, and returns the log of its predictive density.
   /// If it throws, the belief is still the prediction.
   virtual double update(const Observation& row, const Report& report, Context context) = 0;
@@ -93,7 +97,8 @@ class Filter {
   Sizes sizes;
   /// Of each output, or zero.
   std::vector<double> periods;
-  bool needs_interval;
+  bool needs_interval, has_totals;
+  Index events;
   /// Roughly in nanoseconds a row, for deciding what is worth a thread.
   double cost = 0;
   /// Where to cut predictions, if the library chooses the steps of a model that depends on time.

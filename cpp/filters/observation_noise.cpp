@@ -8,14 +8,16 @@ namespace {
 
 SparseEntries error_matrix(Terms& terms) {
   const Exprs errors = terms.graph.variables(terms.system.obs_noises());
-  const Exprs origin(terms.x.size(), terms.graph.zero());
-  return SparseEntries(sparse_jacobian(terms.call(terms.system.obs_noise, origin, terms.t, {.draws = errors}), errors));
+  return SparseEntries(
+      sparse_jacobian(terms.call(terms.system.obs_noise, terms.x, terms.t, {.draws = errors}), errors));
 }
 
 }  // namespace
 
-ObservationNoise::ObservationNoise(const System& system) : ObservationNoise(Terms(system)) {}
-ObservationNoise::ObservationNoise(Terms&& terms) : ObservationNoise(terms, error_matrix(terms)) {}
+ObservationNoise::ObservationNoise(const System& system, bool weighs)
+    : ObservationNoise(Terms(system), !(weighs && system.log_likelihood)) {}
+ObservationNoise::ObservationNoise(Terms&& terms, bool is_needed)
+    : ObservationNoise(terms, is_needed ? error_matrix(terms) : SparseEntries({})) {}
 
 ObservationNoise::ObservationNoise(Terms& terms, SparseEntries entries)
     : entries_(terms, entries.values),
@@ -31,8 +33,8 @@ ObservationNoise::ObservationNoise(Terms& terms, SparseEntries entries)
   }
 }
 
-bool ObservationNoise::read(const Observation& row) {
-  bool changed = entries_.refresh(nullptr, row.time, row.u);
+bool ObservationNoise::read(const Observation& row, const double* x) {
+  bool changed = entries_.refresh(x, row.time, row.u);
   if (white_ && !same_interval(row.interval, interval_, row.time)) {
     interval_ = row.interval;
     scale_ = interval_ > 0 ? 1 / std::sqrt(interval_) : 0;
@@ -47,7 +49,7 @@ bool ObservationNoise::read(const Observation& row) {
     }
     deviations_ = scale_ * deviations_.cwiseSqrt();
     if (!deviations_.allFinite())
-      throw NumericalError(row.time, "the cov of obs_noise is negative or not finite. Check its inputs.");
+      throw NumericalError(row.time, "the cov of obs_noise is negative or not finite. Check its arguments.");
   }
   found_.clear();
   for (Index k = 0; k < outputs_; ++k) {

@@ -9,12 +9,14 @@ namespace driftwell {
 /// The Gaussian errors of one row, for the entries that are not missing.
 class ObservationNoise {
  public:
-  explicit ObservationNoise(const System& system);
+  /// A filter that `weighs` by the likelihood, if there is one, needs only to know which entries are there.
+  explicit ObservationNoise(const System& system, bool weighs = false);
 
   void load(Params params) { entries_.load(params); }
 
-  /// Returns whether the errors, or the entries that are there, differ from the last row's.
-  bool read(const Observation& row);
+  /// Returns whether the errors, or the entries that are there, differ from the last row's. Errors that depend on
+  /// the state are taken at `x`.
+  bool read(const Observation& row, const double* x = nullptr);
 
   const std::vector<Index>& seen() const { return seen_; }
   Index count() const { return std::ssize(seen_); }
@@ -28,7 +30,7 @@ class ObservationNoise {
   void widen(const Report& report);
 
  private:
-  explicit ObservationNoise(Terms&& terms);
+  ObservationNoise(Terms&& terms, bool is_needed);
   ObservationNoise(Terms& terms, SparseEntries entries);
   Matrix full_root();
 

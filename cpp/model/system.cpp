@@ -9,6 +9,11 @@ bool System::is_bounded() const {
   return std::ranges::any_of(lower, finite) || std::ranges::any_of(upper, finite);
 }
 
+bool Jumps::are_random() const {
+  const auto draws = [](const Event& event) { return event.trigger == Event::rate || event.reset.uses(Arg::draws); };
+  return reactions || (step && step->uses(Arg::draws)) || std::ranges::any_of(events, draws);
+}
+
 bool System::may_hide() const {
   const auto has_more = [](const Function& function) {
     return std::ranges::any_of(function.nodes, [&](const Node& node) {

@@ -1,10 +1,45 @@
 #pragma once
 
+#include <algorithm>
+
 #include "core/matrix.hpp"
 #include "tape/calculus.hpp"
 #include "tape/function.hpp"
 
 namespace driftwell {
+
+/// A trigger and a reset. The reset gives the new state, and takes uniforms as its draws.
+struct Event {
+  /// When the timeline says; when `value` reaches zero from below; or as a point process of that intensity.
+  enum Trigger { at, when, rate } trigger;
+  std::optional<Function> value;
+  Function reset;
+};
+
+/// Reaction j fires at its rate, and adds its changes to those states.
+struct Reactions {
+  Function rates;
+  std::vector<std::vector<std::pair<Index, double>>> changes;
+};
+
+/// All that moves a state at an instant. Events are numbered in order, and reactions after them.
+struct Jumps {
+  std::vector<Event> events;
+  std::optional<Reactions> reactions;
+  /// In discrete time, x <- step(x, uniforms) + noise(normals) once a period, and there is no drift.
+  std::optional<Function> step;
+  double period = 0;
+  /// The states that return to zero after each row.
+  std::vector<Index> totals;
+
+  Index count() const { return std::ssize(events) + (reactions ? std::ssize(reactions->changes) : 0); }
+  /// Whether any fires at times of a path's own.
+  bool are_unscheduled() const {
+    return reactions || std::ranges::any_of(events, [](const Event& event) { return event.trigger != Event::at; });
+  }
+  /// Whether any takes a draw.
+  bool are_random() const;
+};
 
 /// dx = drift dt + noise(dW), y = observe + obs_noise(v). Every function takes the drift's arguments: the state, the
 /// time, and any inputs, swept values, parameters and signals.
@@ -14,15 +49,18 @@ struct System {
   Function noise;
   bool stratonovich = false;
   Function observe;
-  /// Like `noise`, and free of x.
+  /// Like `noise`. If it uses the state, the errors are independent of each other.
   Function obs_noise;
   /// Whether a row's variance is divided by its interval.
   bool obs_white = false;
-  /// Also takes a row as its data.
+  /// Also takes a row as its data. Beside outputs, it is exact where they give only a row's mean and variance.
   std::optional<Function> log_likelihood;
   std::vector<double> lower, upper;
   /// Of each output, or zero.
   std::vector<double> periods;
+  Jumps jumps = {};
+  /// A row that follows the likelihood, from uniforms.
+  std::optional<Function> draw_row = {};
 
   Index dim() const { return drift.results(); }
   Index count(Arg group) const { return drift.count(group); }

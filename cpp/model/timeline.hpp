@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 
@@ -21,6 +22,10 @@ struct Timeline {
   Index saved;
   /// Keeps those arrays alive. They can be as long as the results, so they are not copied.
   std::shared_ptr<const void> owner;
+  /// The events that are due, as (knot, event) in rising order. A row sees the state after those of its knot.
+  std::vector<std::pair<Index, Index>> due = {};
+
+  auto due_at(Index knot) const { return std::ranges::equal_range(due, knot, {}, &std::pair<Index, Index>::first); }
 
   Index size() const { return std::ssize(knots); }
   double span() const { return knots.back() - knots.front(); }

@@ -2,6 +2,7 @@
 
 #include "core/errors.hpp"
 #include "paths/crossing.hpp"
+#include "paths/events/firing.hpp"
 #include "paths/field.hpp"
 #include "paths/sliding.hpp"
 #include "paths/stages.hpp"
@@ -23,6 +24,9 @@ constexpr double kCollapse = 1e-17;
 
 /// A step this short, beside the whole run, is taken whatever it may hide.
 constexpr double kUnwatched = 1e-17;
+
+/// A threshold is located to the tolerance, so its level is read this many times as far ahead.
+constexpr double kAheadOfEvent = 10;
 
 /// Steps between checks that a path is getting anywhere, and the most that a crawling path may still need.
 struct Patience {
@@ -67,7 +71,7 @@ class AdaptiveStepper : public Stepper {
     std::ranges::fill(limit_, kInfinity);
     stiffness_.restart(plan_.implicit == Implicit::always);
     for (Buffer* rows : {&sizes_, &pace_, &longest_, &near_rounding_, &level_}) std::ranges::fill(*rows, 0.0);
-    if (plan_.stops) stop_at_knot(0, block);
+    if (plan_.stops && !plan_.events) stop_at_knot(0, block);
   }
 
   void advance(Index knot, Block& block, Pacer& pacer, double share) override {
@@ -81,7 +85,7 @@ class AdaptiveStepper : public Stepper {
       pacer.tick(0, share * (end - time) / (to - from));
     }
     if (block.shows_signals || plan_.stops) stages_.signals.advance(to, 0, nullptr, block.signals.data());
-    if (plan_.stops && ensemble_.timeline.inputs.cols() > 0) stop_at_knot(knot + 1, block);
+    if (plan_.stops && !plan_.events && ensemble_.timeline.inputs.cols() > 0) stop_at_knot(knot + 1, block);
   }
 
  private:
@@ -116,6 +120,7 @@ class AdaptiveStepper : public Stepper {
     Pacer& pacer;
     const AdaptivePlan& plan = stepper.plan_;
     Index attempts = 0, next_check = stepper.patience_.steps;
+    double events = 0;
     const double *rounding = nullptr, *doubts = nullptr;
     bool is_explicit = false, is_implicit = false;
     /// Scales up a state that was zero, over a step so short that it only pins down the start.
@@ -127,7 +132,9 @@ class AdaptiveStepper : public Stepper {
     void attempt() {
       Machine& machine = stepper.stages_.machine;
       if (attempts == next_check) {
-        stepper.check_progress(time, attempts > stepper.patience_.steps);
+        // Steps that events cut short are judged by the pace of those.
+        const bool has_fired = std::exchange(events, block.events) < block.events;
+        stepper.check_progress(time, attempts > stepper.patience_.steps && !has_fired);
         next_check += stepper.patience_.steps;
       }
       is_explicit = is_implicit = false;
@@ -323,7 +330,7 @@ class AdaptiveStepper : public Stepper {
               [&](Index lane) { block.end(lane, time + elapsed(lane), nullptr); });
 
     put(accepted_, i, xsimd::select(accurate, get(block.running, i), Batch(0.0)));
-    if (plan_.stops) watch_stop(i, time, block);
+    if (plan_.stops) watch_stop(i, interval);
     const Mask accepted = get(accepted_, i) > 0.0;
     // A band about a jump is as wide as the sizes, so a path that slid along zero would fall out of it if they faded.
     const Batch ageing = plan_.slides ? Batch(0.0) : h / xsimd::max(pace, 1e-4 * longest);
@@ -349,7 +356,7 @@ class AdaptiveStepper : public Stepper {
     return clear;
   }
 
-  void watch_stop(Index i, double time, Block& block) {
+  void watch_stop(Index i, const Interval& interval) {
     const auto found = [&](Index result) { return Batch(load<V>(watch_->glance.result(result) + i)); };
     const Batch before = found(WatchPlan::stop_before), after = found(WatchPlan::stop_after),
                 bulge = found(WatchPlan::stop_bulge);
@@ -359,22 +366,39 @@ class AdaptiveStepper : public Stepper {
     Controller<Batch>& control = controller(i);
     put(level_, i, xsimd::select(accepted, after, get(level_, i)));
     for_lanes(accepted & (near | xsimd::isnan(after)), i, [&](Index lane) {
-      const double h = control.h.get(lane - i), resolution = plan_.tolerance * pace_[lane] / h;
+      const double h = control.h.get(lane - i), rounding = 8 * kEpsilon * std::abs(interval.time + elapsed(lane));
+      const double resolution = std::max(plan_.tolerance * pace_[lane], rounding) / h;
       const auto [action, fraction, then] =
           locate_crossing(before.get(lane - i), after.get(lane - i), bulge.get(lane - i), resolution);
       if (action == Crossing::pass) return;
       accepted_[lane] = 0;
+      const Mask own = Mask::from_mask(kStep == 1 ? kAllLanes : std::uint64_t(1) << (lane - i));
       // The state is interpolated along a straight line, so the step must be short for that too.
       const double off_line = fraction * (1 - fraction) * h / pace_[lane];
       if (action == Crossing::retry || off_line > resolution) {
         const double share = action == Crossing::retry ? fraction : fraction * (fraction < 0.5 ? 1.001 : 0.999);
-        const Mask own = Mask::from_mask(kStep == 1 ? kAllLanes : std::uint64_t(1) << (lane - i));
         control.proposal = xsimd::select(own, Batch(h * share), control.proposal);
         limit_[lane] = h * (action == Crossing::retry ? then : 0.002);
         return;
       }
-      end_between(block, lane, time + elapsed(lane) + fraction * h, fraction);
+      const double time = interval.time + elapsed(lane) + fraction * h;
+      if (!plan_.events) return end_between(interval.block, lane, time, fraction);
+      fire_between(interval, lane, time, fraction);
+      control.elapsed = xsimd::select(own, control.elapsed + fraction * h, control.elapsed);
+      control.proposal = xsimd::select(own, Batch(pace_[lane] = std::max(fraction * h, 0.5 * std::max(pace_[lane], h))),
+                                       control.proposal);
+      limit_[lane] = kInfinity;
     });
+  }
+
+  void fire_between(const Interval& interval, Index lane, double time, double fraction) {
+    for (Index at = lane; at < dim_ * width_; at += width_)
+      x_[at] = std::lerp(x_[at], stages_.machine.argument(Arg::state)[at], fraction);
+    Firing& firing = *interval.block.firing;
+    firing.times[lane] = time;
+    firing.ahead[lane] = kAheadOfEvent * plan_.tolerance * std::max(pace_[lane], controller(lane).h.get(lane % kStep));
+    firing.signals = stages_.machine.argument(Arg::signals);
+    firing.fire(firing.plan.action(EventPlan::look), {&lane, 1}, interval.knot, x_.data());
   }
 
   void end_between(Block& block, Index lane, double time, double fraction) {
@@ -449,16 +473,17 @@ class AdaptiveStepper : public Stepper {
 
 AdaptivePlan::AdaptivePlan(const System& model, TableauId method, Implicit implicit, double tolerance,
                            const std::optional<Function>& stop, std::optional<double> sliding_span)
-    : system(model),
+    : events(model.jumps.count() > 0 ? EventPlan::of(model, stop, true) : nullptr),
+      system(events ? events->flow : model),
       method(method),
       implicit(sliding_span && has_jumps(model.drift) ? Implicit::never : implicit),
       tolerance(tolerance),
       slides(sliding_span && has_jumps(model.drift)),
       may_slide(!slides && has_jumps(model.drift)),
-      stops(stop.has_value()),
-      field(field_function(model, slides, tolerance, sliding_span.value_or(0))),
+      stops(events ? events->any_level.has_value() : stop.has_value()),
+      field(field_function(system, slides, tolerance, sliding_span.value_or(0))),
       // A path that slides lies on a jump throughout.
-      watch(model, stop, !slides),
+      watch(system, events ? events->any_level : stop, !slides),
       rounding([this] { return rounding_tape(system); }),
       rosenbrock([this] {
         const std::optional<Function> step = implicit_function(system);
@@ -474,7 +499,10 @@ Scheme adaptive_scheme(const AdaptivePlan& plan, const Ensemble& ensemble, doubl
   // A block takes as many steps as its slowest path, and its stages should stay in the first-level cache.
   const Index width = ensemble.signals.narrowed(plan.system.dim() <= 4 ? 64 : 32);
   const double cost = steps * plan.step_cost() + ensemble.signals.cost(timeline.span(), steps);
-  return {plan.system.dim(), width, cost, [&plan, &ensemble, dt](Index lanes) {
+  return {plan.system.dim(),
+          width,
+          cost,
+          [&plan, &ensemble, dt](Index lanes) {
             std::unique_ptr<Stepper> made;
             unrolled<kTableauCount>([&]<TableauId id> {
               if constexpr (kTableaus[id].for_paths && kTableaus[id].error_order > 0) {
@@ -486,7 +514,11 @@ Scheme adaptive_scheme(const AdaptivePlan& plan, const Ensemble& ensemble, doubl
             });
             expect(made != nullptr, "an adaptive method");
             return made;
-          }};
+          },
+          1,
+          nullptr,
+          plan.events.get(),
+          plan.events ? plan.events->hidden : 0};
 }
 
 }  // namespace driftwell

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "paths/ensemble.hpp"
+#include "paths/events/event_plan.hpp"
 #include "paths/watch.hpp"
 #include "stepping/tableaus.hpp"
 
@@ -18,6 +19,8 @@ struct AdaptivePlan {
 
   double step_cost() const { return kTableaus[method].stages * (field.cost + double(system.dim())) + 20; }
 
+  /// With events, the system and its stop are those of this plan.
+  const std::shared_ptr<const EventPlan> events;
   const System system;
   const TableauId method;
   const Implicit implicit;

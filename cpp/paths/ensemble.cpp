@@ -2,7 +2,9 @@
 
 #include <bit>
 #include <deque>
+#include <mutex>
 
+#include "paths/events/firing.hpp"
 #include "paths/recorders.hpp"
 
 namespace driftwell {
@@ -33,6 +35,7 @@ class Runner {
       : block(scheme.dim, width, ensemble.swept.cols(), ensemble.signals.rows()),
         system_(system),
         ensemble_(ensemble),
+        copies_(scheme.copies),
         stepper_(scheme.make(width)),
         normals_(width),
         shown_(block.last.size()),
@@ -40,6 +43,9 @@ class Runner {
         pacer_(monitor) {
     if (scheme.showing) showing_.emplace(*scheme.showing, width).load(ensemble.params);
     block.shows_signals = system.observe.uses(Arg::signals) || system.obs_noise.uses(Arg::signals);
+    if (scheme.events) block.firing = &firing_.emplace(*scheme.events, ensemble, block);
+    for (const auto& [knot, event] : ensemble.timeline.due)
+      expect(firing_ && event >= 0 && event < firing_->plan.events, "known events");
   }
 
   /// Calls `save(knot, states)` at each saved time.
@@ -50,17 +56,22 @@ class Runner {
     ensemble_.start.draw(system_, {ensemble_.seed, Purpose::start}, block.paths, normals_, stepper_->state());
     if (bounded_) confine(stepper_->state());
     stepper_->restart(block);
-    const double share =
-        double(live) / double(ensemble_.paths * ensemble_.swept.rows()) / std::max(timeline.span(), 1e-300);
+    if (firing_) firing_->restart(stepper_->state());
+    const bool resets = firing_ || !system_.jumps.totals.empty();
+    const double share = ensemble_.share * double(live) / double(ensemble_.paths * ensemble_.swept.rows()) /
+                         std::max(timeline.span(), 1e-300);
     const auto arrive = [&](Index knot, const double* states) {
+      if (firing_) fire_at(knot);
       block.check(states, timeline.knots[knot]);
-      if (timeline.rows[knot] >= 0)
-        save(knot, block.remaining == block.live && !bounded_ ? states : visible(knot, states));
+      if (timeline.rows[knot] < 0) return;
+      save(knot, block.remaining == block.live && !bounded_ ? states : visible(knot, states));
+      if (resets) clear_totals(knot);
     };
     arrive(0, stepper_->state());
     for (Index knot = 0; knot + 1 < timeline.size();) {
       const bool moves = block.remaining > 0 || block.shows_signals;
-      if (const auto ahead = moves ? stepper_->run_ahead(knot, block, pacer_, share) : std::span<const double>();
+      if (const auto ahead =
+              moves && !resets ? stepper_->run_ahead(knot, block, pacer_, share) : std::span<const double>();
           !ahead.empty()) {
         for (std::size_t at = 0; at < ahead.size(); at += shown_.size()) arrive(++knot, &ahead[at]);
         continue;
@@ -73,7 +84,7 @@ class Runner {
   }
 
   void count_block() {
-    tally.add({0, kInfinity, block.steps, block.implicit_steps, block.refused});
+    tally.add({0, kInfinity, block.steps, block.implicit_steps, block.refused, block.events});
     for (Index i = 0; i < block.live; ++i) {
       if (block.failed[i]) tally.add({1, block.end_time[i]});
     }
@@ -83,9 +94,31 @@ class Runner {
   Tally tally;
 
  private:
+  void fire_at(Index knot) {
+    const EventPlan& plan = firing_->plan;
+    // A switch of the inputs may carry a level over zero.
+    if (!plan.levels.empty() && ensemble_.timeline.inputs.cols() > 0)
+      firing_->fire_all(plan.action(EventPlan::look), knot, stepper_->state());
+    for (const auto& due : ensemble_.timeline.due_at(knot))
+      firing_->fire_all(due.second, knot, stepper_->state(), copies_);
+  }
+
+  void clear_totals(Index knot) {
+    for (const Index total : system_.jumps.totals) {
+      for (Index copy = 0; copy < copies_; ++copy) {
+        const Index first = (copy * system_.dim() + total) * block.width;
+        std::fill_n(stepper_->state() + first, block.width, 0.0);
+        for (Index i = 0; i < block.live; ++i) block.last[first + i] *= 0;
+      }
+    }
+    if (firing_ && !firing_->plan.levels.empty() && !system_.jumps.totals.empty())
+      firing_->fire_all(firing_->plan.action(EventPlan::look), knot, stepper_->state());
+  }
+
   void load_block(Index first, Index live) {
     block.live = block.remaining = live;
-    block.steps = block.implicit_steps = 0;
+    block.steps = block.implicit_steps = block.events = 0;
+    block.first_path = first;
     Index row = first / ensemble_.paths, path = first % ensemble_.paths;
     for (Index i = 0; i < block.width; ++i) {
       block.paths[i] = ensemble_.first + path;
@@ -126,6 +159,8 @@ class Runner {
 
   const System& system_;
   const Ensemble& ensemble_;
+  const Index copies_;
+  std::optional<Firing> firing_;
   std::unique_ptr<Stepper> stepper_;
   Normals normals_;
   std::optional<Machine> showing_;
@@ -165,19 +200,26 @@ Tally run_paths(const System& system, const Scheme& scheme, const Ensemble& ense
     Runner runner;
     PathWriter states;
     std::optional<Observer> observer;
+    std::vector<Fired> fired = {};
   };
   const auto make = [&] {
     std::unique_ptr<Worker> worker(
-        new Worker{{system, scheme, ensemble, width, monitor}, {scheme.dim, times, width}, {}});
+        new Worker{{system, scheme, ensemble, width, monitor}, {scheme.saved(), times, width}, {}});
     if (arrays.y) worker->observer.emplace(system, *arrays.observation, ensemble, width);
     return worker;
   };
+  std::mutex lock;
+  const Index events = system.jumps.count();
   return for_blocks(ceil_div(total, width), threads, monitor, make, [&](Worker& worker, Index number) {
     const Index first = number * width, live = std::min(width, total - first);
-    const Block& block = worker.runner.block;
-    worker.states.restart(arrays.x + first * times * scheme.dim, live);
+    Block& block = worker.runner.block;
+    block.counts = arrays.counts ? arrays.counts + first * times * events : nullptr;
+    block.counts_apart = times * events;
+    block.fired = arrays.fired ? &worker.fired : nullptr;
+    worker.states.restart(arrays.x + first * times * scheme.saved(), live);
     worker.runner.run(first, live, [&](Index knot, const double* states) {
       worker.states.append(states);
+      if (block.counts) block.counts = ensemble.timeline.rows[knot] + 1 < times ? block.counts + events : nullptr;
       if (!worker.observer) return;
       if (ensemble.timeline.rows[knot] == 0)
         worker.observer->restart(block, arrays.y + first * times * system.outputs());
@@ -187,6 +229,10 @@ Tally run_paths(const System& system, const Scheme& scheme, const Ensemble& ense
       arrays.failed[first + i] = block.failed[i];
       arrays.stop_time[first + i] = block.failed[i] ? kInfinity : block.end_time[i];
     }
+    if (worker.fired.empty()) return;
+    const std::lock_guard turn(lock);
+    arrays.fired->insert(arrays.fired->end(), worker.fired.begin(), worker.fired.end());
+    worker.fired.clear();
   });
 }
 
@@ -208,7 +254,7 @@ Tally run_moments(const System& system, const Scheme& scheme, const Ensemble& en
   const auto task = [&](Worker& worker, Index number) {
     const Index row = number / leaves, first = number % leaves * leaf, live = std::min(leaf, ensemble.paths - first);
     const std::vector<bool>& failed = worker.runner.block.failed;
-    Moments measured(ensemble.timeline.saved, scheme.dim, full);
+    Moments measured(ensemble.timeline.saved, scheme.saved(), full);
     // A failed path is left out at every time, so a block that meets one runs again without it.
     for (const bool again : {false, true}) {
       if (again && std::ranges::count(failed, true) == 0) break;

@@ -19,6 +19,8 @@ struct Ensemble {
   std::vector<double> params;
   /// The system's signals, and those that stand in for the independent errors of the observations.
   NoiseSources signals, errors;
+  /// Of the progress of the whole call.
+  double share = 1;
 };
 
 /// Arrays with one entry for each (row of swept, path).
@@ -28,6 +30,10 @@ struct PathArrays {
   const Tape* observation;
   double* stop_time;
   bool* failed;
+  /// Each entry is (times, events), and must start as zeros. It gets the events since the row before.
+  std::int64_t* counts = nullptr;
+  /// Gets every event, in no order between paths.
+  std::vector<Fired>* fired = nullptr;
 };
 
 /// What befell the paths of a run.
@@ -35,12 +41,14 @@ struct Tally {
   Index failures = 0;
   double first_failure = kInfinity, steps = 0, implicit_steps = 0;
   Refused refused = {};
+  double events = 0;
 
   void add(const Tally& other) {
     failures += other.failures;
     first_failure = std::min(first_failure, other.first_failure);
     refused = {std::min(refused.any, other.refused.any), std::min(refused.hiding, other.refused.hiding)};
     steps += other.steps;
+    events += other.events;
     implicit_steps += other.implicit_steps;
   }
 };

@@ -53,7 +53,7 @@ class OwnStepper : public Stepper {
     from_ = timeline_.knots[knot];
     length_ = timeline_.knots[knot + 1] - from_;
     // Breakpoints set a switch between two knots that differ by rounding alone.
-    if (switches || length_ < shortest_) changed_ = from_;
+    if (switches || length_ < shortest_ || !timeline_.due_at(knot).empty()) changed_ = from_;
     if (switches) {
       hold(machine_, timeline_, knot, block);
       machine_.prepare();
@@ -151,7 +151,9 @@ Scheme own_scheme(const WhitePlan& plan, const Ensemble& ensemble, const OwnStep
           .make = [&plan, &ensemble,
                    setting](Index lanes) { return std::make_unique<OwnStepper>(plan, ensemble, setting, lanes); },
           .narrowest = kLanes,
-          .showing = plan.showing ? &*plan.showing : nullptr};
+          .showing = plan.showing ? &*plan.showing : nullptr,
+          .events = plan.events,
+          .copies = plan.parts > 1 ? WhitePlan::kCopies : 1};
 }
 
 }  // namespace driftwell

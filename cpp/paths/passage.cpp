@@ -25,25 +25,24 @@ Expr squared_norm(Graph& graph, const Exprs& vector) {
   return sum;
 }
 
-/// The nearest point of the boundary, in the noise's own metric and to first order.
-Exprs projected(Terms& terms, Expr level) {
-  const Exprs pull = exposure(terms, level);
-  const Expr rate = squared_norm(terms.graph, pull);
-  const Expr reach = where(terms.graph.zero() < rate, level / rate, terms.graph.zero());
-  return terms.x - reach * terms.noise(terms.confined(terms.x), terms.t, pull);
-}
-
 /// The variance of s per unit time on the way to the boundary. Noise that fades there, as it does at an extinction,
 /// makes the way longer, and the mean of the deviations at its two ends is exact for a square root.
 Expr variance_rate(Terms& terms, Expr level) {
   const Expr here = squared_norm(terms.graph, exposure(terms, level));
   if (terms.is_additive()) return here;
-  const Expr there = terms.call(terms.function({here}), projected(terms, level), terms.t)[0];
+  const Expr there = terms.call(terms.function({here}), Passage::projected(terms, level), terms.t)[0];
   const Expr mean = 0.5 * (sqrt(here) + sqrt(there));
   return where(there < 4.0 * here, mean * mean, here);
 }
 
 }  // namespace
+
+Exprs Passage::projected(Terms& terms, Expr level) {
+  const Exprs pull = exposure(terms, level);
+  const Expr rate = squared_norm(terms.graph, pull);
+  const Expr reach = where(terms.graph.zero() < rate, level / rate, terms.graph.zero());
+  return terms.x - reach * terms.noise(terms.confined(terms.x), terms.t, pull);
+}
 
 Exprs Passage::rows(Terms& terms, const Function& stop, const Exprs& next, const Exprs& touched, Expr h,
                     const Exprs& signals_before, const Exprs& signals_after, const Exprs& roughness) {
@@ -92,13 +91,14 @@ void Passage::restart(Block& block, const double* states) {
 }
 
 // The time before the crossing over the time after it is inverse Gaussian, drawn as by Michael, Schucany and Haas.
-double Passage::crossing_fraction(std::uint64_t path, double before, double after, double variance) const {
-  if (after == 0) return 1;
-  const auto draw = [&](int position) { return uniform({seed_, Purpose::crossing}, path, position); };
-  const double normal = std::sqrt(-2 * std::log(draw(1))) * std::cos(2 * std::numbers::pi * draw(2));
-  const double q = variance > 0 ? normal * normal * variance / (2 * before * after) : 0;
+double Passage::crossing_fraction(double before, double after, double variance, const std::array<double, 3>& uniforms) {
+  // A level that is undefined just past its zero has been crossed, somewhere within the step.
+  if (std::isnan(after)) return 0;
+  if (after == 0 || !(variance > 0)) return before / (before + after);
+  const double normal = std::sqrt(-2 * std::log(uniforms[0])) * std::cos(2 * std::numbers::pi * uniforms[1]);
+  const double q = normal * normal * variance / (2 * before * after);
   const double root = 1 + q + std::sqrt(q * (2 + q));
-  return 1 / (1 + after / before * (draw(3) * (1 + root) <= root ? root : 1 / root));
+  return 1 / (1 + after / before * (uniforms[2] * (1 + root) <= root ? root : 1 / root));
 }
 
 void Passage::cross(Block& block, Index knot, Index first, Mask close, Batch time, Batch h, const double* before,
@@ -110,10 +110,9 @@ void Passage::cross(Block& block, Index knot, Index first, Mask close, Batch tim
   store(&margin_[first], margin);
   for (auto ends = (close & ~(margin > 1.0)).mask() & (width == 1 ? 1 : ~0u); ends; ends &= ends - 1) {
     const Index lane = std::countr_zero(ends), i = first + lane;
-    // A stop that is undefined just past its zero has been crossed, somewhere within the step.
-    const double fraction = std::isnan(s1.get(lane)) ? 0
-                                                     : crossing_fraction(block.paths[i], -s0.get(lane),
-                                                                         std::abs(s1.get(lane)), variance.get(lane));
+    const auto draw = [&](int position) { return uniform({seed_, Purpose::crossing}, block.paths[i], position); };
+    const double fraction =
+        crossing_fraction(-s0.get(lane), std::abs(s1.get(lane)), variance.get(lane), {draw(1), draw(2), draw(3)});
     const double when = time.get(lane) + fraction * h.get(lane);
     double* const state = landing_.argument(Arg::state);
     for (Index k = 0; k < dim_; ++k)

@@ -20,6 +20,13 @@ class Passage {
   /// Gives s, then the state moved onto s = 0 the way the noise would most likely take it.
   static Tape landing(Terms& terms, const Function& stop);
 
+  /// The nearest point at which `level` is zero, in the noise's own metric and to first order.
+  static Exprs projected(Terms& terms, Expr level);
+  /// When a bridge that crosses does so, as a share of the step, from its distances and three uniforms.
+  static double crossing_fraction(double before, double after, double variance, const std::array<double, 3>& uniforms);
+  /// A crossing less likely than exp(-2 x this) is ignored.
+  static constexpr double kRemote = 14;
+
   Passage(const Tape& landing, const Ensemble& ensemble, Index width);
 
   void restart(Block& block, const double* states);
@@ -36,14 +43,10 @@ class Passage {
   }
 
  private:
-  /// A crossing less likely than exp(-2 x this) is ignored.
-  static constexpr double kRemote = 14;
-
   void cross(Block& block, Index knot, Index first, Mask close, Batch time, Batch h, const double* before,
              const double* after, const std::array<Batch, kRows>& rows);
   /// Returns s at the state in the landing machine.
   double land(const Block& block, Index lane, Index knot, double time);
-  double crossing_fraction(std::uint64_t path, double before, double after, double variance) const;
 
   const Timeline& timeline_;
   std::uint64_t seed_;

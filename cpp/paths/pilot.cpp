@@ -65,6 +65,7 @@ Timeline with_checks(const Timeline& given, Index most_checks) {
     std::vector<std::int64_t> rows;
   };
   const auto arrays = std::make_shared<Arrays>();
+  std::vector<std::pair<Index, Index>> due;
   Index saved = 0;
   const auto add = [&](double time, Index knot, bool is_saved) {
     arrays->knots.push_back(time);
@@ -72,17 +73,15 @@ Timeline with_checks(const Timeline& given, Index most_checks) {
     arrays->inputs.insert(arrays->inputs.end(), given.inputs_at(knot), given.inputs_at(knot + 1));
   };
   for (Index knot = 0; knot < given.size(); ++knot) {
+    for (const auto& event : given.due_at(knot)) due.emplace_back(std::ssize(arrays->knots), event.second);
     add(given.knots[knot], knot, given.rows[knot] >= 0 && is_checked[given.rows[knot]]);
     for (const double share : kExtraChecks) {
       const double time = given.knots[0] + share * given.span();
       if (knot + 1 < given.size() && given.knots[knot] < time && time < given.knots[knot + 1]) add(time, knot, true);
     }
   }
-  return {arrays->knots,
-          arrays->rows,
-          {arrays->inputs.data(), std::ssize(arrays->knots), given.inputs.cols()},
-          saved,
-          arrays};
+  return {arrays->knots, arrays->rows, {arrays->inputs.data(), std::ssize(arrays->knots), given.inputs.cols()},
+          saved,         arrays,       due};
 }
 
 }  // namespace
@@ -96,7 +95,8 @@ Pilot::Pilot(const System& system, const Ensemble& whole, Index most_checks, Ind
                spanning(whole.swept),
                whole.params,
                whole.signals,
-               {}},
+               {},
+               0},
       system_(system),
       whole_(whole),
       threads_(threads),
@@ -105,14 +105,14 @@ Pilot::Pilot(const System& system, const Ensemble& whole, Index most_checks, Ind
 Pilot::Run Pilot::run(Index paths, const MakeScheme& make) {
   ensemble.paths = paths;
   const Scheme scheme = make(ensemble);
-  const Index total = paths * ensemble.swept.rows(), length = ensemble.timeline.saved * scheme.dim;
+  const Index total = paths * ensemble.swept.rows(), length = ensemble.timeline.saved * scheme.saved();
   Run made{{}, {}, std::vector<double>(total * length), scheme.cost * double(total)};
   std::vector<double> ends(total);
   const auto failed = std::make_unique<bool[]>(total);
   made.tally = run_paths(system_, scheme, ensemble, {made.states.data(), nullptr, nullptr, ends.data(), failed.get()},
                          threads_, monitor_);
   for (Index path = 0; path < total; ++path) {
-    if (path % paths == 0) made.samples.push_back({{}, ensemble.timeline.saved, scheme.dim});
+    if (path % paths == 0) made.samples.push_back({{}, ensemble.timeline.saved, scheme.saved()});
     const double lived = std::min(ends[path] - ensemble.timeline.knots[0], ensemble.timeline.span());
     made.lived += lived / double(total);
     made.longest_lived = std::max(made.longest_lived, lived);

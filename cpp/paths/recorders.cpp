@@ -18,8 +18,12 @@ void PathWriter::gather(const double* rows) {
 
 Tape Observer::tape(const System& system) {
   Terms terms(system);
-  const Exprs errors = terms.graph.variables(system.obs_noises());
+  const Exprs errors =
+      terms.graph.variables(system.draw_row ? system.draw_row->count(Arg::draws) : system.obs_noises());
   const Expr scale = terms.graph.variable();
+  if (system.draw_row)
+    return Tape(terms.function(terms.call(*system.draw_row, terms.x, terms.t, {.draws = errors}),
+                               {.step = {scale}, .draws = errors}));
   const Exprs seen = terms.call(system.observe, terms.x, terms.t) +
                      scale * terms.call(system.obs_noise, terms.x, terms.t, {.draws = errors});
   return Tape(terms.function(seen, {.step = {scale}, .draws = errors}));
@@ -30,6 +34,7 @@ Observer::Observer(const System& system, const Tape& tape, const Ensemble& ensem
       ensemble_(ensemble),
       machine_(tape, width),
       normals_(width),
+      uniforms_(width),
       errors_(ensemble.errors, width),
       writer_(system.outputs(), ensemble.timeline.saved, width) {
   machine_.load(ensemble.params);
@@ -40,6 +45,7 @@ void Observer::restart(const Block& block, double* paths) {
   previous_ = ensemble_.timeline.knots[0];
   machine_.set_live(block.live);
   normals_.restart({ensemble_.seed, Purpose::observation}, block.paths);
+  if (system_.draw_row) uniforms_.restart({ensemble_.seed, Purpose::observation}, block.paths);
   errors_.restart(ensemble_.seed, block.paths, previous_, machine_.argument(Arg::draws));
   writer_.restart(paths, block.live);
 }
@@ -47,7 +53,9 @@ void Observer::restart(const Block& block, double* paths) {
 void Observer::observe(Index knot, const double* states) {
   const double now = ensemble_.timeline.knots[knot], interval = now - std::exchange(previous_, now);
   std::copy_n(states, system_.dim() * machine_.width(), machine_.argument(Arg::state));
-  if (ensemble_.errors.terms.empty()) {
+  if (system_.draw_row) {
+    uniforms_.fill(machine_.argument(Arg::draws), machine_.count(Arg::draws), machine_.width());
+  } else if (ensemble_.errors.terms.empty()) {
     normals_.fill(machine_.argument(Arg::draws), system_.obs_noises());
   } else {
     errors_.advance(now - interval, interval, nullptr, machine_.argument(Arg::draws));

@@ -53,6 +53,7 @@ class Observer {
   const Block* block_ = nullptr;
   Machine machine_;
   Normals normals_;
+  Uniforms uniforms_;
   Signals errors_;
   PathWriter writer_;
   double previous_ = 0;

@@ -112,7 +112,7 @@ class Chooser {
   Pilot::Run race(StepChoice& choice, const OwnSteps& setting, Index paths) {
     if (explicit_steps_ < kInfinity) choice.method = kExplicit;
     explicit_steps_ = kInfinity;
-    bool may_switch = request_.method.empty() && choice.method == kExplicit;
+    bool may_switch = request_.method.empty() && !request_.shares_step && choice.method == kExplicit;
     OverBudget first{}, second{kInfinity, kInfinity};
     for (double budget = kManySteps;; budget *= 8) {
       if (auto run = try_own(choice.method, setting, paths, budget, first)) return std::move(*run);
@@ -167,7 +167,9 @@ class Chooser {
     // A block of paths that stop runs for as long as its last.
     const double shared_steps = (plans_.stop ? run.longest_lived : span_) / std::min(choice.dt, shortest);
     const bool are_uneven = shared_steps > kMarginOfOwnSteps * cost_of_own_step(choice.method) * steps;
-    if (are_uneven || run.tally.failures > 0 || choice.method == kImplicit) choice.own = setting;
+    if (request_.shares_step) choice.dt = std::min(choice.dt, shortest);
+    if (!request_.shares_step && (are_uneven || run.tally.failures > 0 || choice.method == kImplicit))
+      choice.own = setting;
     stable_dt_ = shortest / 2;
     meets_features_ = hiding < kInfinity;
   }
@@ -218,6 +220,7 @@ class Chooser {
       if (lost == 1 && (choice.own || steps > 1e6)) throw all_failed(run.tally);
       if (lost > 0 && !choice.own && (explored_ || lost == 1 || steps < 1e4 || lost < 0.7 * lost_before)) {
         lost_before = lost;
+        if (choice.dt <= stable_dt_ && request_.shares_step) return;
         if (choice.dt <= stable_dt_) choice.own = explored_;
         choice.dt = std::max(choice.dt / 8, stable_dt_);
         if (span_ / choice.dt > kManySteps) explore(choice);
@@ -287,7 +290,7 @@ StepChoice choose_steps(const ChoosingPlans& plans, const Ensemble& ensemble, co
   const auto choose = [&] { return Chooser(plans, ensemble, request, threads, monitor).choose(); };
   // Neither signals nor hidden code can be compared with those of the last call.
   if (!plans.allows_own_steps()) return choose();
-  const auto& [timeline, start, seed, first, paths, swept, params, signals, errors] = ensemble;
+  const auto& [timeline, start, seed, first, paths, swept, params, signals, errors, share] = ensemble;
   std::vector<double> key{request.tolerance, request.longest, double(request.needs_own_steps), double(paths)};
   const auto add = [&](const auto& values) {
     key.push_back(double(values.size()));
@@ -295,6 +298,7 @@ StepChoice choose_steps(const ChoosingPlans& plans, const Ensemble& ensemble, co
   };
   add(request.method), add(timeline.knots), add(timeline.rows), add(timeline.inputs);
   add(start.points), add(start.root), add(swept), add(params);
+  for (const auto& [knot, event] : timeline.due) key.insert(key.end(), {double(knot), double(event)});
   if (const std::lock_guard lock(plans.lock); plans.last_choice.first == key) return plans.last_choice.second;
   const StepChoice choice = choose();
   const std::lock_guard lock(plans.lock);

@@ -15,6 +15,15 @@ struct Refused {
   double any = kInfinity, hiding = kInfinity;
 };
 
+class EventPlan;
+class Firing;
+
+struct Fired {
+  /// Among all the paths of a run.
+  Index path, event;
+  double time;
+};
+
 /// The paths that share one block of lanes, and how each has ended so far.
 struct Block {
   Block(Index dim, Index width, Index swept, Index signal_count)
@@ -48,8 +57,23 @@ struct Block {
   Buffer last;
 
   /// Over all the live lanes, rejected ones included.
-  double steps = 0, implicit_steps = 0;
+  double steps = 0, implicit_steps = 0, events = 0;
   Refused refused;
+
+  /// Null unless the scheme has events.
+  Firing* firing = nullptr;
+  /// If events are counted: the first lane's counts since the last row, and the distance from one lane's to the next.
+  std::int64_t* counts = nullptr;
+  Index counts_apart = 0;
+  /// If they are listed: the list, and the number of the first lane's path in it.
+  std::vector<Fired>* fired = nullptr;
+  Index first_path = 0;
+
+  void record(Index lane, Index event, double time) {
+    ++events;
+    if (counts) ++counts[lane * counts_apart + event];
+    if (fired) fired->push_back({first_path + lane, event, time});
+  }
 
   /// A null `state` means that the path failed.
   void end(Index lane, double time, const double* state) {
@@ -98,6 +122,11 @@ struct Scheme {
   Index narrowest = 1;
   /// If there is one, it gives the state to save from one that may lie past a bound.
   const Tape* showing = nullptr;
+  const EventPlan* events = nullptr;
+  /// How many of the last states are not saved, and how many copies of the model's state the first ones are.
+  Index hidden = 0, copies = 1;
+
+  Index saved() const { return dim - hidden; }
 };
 
 }  // namespace driftwell

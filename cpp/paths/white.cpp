@@ -168,7 +168,10 @@ Scheme white_scheme(const WhitePlan& plan, const Ensemble& ensemble, double dt, 
             return std::make_unique<WhiteStepper>(plan, ensemble, dt, increments, lanes);
           },
           1,
-          plan.showing ? &*plan.showing : nullptr};
+          plan.showing ? &*plan.showing : nullptr,
+          plan.events,
+          0,
+          plan.parts > 1 ? WhitePlan::kCopies : 1};
 }
 
 void spread_start(const WhitePlan& plan, const Block& block, double* states) {

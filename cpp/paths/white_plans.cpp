@@ -176,6 +176,7 @@ const WhitePlan& WhitePlans::get(std::string_view method, bool own_steps, bool i
   }
   // Building may take the GIL, so it holds no lock.
   WhitePlan plan = built(system, method_named(method), stop, own_steps, is_paired);
+  plan.events = events.get();
   const std::lock_guard lock(lock_);
   return plans_.try_emplace(key, std::move(plan)).first->second;
 }

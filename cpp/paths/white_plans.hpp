@@ -5,6 +5,7 @@
 
 #include "core/lazy.hpp"
 #include "core/random.hpp"
+#include "paths/events/event_plan.hpp"
 #include "paths/step_rule.hpp"
 #include "paths/steps.hpp"
 #include "tape/tape.hpp"
@@ -33,6 +34,7 @@ struct WhitePlan {
   Index noises = 0;
   std::vector<Index> active = {};
   bool has_areas = false;
+  const EventPlan* events = nullptr;
 
   static constexpr Index kCopies = 3, kStopRows = 4, kRuleRows = 2;
 };
@@ -44,6 +46,8 @@ class WhitePlans {
 
   const System system;
   const std::optional<Function> stop;
+  /// They must all be due at knots. Others need `JumpPlans`.
+  const std::shared_ptr<const EventPlan> events = EventPlan::of(system, {}, false);
   const Lazy<bool> has_roots{[this] {
     Terms terms(system);
     return has_steep_noise(terms);

@@ -26,13 +26,14 @@ struct Expr {
 };
 using Exprs = std::vector<Expr>;
 
-/// An operation on many values at once: a matrix product, a table, or a function that could not be traced.
+/// An operation on many values at once: a matrix product, a table, a random draw, or a function that could not be
+/// traced.
 class Routine : public std::enable_shared_from_this<Routine> {
  public:
   virtual ~Routine() = default;
   virtual Index results() const = 0;
   virtual bool is_linear() const = 0;
-  /// Whether it is code that the graph knows nothing of. Any other routine is linear between its kinks.
+  /// Whether it is code that the graph knows nothing of.
   virtual bool is_hidden() const { return false; }
   /// Roughly in arithmetic operations a lane.
   virtual double cost() const = 0;

@@ -10,6 +10,7 @@ from .data.timeline import Signal
 from .errors import AccuracyWarning, NumericalError, TraceError
 from .filters import EnsembleKalman, Kalman, Localisation, OnlineFilter, Particle, filter, smooth
 from .model import Model
+from .model.events import Event
 from .model.noise import Coloured, Independent, White
 from .model.starts import Density, Gaussian, Samples
 from .paths.simulate import simulate
@@ -22,6 +23,7 @@ _HOMES = {
     "filters.grid": ("GridFilter",),
     "inference": ("choose_order", "compare", "fit", "sampling_interval"),
     "model.hierarchy": ("stack",),
+    "model.networks": ("reactions",),
 }
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from .inference import choose_order, compare, sampling_interval
     from .inference.fit import fit
     from .model.hierarchy import stack
+    from .model.networks import reactions
 else:
 
     def __getattr__(name: str) -> object:
@@ -54,6 +57,7 @@ __all__ = [
     "Coloured",
     "Density",
     "EnsembleKalman",
+    "Event",
     "Gaussian",
     "Generalised",
     "Grid",
@@ -82,6 +86,7 @@ __all__ = [
     "kernels",
     "misspecified",
     "models",
+    "reactions",
     "replicator",
     "sampling_interval",
     "simulate",

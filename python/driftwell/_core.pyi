@@ -60,6 +60,9 @@ class Graph:
         arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
         arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
     ) -> numpy.typing.NDArray[numpy.int32]: ...
+    def draw(
+        self, arg0: str, arg1: collections.abc.Sequence[typing.Annotated[numpy.typing.ArrayLike, numpy.int32]]
+    ) -> numpy.typing.NDArray[numpy.int32]: ...
     def function(
         self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32], **kwargs: typing.Any
     ) -> Function: ...
@@ -107,9 +110,12 @@ class Tape:
 class Timeline:
     def __init__(
         self,
-        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
-        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        knots: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        rows: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
+        inputs: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        due: collections.abc.Sequence[
+            tuple[typing.SupportsInt | typing.SupportsIndex, typing.SupportsInt | typing.SupportsIndex]
+        ] = (),
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
@@ -119,6 +125,22 @@ class Start:
         arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg2: typing.SupportsInt | typing.SupportsIndex,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class Jumps:
+    def __init__(
+        self,
+        arg0: collections.abc.Sequence[tuple[str, Function | None, Function]],
+        arg1: Function | None,
+        arg2: collections.abc.Sequence[
+            collections.abc.Sequence[
+                tuple[typing.SupportsInt | typing.SupportsIndex, typing.SupportsFloat | typing.SupportsIndex]
+            ]
+        ],
+        arg3: Function | None,
+        arg4: typing.SupportsFloat | typing.SupportsIndex,
+        arg5: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
@@ -135,6 +157,8 @@ class System:
         lower: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         upper: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         periods: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        jumps: Jumps | None = None,
+        draw_row: Function | None = None,
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
@@ -196,6 +220,8 @@ class AdaptivePlan:
         arg4: typing.SupportsFloat | typing.SupportsIndex | None,
     ) -> None: ...
     def __reduce__(self) -> None: ...
+    @property
+    def may_slide(self) -> bool: ...
 
 class Breakpoints:
     fine_width: typing.ClassVar[float] = 1.0
@@ -210,6 +236,21 @@ class Breakpoints:
         arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     ) -> numpy.typing.NDArray[numpy.float64]: ...
+
+class JumpPlans:
+    def __init__(self, arg0: System, arg1: Function | None) -> None: ...
+    def __reduce__(self) -> None: ...
+    def breakpoints(self) -> Breakpoints: ...
+
+class MapPlan:
+    def __init__(self, arg0: System, arg1: Function | None) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class NetworkPlan:
+    @staticmethod
+    def suits(arg0: System, arg1: Function | None) -> bool: ...
+    def __init__(self, arg0: System, arg1: Function | None) -> None: ...
+    def __reduce__(self) -> None: ...
 
 class DensityPlan:
     def __init__(
@@ -310,6 +351,7 @@ class Online:
     ) -> None: ...
     def __reduce__(self) -> None: ...
     def forecast(self, arg0: Timeline, arg1: dict) -> None: ...
+    def run_through(self, arg0: Timeline, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> None: ...
     def update(self, arg0: typing.Any, arg1: typing.Any, arg2: typing.Any) -> typing.Any: ...
     @property
     def extras(self) -> int: ...
@@ -335,6 +377,7 @@ class KalmanPlan:
         arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg3: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
     ) -> Filter: ...
     def __init__(
         self,
@@ -431,6 +474,15 @@ def adaptive_scheme(
     arg0: AdaptivePlan, arg1: Ensemble, arg2: typing.SupportsFloat | typing.SupportsIndex
 ) -> Scheme: ...
 def balanced_norm(arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> float: ...
+def choose_jump_steps(
+    arg0: JumpPlans,
+    arg1: Ensemble,
+    arg2: str,
+    arg3: typing.SupportsFloat | typing.SupportsIndex,
+    arg4: typing.SupportsFloat | typing.SupportsIndex,
+    arg5: bool,
+    arg6: typing.SupportsInt | typing.SupportsIndex,
+) -> tuple: ...
 def choose_steps(
     arg0: WhitePlans,
     arg1: Ensemble,
@@ -439,7 +491,7 @@ def choose_steps(
     arg4: typing.SupportsFloat | typing.SupportsIndex,
     arg5: bool,
     arg6: typing.SupportsInt | typing.SupportsIndex,
-) -> tuple[str, float, typing.Any, float, float]:
+) -> tuple:
     """
     The method, the shared step or the setting of own ones, and the bias with its standard error.
     """
@@ -488,12 +540,17 @@ def generalised_jacobian(
 def hoist(arg0: Function, arg1: collections.abc.Sequence[bool]) -> tuple[Function, Function, list[bool]]: ...
 def is_finite(arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> bool: ...
 def is_sorted(arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> bool: ...
+def jump_scheme(
+    arg0: JumpPlans, arg1: Ensemble, arg2: str, arg3: typing.SupportsFloat | typing.SupportsIndex, arg4: typing.Any
+) -> Scheme: ...
 def lattice_source(arg0: typing.SupportsFloat | typing.SupportsIndex, arg1: list) -> Source: ...
+def map_scheme(arg0: MapPlan, arg1: Ensemble, arg2: typing.SupportsFloat | typing.SupportsIndex) -> Scheme: ...
 def markov_source(
     arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
 ) -> Source: ...
 def merge_moments(arg0: list) -> tuple: ...
+def network_scheme(arg0: NetworkPlan, arg1: Ensemble) -> Scheme: ...
 def noise_structure(arg0: System) -> str: ...
 def noises_commute(
     arg0: System,
@@ -557,9 +614,16 @@ def run_paths(
     arg5: Tape | None,
     arg6: typing.Any,
     arg7: typing.Any,
-    arg8: typing.SupportsInt | typing.SupportsIndex,
+    arg8: typing.Any,
     arg9: typing.Any,
+    arg10: typing.SupportsInt | typing.SupportsIndex,
+    arg11: typing.Any,
 ) -> tuple: ...
+def start_uniforms(
+    arg0: typing.SupportsInt | typing.SupportsIndex,
+    arg1: typing.SupportsInt | typing.SupportsIndex,
+    arg2: typing.SupportsInt | typing.SupportsIndex,
+) -> numpy.typing.NDArray[numpy.float64]: ...
 def switches(
     arg0: Graph, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32]
 ) -> numpy.typing.NDArray[numpy.int32]: ...

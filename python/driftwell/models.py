@@ -12,16 +12,25 @@ import numpy as np
 
 from ._support import checks
 from .model import MOST_STATES, Model
+from .model.events import Event
+from .model.networks import reactions
 from .model.noise import White
 
 __all__ = [
     "balloon",
+    "discrete_wright_fisher",
     "double_well",
     "geometric_brownian_motion",
+    "heston",
+    "integrate_and_fire",
     "lorenz63",
     "lorenz96",
     "lotka_volterra",
+    "merton",
+    "one_compartment",
     "ornstein_uhlenbeck",
+    "ricker",
+    "sir",
     "spm_lorenz",
     "stochastic_volatility",
     "van_der_pol",
@@ -29,7 +38,7 @@ __all__ = [
 ]
 
 
-def _model(drift: Callable[..., Any], names: list[str], options: dict[str, Any], **defaults: Any) -> Model:
+def _model(drift: Callable[..., Any] | None, names: list[str], options: dict[str, Any], **defaults: Any) -> Model:
     if options.get("log_likelihood") is not None:
         defaults.pop("observe", None)
     if options.keys() & {"observe", "obs_noise"}:
@@ -196,3 +205,139 @@ def balloon(
 
     names = ["signal", "log_flow", "log_volume", "log_deoxyhaemoglobin"]
     return _model(drift, names, options, observe=bold, inputs=[] if "u" in (options.get("causes") or ()) else ["u"])
+
+
+def discrete_wright_fisher(size: int = 1000, fitness: Any = (1.0, 1.0), mutation: float = 0.0, **options: Any) -> Model:
+    """The frequencies of some types, in generations. It is the replicator equation in discrete time, with sampling.
+
+    Selection gives `p = fitness x / sum(fitness x)`, which is Bayes' rule with the fitness as the likelihood. A share
+    `mutation` of that is spread evenly over the types, and the next generation is a multinomial draw.
+
+    Args:
+        size: The number of individuals.
+        fitness: Of each type, so its length is the number of states.
+        mutation: The chance that an offspring takes a type at random.
+        **options: As in `Model`.
+    """
+    fitness = checks.real_array(fitness, "fitness")
+    if fitness.ndim != 1 or len(fitness) < 2:
+        raise ValueError(f"fitness has shape {fitness.shape}. Give one number for each of at least two types.")
+
+    def step(x: Any, rng: Any, size: int = size, fitness: Any = fitness, mutation: float = mutation) -> Any:
+        selected = fitness * x / np.sum(fitness * x)
+        return rng.multinomial(size, (1 - mutation) * selected + mutation / len(x)) / size
+
+    return _model(None, [f"type{k}" for k in range(len(fitness))], options, step=step, bounds=(0, 1))
+
+
+def sir(beta: float = 0.3, gamma: float = 0.1, size: float = 1000.0, **options: Any) -> Model:
+    """An epidemic, as counts `S`, `I` and `R`, with the infections since the last row as `cases`.
+
+    Args:
+        beta: Infections come at the rate `beta S I / size`.
+        gamma: Recoveries come at the rate `gamma I`.
+        size: Of the population.
+        **options: As in `reactions`, such as `kind="langevin"` or `observe`.
+    """
+
+    def rates(x: Any, beta: float = beta, gamma: float = gamma, size: float = size) -> Any:
+        return [beta * x[0] * x[1] / size, gamma * x[1]]
+
+    defaults: dict[str, Any] = {"names": ["S", "I", "R", "cases"], "totals": [3]}
+    return reactions([[-1, 1, 0, 1], [0, -1, 1, 0]], rates, **defaults | options)
+
+
+def one_compartment(ka: float = 1.5, ke: float = 0.08, volume: float = 0.5, **options: Any) -> Model:
+    """A drug by mouth: amounts in the `gut` and the `body`, observed as the concentration `body / volume`.
+
+    Each row of the input `dose` that is not zero is added to the gut, as in `inputs={"dose": dw.Signal(times, doses)}`.
+
+    Args:
+        ka: The rate of absorption.
+        ke: The rate of elimination.
+        volume: Of distribution.
+        **options: As in `Model`.
+    """
+    return _model(
+        lambda x, ka=ka, ke=ke: [-ka * x[0], ka * x[0] - ke * x[1]],
+        ["gut", "body"],
+        options,
+        events=[Event(lambda x, dose: [x[0] + dose, x[1]], at="dose")],
+        inputs=["dose"],
+        observe=lambda x, volume=volume: x[1] / volume,
+    )
+
+
+def integrate_and_fire(
+    tau: float = 1.0,
+    current: float = 1.2,
+    sigma: float = 0.0,
+    threshold: float = 1.0,
+    reset: float = 0.0,
+    **options: Any,
+) -> Model:
+    """A leaky neuron: `dv = (current - v) / tau dt + sigma dW`, and `v` returns to `reset` on reaching `threshold`.
+
+    Its spikes are in a run's `event_counts` and `event_times`. With `sigma=0` it has no noise, and no such parameter.
+    """
+    spike = Event(lambda v, reset=reset: reset, when=lambda v, threshold=threshold: v[0] - threshold)
+    noise = _additive(sigma) if sigma else None
+    return _model(lambda v, tau=tau, current=current: (current - v) / tau, ["v"], options, noise=noise, events=[spike])
+
+
+def merton(
+    mu: float = 0.05, sigma: float = 0.2, rate: float = 1.0, jump: float = -0.1, spread: float = 0.15, **options: Any
+) -> Model:
+    """A price that follows geometric Brownian motion between jumps (Merton, 1976). Its mean grows as `exp(mu t)`.
+
+    Args:
+        mu: The expected return, with the jumps included.
+        sigma: The volatility between jumps.
+        rate: Of the jumps.
+        jump: The mean of the log of a jump's factor.
+        spread: The deviation of that.
+        **options: As in `Model`.
+    """
+
+    def drift(x: Any, mu: float = mu, rate: float = rate, jump: float = jump, spread: float = spread) -> Any:
+        return (mu - rate * np.expm1(jump + spread**2 / 2)) * x
+
+    shock = Event(
+        lambda x, rng, jump=jump, spread=spread: x * rng.lognormal(jump, spread), rate=lambda x, rate=rate: rate
+    )
+    noise = White(diffusion=lambda x, sigma=sigma: sigma * x)
+    return _model(drift, ["price"], options, noise=noise, events=[shock])
+
+
+def heston(
+    mu: float = 0.0, kappa: float = 1.5, theta: float = 0.04, xi: float = 0.3, rho: float = -0.7, **options: Any
+) -> Model:
+    """The log of a price and its variance (Heston, 1993). The two noises have the correlation `rho`.
+
+    `d log S = (mu - v / 2) dt + sqrt(v) dW`, and `dv = kappa (theta - v) dt + xi sqrt(v) dB`.
+    """
+
+    def diffusion(x: Any, xi: float = xi, rho: float = rho) -> Any:
+        return np.sqrt(x[1]) * np.array([[1, 0], [xi * rho, xi * np.sqrt(1 - rho**2)]])
+
+    return _model(
+        lambda x, mu=mu, kappa=kappa, theta=theta: [mu - x[1] / 2, kappa * (theta - x[1])],
+        ["log_price", "variance"],
+        options,
+        noise=White(diffusion=diffusion),
+        bounds=([-np.inf, 0], None),
+    )
+
+
+def ricker(log_r: float = 3.8, sigma: float = 0.3, phi: float = 10.0, **options: Any) -> Model:
+    """A population in discrete time, `n <- n exp(log_r - n + sigma z)`, seen as Poisson counts of mean `phi n`.
+
+    `z` is standard normal. The defaults, at which it is chaotic, are those of Wood (2010).
+    """
+    from scipy import stats
+
+    def step(n: Any, rng: Any, log_r: float = log_r, sigma: float = sigma) -> Any:
+        return n * np.exp(rng.normal(log_r - n, sigma))
+
+    counts = {} if "obs_noise" in options else {"observe": lambda n, phi=phi: stats.poisson(phi * n)}
+    return _model(None, ["n"], options, step=step, **counts)

@@ -12,11 +12,7 @@ lose_order = pytest.mark.filterwarnings("ignore:On this model")
 
 
 def test_a_ten_year_heston_put():
-    def diffusion(x):
-        return np.sqrt(x[1]) * np.array([[1, 0], [-0.9, np.sqrt(0.19)]])
-
-    noise, bounds = dw.White(diffusion=diffusion), ([-np.inf, 0], None)
-    model = dw.Model(lambda x: [-x[1] / 2, 0.5 * (0.04 - x[1])], dim=2, noise=noise, bounds=bounds)
+    model = dw.models.heston(kappa=0.5, theta=0.04, xi=1, rho=-0.9)
     run = dw.simulate(model, [np.log(100), 0.04], [0, 10], paths=120_000, seed=0)
     # Andersen (2008), case I. The standard error is 0.07.
     assert np.maximum(100 - np.exp(run.x[:, 1, 0]), 0).mean() == pytest.approx(13.085, rel=0.025)

@@ -19,7 +19,8 @@ def moments(model, x0, time, dt):
 def test_each_is_a_plain_model_that_pickles(name):
     model = getattr(models, name)()
     assert type(model) is dw.Model
-    assert dict(pickle.loads(pickle.dumps(model)).params) == dict(model.params) != {}
+    assert model.params
+    np.testing.assert_equal(dict(pickle.loads(pickle.dumps(model)).params), dict(model.params))
 
 
 def test_ornstein_uhlenbeck_has_its_exact_moments():

@@ -42,15 +42,16 @@ class EnsembleKalman : public Filter {
   std::unique_ptr<Filter> clone() const override { return std::make_unique<EnsembleKalman>(*this); }
 
   void predict(double from, double to, const double* u, Context context) override {
-    if (!cloud_.move(from, to, u, context)) {
-      throw NumericalError(to,
-                           "a member left the finite numbers. Give the model bounds, a tighter prior or a smaller dt.");
-    }
+    require_finite(cloud_.move(from, to, u, context), to);
+  }
+
+  void fire(Index event, double time, const double* u, Context context) override {
+    require_finite(cloud_.fire(event, time, u, context), time);
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
-    obs_noise_.read(row);
     centre();
+    obs_noise_.read(row, mean_.data());
     observe(row);
     if (report.predicted) report.set_prediction(predicted_, spread_ = scale_ * outputs_.topRows(members_));
     obs_noise_.widen(report);
@@ -94,6 +95,12 @@ class EnsembleKalman : public Filter {
   }
 
  private:
+  static void require_finite(bool holds, double time) {
+    if (holds) return;
+    throw NumericalError(time,
+                         "a member left the finite numbers. Give the model bounds, a tighter prior or a smaller dt.");
+  }
+
   void centre() {
     mean_ = cloud_.points.colwise().mean();
     anomalies_.topRows(members_) = cloud_.points.rowwise() - mean_.transpose();

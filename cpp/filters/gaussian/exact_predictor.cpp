@@ -50,6 +50,8 @@ class ExactPredictor : public Predictor {
     absorb(to);
   }
 
+  Matrix carried(const Matrix& rows) override { return rows + rows.lazyProduct(steps_[current_].change); }
+
  private:
   static constexpr std::size_t kRemembered = 8;
 

@@ -2,6 +2,7 @@
 
 #include "core/errors.hpp"
 #include "core/linalg.hpp"
+#include "filters/gaussian/diffuse.hpp"
 #include "filters/observation_noise.hpp"
 
 namespace driftwell {
@@ -13,6 +14,31 @@ constexpr double kRounding = 1e-13;
 constexpr double kMostMiss = 5;
 constexpr int kMostRefits = 50;
 
+Owned<Predictor> predictor_of(const FilterSetup& setup, Terms& terms, bool linearised) {
+  const Jumps& jumps = setup.system->jumps;
+  if (!jumps.step)
+    return Owned(has_exact_transition(terms) ? exact_predictor(terms)
+                                             : nonlinear_predictor(setup.system, setup.dim, linearised, setup.dt));
+  const Exprs w = terms.graph.variables(terms.noises());
+  return Owned(map_predictor(setup.system, terms, terms.call(*jumps.step, terms.x, terms.t),
+                             jacobian(terms.noise(terms.x, terms.t, w), w), jumps.period, linearised));
+}
+
+/// For the totals, and then each event.
+std::vector<Owned<Predictor>> resets_of(const FilterSetup& setup, Terms& terms, bool linearised) {
+  std::vector<Owned<Predictor>> resets;
+  const auto add = [&](const Exprs& next) {
+    resets.emplace_back(map_predictor(setup.system, terms, next, {}, 0, linearised));
+  };
+  const Jumps& jumps = setup.system->jumps;
+  if (jumps.totals.empty() && jumps.events.empty()) return resets;
+  Exprs cleared = terms.x;
+  for (const Index total : jumps.totals) cleared[total] = terms.graph.zero();
+  add(cleared);
+  for (const Event& event : jumps.events) add(terms.call(event.reset, terms.x, terms.t));
+  return resets;
+}
+
 class Kalman : public Filter {
  public:
   Kalman(const FilterSetup& setup, Terms& terms, double r, double s, bool linearised)
@@ -23,10 +49,11 @@ class Kalman : public Filter {
         s_(s),
         smoothing_(setup.smoothing),
         bounded_(system_->is_bounded()),
-        exact_(has_exact_transition(terms)),
+        exact_(system_->jumps.step || has_exact_transition(terms)),
         affine_(dependence(outputs(terms), terms.x) <= Dependence::affine),
         by_points_(!affine_ && !linearised),
-        predictor_(exact_ ? exact_predictor(terms) : nonlinear_predictor(system_, setup.dim, linearised, setup.dt)),
+        predictor_(predictor_of(setup, terms, linearised)),
+        resets_(resets_of(setup, terms, linearised)),
         obs_noise_(*system_),
         slopes_(terms, by_points_ ? Exprs{} : jacobian(outputs(terms), terms.x)),
         level_(terms, outputs(terms)),
@@ -34,7 +61,10 @@ class Kalman : public Filter {
     cost = double((exact_ ? 1 : 10) * (size_ + sizes.outputs) * size_ * size_) / 8 + (exact_ ? 100 : 3000);
   }
 
-  void start(Params params, const Vector& mean, const Matrix& root) {
+  void start(Params params, const Vector& mean, const Matrix& root, const std::vector<Index>& diffuse) {
+    flat_.setZero(std::ssize(diffuse), size_);
+    for (Index row = 0; row < flat_.rows(); ++row) flat_(row, diffuse[row]) = 1;
+    for (auto& reset : resets_) reset->load(params);
     predictor_->load(params);
     obs_noise_.load(params);
     slopes_.load(params);
@@ -52,18 +82,18 @@ class Kalman : public Filter {
       ++moves_;
       return confine();
     }
-    settled_ = false;
-    predictor_->advance(from, to, u, belief_, moved_, context.pacer, [this](double time) {
-      if (!std::isfinite(moved_.mean.sum() + moved_.slope.squaredNorm() + moved_.rest.squaredNorm())) {
-        throw NumericalError(time, "the prediction left the finite numbers. Check the model, and its bounds.");
-      }
-      absorb();
-      ++moves_;
-    });
+    map(*predictor_, from, to, u, context);
+  }
+
+  void fire(Index event, double time, const double* u, Context context) override {
+    map(*resets_[event - kTotals], time, time, u, context);
+    // Only a plain prediction can be repeated.
+    ++moves_;
   }
 
   double update(const Observation& row, const Report& report, Context) override {
-    const bool changed = obs_noise_.read(row) | slopes_.refresh(belief_.mean.data(), row.time, row.u);
+    const bool changed =
+        obs_noise_.read(row, belief_.mean.data()) | slopes_.refresh(belief_.mean.data(), row.time, row.u);
     const bool repeats = settled_ && moves_ == 1 && !changed && !report.predicted_cov;
     settled_ = repeats;
     predict_outputs(row, !repeats);
@@ -76,9 +106,11 @@ class Kalman : public Filter {
       belief_.root.swap(other_root_);
     } else {
       // Once the covariance comes back to itself, every like row has the same gain, and only the mean need move.
-      settled_ = exact_ && affine_ && !smoothing_ && moves_ == 1 && has_converged();
+      settled_ =
+          exact_ && affine_ && flat_.rows() == 0 && pivots_.empty() && !smoothing_ && moves_ == 1 && has_converged();
       other_root_.swap(belief_.root);
       belief_.root = posterior_root_;
+      if (flat_.rows() > 0) flat_ = posterior_flat_;
       last_posterior_ = posterior_root_;
       cached_.resize(sizes.shown + (report.cov || settled_ ? sizes.dim * sizes.dim : 0));
       const Report cache{nullptr, cached_.data(), cached_.size() > sizes.shown ? &cached_[sizes.shown] : nullptr};
@@ -89,6 +121,7 @@ class Kalman : public Filter {
     copy(belief_.mean.data(), sizes.shown, report.mean);
     copy(cached_.data(), sizes.shown, report.std);
     copy(cached_.data() + sizes.shown, sizes.dim * sizes.dim, report.cov);
+    report_flat(flat_, sizes, report);
     return log_density;
   }
 
@@ -104,11 +137,13 @@ class Kalman : public Filter {
         multiply(belief.root, link.gain, carried);
         triangulariser_.stack(2 * size_, size_) << carried, link.rest;
         belief.root = triangulariser_.reduce();
+        if (flat_.rows() + link.flat.rows() > 0) carry_flat_back(link);
         context.pacer.tick(cost);
       }
       belief_.mean = belief.mean;
       confine();
       report.at(row, sizes).set_belief(sizes, belief_.mean.data(), belief.root);
+      report_flat(flat_, sizes, report.at(row, sizes));
     }
   }
 
@@ -116,8 +151,27 @@ class Kalman : public Filter {
   /// The state before a prediction, given the state after it: before + gain' (state - after), with the root `rest`.
   struct Link {
     Vector before, after;
-    Matrix gain, rest;
+    Matrix gain, rest, flat = {};
   };
+
+  void carry_flat_back(const Link& link) {
+    Matrix rows(flat_.rows() + link.flat.rows(), size_);
+    rows.topRows(flat_.rows()) = flat_.lazyProduct(link.gain);
+    if (link.flat.rows() > 0) rows.bottomRows(link.flat.rows()) = link.flat;
+    flat_ = rows;
+    tidy_flat(flat_, flat_.cwiseAbs().maxCoeff());
+  }
+
+  void map(Predictor& predictor, double from, double to, const double* u, Context context) {
+    settled_ = false;
+    predictor.advance(from, to, u, belief_, moved_, context.pacer, [&, this](double time) {
+      if (!std::isfinite(moved_.mean.sum() + moved_.slope.squaredNorm() + moved_.rest.squaredNorm())) {
+        throw NumericalError(time, "the prediction left the finite numbers. Check the model, and its bounds.");
+      }
+      absorb(predictor);
+      ++moves_;
+    });
+  }
 
   static Exprs outputs(Terms& terms) { return terms.call(terms.system.observe, terms.x, terms.t); }
 
@@ -131,19 +185,33 @@ class Kalman : public Filter {
     }
   }
 
-  void absorb() {
-    if (smoothing_) {
-      StridedRows stack = triangulariser_.stack(size_ + moved_.rest.rows(), 2 * size_);
-      stack.leftCols(size_) << moved_.slope, moved_.rest;
-      stack.topRightCorner(size_, size_) = belief_.root;
-      const StridedRows joint = triangulariser_.reduce(kRounding * stack.leftCols(size_).colwise().norm());
-      belief_.root = joint.topLeftCorner(size_, size_);
-      links_.push_back(
-          {belief_.mean, moved_.mean, joint.topRightCorner(size_, size_), joint.bottomRightCorner(size_, size_)});
-      back_substitute(belief_.root, links_.back().gain);
-    } else {
-      predictor_->take_root(moved_, triangulariser_, belief_.root);
-    }
+  /// Links the belief to its image, whose flat rows are `flat`. Returns the image's root, if there are none.
+  Matrix link(const Matrix& flat) {
+    StridedRows stack = triangulariser_.stack(size_ + moved_.rest.rows(), 2 * size_);
+    stack.leftCols(size_) << moved_.slope, moved_.rest;
+    stack.topRightCorner(size_, size_) = belief_.root;
+    const Vector floors = kRounding * stack.leftCols(size_).colwise().norm();
+    Matrix both(flat.rows(), 2 * size_);
+    if (flat.rows() > 0) both << flat, flat_;
+    const std::vector<FlatPivot> pivots =
+        flat.rows() > 0 ? eliminate_flat(both, stack, size_) : std::vector<FlatPivot>();
+    const StridedRows joint = triangulariser_.reduce(floors);
+    insert_pivots(pivots, joint);
+    Matrix root = joint.topLeftCorner(size_, size_);
+    links_.push_back(
+        {belief_.mean, moved_.mean, joint.topRightCorner(size_, size_), joint.bottomRightCorner(size_, size_), both});
+    back_substitute(root, links_.back().gain);
+    return root;
+  }
+
+  void absorb(Predictor& predictor) {
+    const bool is_flat = flat_.rows() > 0;
+    Matrix flat = is_flat ? predictor.carried(flat_) : Matrix();
+    if (is_flat) flat = (flat.array().abs() > kRounding * flat.cwiseAbs().maxCoeff()).select(flat, 0.0);
+    if (smoothing_) other_root_ = link(flat);
+    smoothing_ && !is_flat ? belief_.root.swap(other_root_)
+                           : predictor.take_root(moved_, triangulariser_, belief_.root);
+    if (is_flat) tidy_flat(flat_ = flat, 0);
     belief_.mean = moved_.mean;
     confine();
     // Nothing between two bounds has a deviation of more than half their distance.
@@ -189,7 +257,28 @@ class Kalman : public Filter {
     }
     stack.bottomLeftCorner(count, count) = noise_scale * obs_noise_.root();
     if (with_state) stack.topRightCorner(size_, size_) = belief_.root;
-    return triangulariser_.reduce(floors_);
+    pivots_.clear();
+    if (flat_.rows() > 0) eliminate(stack);
+    const StridedRows joint = triangulariser_.reduce(floors_);
+    insert_pivots(pivots_, joint);
+    return joint;
+  }
+
+  /// The flat rows as the outputs see them. What is left of terms that cancel is rounding.
+  Matrix flat_outputs() {
+    const auto slopes = slopes_.matrix(size_, sizes.outputs);
+    const Eigen::ArrayXXd seen = flat_.lazyProduct(slopes).array(),
+                          terms = flat_.cwiseAbs().lazyProduct(slopes.cwiseAbs()).array();
+    return (seen.abs() > 100 * kRounding * terms).select(seen, 0.0);
+  }
+
+  void eliminate(StridedRows stack) {
+    const Matrix seen = flat_outputs();
+    posterior_flat_.resize(flat_.rows(), stack.cols());
+    for (Index k = 0; k < obs_noise_.count(); ++k) posterior_flat_.col(k) = seen.col(obs_noise_.seen()[k]);
+    posterior_flat_.rightCols(size_) = flat_;
+    pivots_ = eliminate_flat(posterior_flat_, stack, obs_noise_.count());
+    for (Index k = 0; k < sizes.outputs; ++k) variances_[k] += seen.col(k).isZero(0) ? 0 : kInfinity;
   }
 
   void prepare_gain(const Report& report) {
@@ -249,7 +338,12 @@ class Kalman : public Filter {
       throw NumericalError(row.time, "an exact observation contradicts what is exactly known. Give it some variance.");
     }
     double squares = 0;
-    for (const double entry : r_ != 1 ? surprise_ : innovation_) squares += entry * entry;
+    auto flat = pivots_.begin();
+    for (Index k = 0; k < count; ++k) {
+      const double entry = (r_ != 1 ? surprise_ : innovation_)[k];
+      // An entry that only fixes a flat direction holds no surprise.
+      flat != pivots_.end() && flat->column == k ? void(++flat) : void(squares += entry * entry);
+    }
     if (!std::isfinite(squares + log_scale_)) {
       throw NumericalError(
           row.time, "the predicted outputs are not finite. Check the domain of observe, and give the model bounds.");
@@ -333,11 +427,15 @@ class Kalman : public Filter {
   double r_, s_;
   bool smoothing_, bounded_, exact_, affine_, by_points_;
   Owned<Predictor> predictor_;
+  std::vector<Owned<Predictor>> resets_;
   ObservationNoise obs_noise_;
   Coefficients slopes_, level_;
   PointMap at_points_;
 
   Belief belief_;
+  /// The rows of its root that are still diffuse, and those that the row in hand leaves and uses up.
+  Matrix flat_, posterior_flat_;
+  std::vector<FlatPivot> pivots_;
   /// Predictions since the last update.
   Index moves_ = 0;
   /// While settled, `other_root_` is the predicted root after an update and the updated one after a prediction.

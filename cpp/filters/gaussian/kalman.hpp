@@ -4,8 +4,8 @@
 
 namespace driftwell {
 
-/// It starts from a mean and a root of the covariance.
-using KalmanPlan = FilterPlan<Vector, Matrix>;
+/// It starts from a mean, a root of the covariance and the states that are diffuse.
+using KalmanPlan = FilterPlan<Vector, Matrix, std::vector<Index>>;
 
 /// The square-root Kalman filter of the (r, s) family, with a Rauch-Tung-Striebel smoother.
 KalmanPlan kalman_plan(const FilterSetup& setup, double r, double s, bool linearised);

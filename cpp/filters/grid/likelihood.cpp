@@ -22,11 +22,18 @@ PointMap point_map(const System& system, Index points) {
 }  // namespace
 
 GridLikelihood::GridLikelihood(const System& system, const Grid& grid, double r, double s)
-    : system_(&system), r_(r), s_(s), size_(grid.size), obs_noise_(system), map_(point_map(system, size_)) {}
+    : system_(&system),
+      r_(r),
+      s_(s),
+      size_(grid.size),
+      obs_noise_(system, true),
+      map_(point_map(system, size_)),
+      row_moments_(RowMoments::of(system, size_)) {}
 
 void GridLikelihood::start(Params params, const Grid& grid) {
   obs_noise_.load(params);
   map_.load(params);
+  if (row_moments_) row_moments_->load(params);
   points_.resize(size_, grid.dim);
   values_.resize(size_, map_.results());
   log_likelihoods_.resize(size_);
@@ -46,6 +53,7 @@ void GridLikelihood::start(Params params, const Grid& grid) {
 
 bool GridLikelihood::read(const Observation& row, const double* masses, const Report& report, Team& team) {
   obs_noise_.read(row);
+  if (row_moments_) row_moments_->write(points_, ConstVectorMap(masses, size_), row, report);
   if (system_->log_likelihood) {
     if (obs_noise_.count() == 0) return false;
     map_.set_data(row.y);

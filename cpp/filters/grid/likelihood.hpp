@@ -2,6 +2,7 @@
 
 #include "density/grid.hpp"
 #include "filters/observation_noise.hpp"
+#include "filters/row_moments.hpp"
 
 namespace driftwell {
 
@@ -32,6 +33,7 @@ class GridLikelihood {
   Index size_;
   ObservationNoise obs_noise_;
   PointMap map_;
+  std::optional<RowMoments> row_moments_;
   bool tabulated_ = false;
   /// One row a cell or atom. The padding repeats a cell.
   Matrix points_, values_, errors_;

@@ -7,6 +7,7 @@
 #include "filters/cloud.hpp"
 #include "filters/observation_noise.hpp"
 #include "filters/particle/genealogy.hpp"
+#include "filters/row_moments.hpp"
 
 namespace driftwell {
 namespace {
@@ -23,9 +24,11 @@ class Particle : public Filter {
         count_(size),
         size_(system_->dim()),
         smoothing_(setup.smoothing),
+        may_jitter_(!system_->jumps.are_random()),
         affine_(dependence(terms.drift(terms.x, terms.t), terms.x) <= Dependence::affine),
         cloud_(setup, size),
-        obs_noise_(*system_),
+        obs_noise_(*system_, true),
+        row_moments_(RowMoments::of(*system_, size)),
         noise_rates_(terms, noise_rates(terms)),
         fresh_noise_(Vector::Zero(size_)) {
     sizes.extras = 1;
@@ -41,6 +44,7 @@ class Particle : public Filter {
     seed_ = seed;
     cloud_.start(params, prior, seed);
     obs_noise_.load(params);
+    if (row_moments_) row_moments_->load(params);
     noise_rates_.load(params);
     workers_[0].map.load(params);
     groups_.resize(cloud_.groups());
@@ -55,12 +59,21 @@ class Particle : public Filter {
     // Resampling waits until here, since it only adds noise to the estimate of the row before.
     if (effective_ < double(count_) / 2) resample(false, context.team);
     noise_rates_.refresh(mean_.data(), from, u);
-    fresh_noise_ += (to - from) * ConstVectorMap(noise_rates_.values(), size_);
+    fresh_noise_ +=
+        (to - from) / (system_->jumps.step ? system_->jumps.period : 1) * ConstVectorMap(noise_rates_.values(), size_);
     if (!cloud_.move(from, to, u, context)) drop_lost(to, context.team);
+  }
+
+  void fire(Index event, double time, const double* u, Context context) override {
+    allocate(context.team);
+    // Copies of a particle should not share the draws of a reset.
+    if (!may_jitter_ && event != kTotals && effective_ < double(count_) / 2) resample(false, context.team);
+    if (!cloud_.fire(event, time, u, context)) drop_lost(time, context.team);
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
     allocate(context.team);
+    if (row_moments_) row_moments_->write(cloud_.points, weights_.head(count_), row, report);
     obs_noise_.read(row);
     score(row, &report, context.team);
     double log_density = obs_noise_.count() > 0 ? weigh(row, context.team) : 0;
@@ -242,14 +255,14 @@ class Particle : public Filter {
     for (int stage = 0;; ++stage) {
       Group all = try_power(remaining, team);
       if (all.top == -kInfinity) {
-        throw NumericalError(row.time, obs_noise_.count() < sizes.outputs && system_->log_likelihood
+        throw NumericalError(row.time, obs_noise_.count() < sizes.outputs && system_->log_likelihood && !row_moments_
                                            ? "log_likelihood is not finite on a partly missing row. Leave such entries "
                                              "out: np.where(np.isnan(y), 0, terms).sum()."
                                            : "no particle could have given the observation. Check the likelihood and "
                                              "the prior, or use more particles.");
       }
       double power = remaining;
-      if (effective_size(all) < (stage ? double(count_) / 4 : fewest) && stage < kMostStages) {
+      if (effective_size(all) < (stage ? double(count_) / 4 : fewest) && stage < kMostStages && may_jitter_) {
         if (stage == 0) {
           variances = measure(false, team);
           origin = mean_;
@@ -267,10 +280,10 @@ class Particle : public Filter {
       resample(true, team);
       score(row, nullptr, team);
     }
-    if (origin.size() && warning.empty()) {
-      measure(false, team);
+    if ((origin.size() || !may_jitter_) && warning.empty()) {
+      if (origin.size()) measure(false, team);
       if (effective_ < std::min(fewest, 5.0) ||
-          ((mean_ - origin).array().square() > kFarthest * kFarthest * variances.array()).any()) {
+          (origin.size() && ((mean_ - origin).array().square() > kFarthest * kFarthest * variances.array()).any())) {
         warning = "At t = " + to_text(row.time) +
                   " the particles' weights collapsed, since the observation lies far from "
                   "all of them. Check it and the prior, or use more particles or another method.";
@@ -311,8 +324,8 @@ class Particle : public Filter {
   /// Resampling, then a Gaussian jitter, with a pull towards the mean that keeps the covariance as it was.
   /// Between rows, nonlinear states that move are not pulled, since chaos would otherwise thin the cloud to a line.
   void resample(bool within_row, Team& team) {
-    const Matrix cov = measure(true, team);
-    const double jitter = within_row ? std::max(bandwidth(), 0.5) : needed_jitter(cov);
+    const Matrix cov = may_jitter_ ? measure(true, team) : Matrix();
+    const double jitter = !may_jitter_ ? 0 : within_row ? std::max(bandwidth(), 0.5) : needed_jitter(cov);
     const bool inflate = !within_row && !affine_;
     choose_parents(team);
     const Matrix root = jitter > 0 ? Matrix(jitter * pivoted_root(cov)) : Matrix();
@@ -360,11 +373,13 @@ class Particle : public Filter {
   std::shared_ptr<const System> system_;
   Index count_, size_;
   std::uint64_t seed_ = 0, resamplings_ = 0;
-  bool smoothing_, affine_;
+  /// Jitter would take counts off the whole numbers, and a model with draws parts its particles by itself.
+  bool smoothing_, may_jitter_, affine_;
   /// The states with no drift.
   std::vector<bool> still_;
   Cloud cloud_;
   ObservationNoise obs_noise_;
+  std::optional<RowMoments> row_moments_;
   Coefficients noise_rates_;
   /// Padded to whole batches. The weights are the exponentials of their logarithms, and sum to `total_`.
   Vector log_weights_, log_likelihoods_, weights_, trial_;

@@ -3,6 +3,8 @@
 from . import algebra, elementwise, functions  # noqa: F401  (they fill the table of NumPy functions)
 from .callback import callback
 from .copier import Copier
+from .draws import RNG, Draws
+from .laws import Law, Row
 from .signature import STATE, Signature
 from .symbolic import AFFINE, SMOOTH, Scope, Symbolic, require_room
 from .traced import Traced
@@ -10,9 +12,13 @@ from .values import is_numeric, same_value
 
 __all__ = [
     "AFFINE",
+    "RNG",
     "SMOOTH",
     "STATE",
     "Copier",
+    "Draws",
+    "Law",
+    "Row",
     "Scope",
     "Signature",
     "Symbolic",

@@ -24,7 +24,10 @@ def is_library(namespace: Mapping[str, Any]) -> bool:
     name = namespace.get("__name__") or ""
     top = name.partition(".")[0]
     if top in _PACKAGES:
-        return hasattr(sys.modules.get(top), "__path__") and name != "driftwell.models"
+        return hasattr(sys.modules.get(top), "__path__") and name not in (
+            "driftwell.models",
+            "driftwell.model.networks",
+        )
     spec = namespace.get("__spec__") if top in sys.stdlib_module_names else None
     if spec is None or not spec.has_location:
         return spec is not None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .symbolic import RULES, Scope, Untraceable, is_traced
+from .symbolic import RULES, Scope, Symbolic, Untraceable, is_traced
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -60,24 +60,41 @@ class Distribution:
         found = getattr(self._original, method)
         return functools.partial(self._evaluate, method) if callable(found) else found
 
+    def frozen(self) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+        return self._original, self._args, self._kwargs
+
     def _evaluate(self, method: str, *args: Any, **kwargs: Any) -> Any:
         args, kwargs, name = (*args, *self._args), kwargs | self._kwargs, self._original.name
         if not is_traced((args, kwargs)):
             return getattr(self._original, method)(*args, **kwargs)
-        shapes = self._original.shapes.split(", ") if self._original.shapes else []
-        names = ["k" if name in _LOG_MASSES else "x", *shapes, "loc", "scale"]
+        names = ["k" if name in _LOG_MASSES else "x", *argument_names(self._original)]
         given = {key: self._scope.lift(value) for key, value in (dict(zip(names, args)) | kwargs).items()}
-        x, scale = given.pop(names[0], 0) - given.pop("loc", 0), given.pop("scale", 1)
-        valid = self._scope.lift(scale > 0)
-        for shape, value in given.items():
-            valid = valid & (value >= 0 if shape in ("mu", "p") or name == "binom" else value > 0)
-            valid = valid & (value <= 1) if shape == "p" else valid
-        if name in _LOG_DENSITIES and method in ("logpdf", "pdf"):
-            log = _LOG_DENSITIES[name](x / scale, **given) - np.log(scale)
-        elif name in _LOG_MASSES and method in ("logpmf", "pmf"):
-            log = _within((x >= 0) & (x == np.floor(x)), _LOG_MASSES[name](x, **given))
-        elif name == "norm" and method in ("cdf", "sf"):
-            return np.where(valid, _special("ndtr")(x / scale if method == "cdf" else -x / scale), np.nan)
-        else:
+        x = self._scope.lift(given.pop(names[0], 0))
+        if method in (("logpdf", "pdf") if name in _LOG_DENSITIES else ("logpmf", "pmf") * (name in _LOG_MASSES)):
+            log = log_density(name, x, given)
+            return log if method.startswith("log") else np.exp(log)
+        if name != "norm" or method not in ("cdf", "sf"):
             raise Untraceable(f"scipy.stats.{name}.{method} has no traced form. Write its formula with NumPy")
-        return np.where(valid, log if method.startswith("log") else np.exp(log), np.nan)
+        scale = self._scope.lift(given.get("scale", 1))
+        score = (x - given.get("loc", 0)) / scale
+        return np.where(scale > 0, _special("ndtr")(score if method == "cdf" else -score), np.nan)
+
+
+def argument_names(original: Any) -> list[str]:
+    """Of one of SciPy's distributions, in order."""
+    return [*(original.shapes.split(", ") if original.shapes else []), "loc", "scale"]
+
+
+def log_density(name: str, x: Symbolic, arguments: dict[str, Any]) -> Any:
+    """Or the log of the mass. It is NaN at invalid arguments."""
+    given = dict(arguments)
+    x, scale = x - given.pop("loc", 0), given.pop("scale", 1)
+    valid = x.scope.lift(scale > 0)
+    for shape, value in given.items():
+        valid = valid & (value >= 0 if shape in ("mu", "p") or name == "binom" else value > 0)
+        valid = valid & (value <= 1) if shape == "p" else valid
+    if name in _LOG_DENSITIES:
+        log = _LOG_DENSITIES[name](x / scale, **given) - np.log(scale)
+    else:
+        log = _within((x >= 0) & (x == np.floor(x)), _LOG_MASSES[name](x, **given))
+    return np.where(valid, log, np.nan)

@@ -14,6 +14,8 @@ from .._support.native import core
 from ..errors import TraceError
 from .callback import callback
 from .copier import Copier, is_library
+from .draws import RNG, Draws, FixedDraws
+from .laws import Law, flattened
 from .signature import STATE, Signature
 from .stand_ins import StandIns
 from .symbolic import Scope, Symbolic, Untraceable, evaluate_traced
@@ -22,8 +24,9 @@ from .values import is_numeric, same_value
 _CALLBACK = "Or wrap the function in dw.callback, which runs it as it is, slowly."
 _CHANGEABLE = (
     "gave two different results for the same arguments. It must not draw random numbers or keep state between calls: "
-    "declare randomness with noise=dw.White(...) instead."
+    "declare randomness with noise=dw.White(...), or take an argument rng in a step or a reset."
 )
+_TEST_UNIFORM = 0.37
 
 
 class Traced:
@@ -47,6 +50,10 @@ class Traced:
         state_range: tuple[Array, Array] | None = None,
         open_shapes: Collection[str] = (),
     ) -> None:
+        self.draws = RNG in shapes and RNG in signature.names
+        """Whether it takes a generator. That argument of the graph holds the uniforms that it uses."""
+        self.laws: tuple[Law, ...] = ()
+        shapes = {name: shape for name, shape in shapes.items() if not (self.draws and name == RNG)}
         self.role, self.signature, self._range = role, signature, state_range
         self._graph: Any = None
         self.shape: Shape = ()
@@ -104,7 +111,15 @@ class Traced:
         return point
 
     def _trace(self, function: Any, shapes: Mapping[str, Shape], params: Mapping[str, Any]) -> None:
-        given = {name: params[name] for name in self.signature.names if name not in shapes}
+        given = {
+            name: params[name]
+            for name in self.signature.names
+            if name not in shapes and not (self.draws and name == RNG)
+        }
+        if self.draws and isinstance(function, callback):
+            raise TraceError(
+                f"{self.role} is a callback, which cannot take rng. Draw outside it, and pass it the values."
+            )
         # A callback gets its parameters exactly as the user gave them.
         symbolic = [] if isinstance(function, callback) else [name for name in given if is_numeric(given[name])]
         try:
@@ -129,20 +144,28 @@ class Traced:
         stand_ins = StandIns(scope)
         arguments = {name: stand_ins(given[name]) for name in given if name not in symbolic}
         arguments |= {name: variable.copy() for name, variable in variables.items()}
+        rng = Draws(scope)
         try:
             with np.errstate(all="ignore"):
-                result = scope.lift(self.signature.call(stand_ins(function), arguments))
+                returned = self.signature.call(stand_ins(function), arguments | {RNG: rng} if self.draws else arguments)
+                result, self.laws = self._lifted(scope, returned)
             if scope.branch is not None:
                 raise scope.branch
         except Exception as error:
             raise TraceError(self._explain(error, shapes)) from error
-        if result.boolean and self.role == "stop":
-            raise TraceError("stop returned a comparison. Return a distance that rises through zero: x - 1 for x > 1.")
+        if result.boolean and (self.role == "stop" or self.role.endswith(".when")):
+            raise TraceError(
+                f"{self.role} returned a comparison. Return a distance that rises through zero: x - 1 for x > 1."
+            )
+        variables |= {RNG: scope.join(*rng.uniforms)} if self.draws else {}
         self._graph, self.shape = scope.function(result, state=list(variables.values())), result.shape
         self.slots = {name: variable.shape for name, variable in variables.items()}
         self.params = set(symbolic)
         self.structural = {name: given[name] for name in given if name in scope.structural or name not in symbolic}
         return stand_ins.may_draw
+
+    def _lifted(self, scope: Scope, returned: Any) -> tuple[Symbolic, tuple[Law, ...]]:
+        return flattened(scope, returned) if self.role == "observe" else (scope.lift(returned), ())
 
     def _explain(self, error: Exception, shapes: Mapping[str, Shape]) -> str:
         frames = list(traceback.walk_tb(error.__traceback__))
@@ -171,10 +194,14 @@ class Traced:
         def run(values: dict[str, Any]) -> Any:
             fresh = {name: v.copy() if isinstance(v, np.ndarray) else v for name, v in values.items()}
             with np.errstate(all="ignore"):  # catch_warnings would change the filters of every thread
-                return np.asarray(Scope().lift(self.signature.call(function, fresh)).constants(), float).ravel()
+                returned = self.signature.call(
+                    function, fresh | {RNG: FixedDraws(_TEST_UNIFORM)} if self.draws else fresh
+                )
+                return np.asarray(self._lifted(Scope(), returned)[0].constants(), float).ravel()
 
         for number in range(2):
             values = given | self._test_point(shapes, number)
+            values |= {RNG: np.full(self.slots[RNG], _TEST_UNIFORM)} if self.draws else {}
             try:
                 expected, again = run(values), run(values)
             except Exception:  # the test point may lie outside the function's domain

@@ -1,7 +1,8 @@
 """Times, dates and known inputs, merged into the intervals that a solver steps through."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from .._support.checks import Array, Shape
 from .._support.native import core
 from . import dates
 from .labels import by_time
+
+_OFF_STEP = 1e-6
+"""Within this share of a period, a time is that of a step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +123,26 @@ def spaced_rows(count: int, most: int) -> NDArray[np.int64]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
+def check_steps(times: Array, start: float, period: float, name: str) -> None:
+    """Refuses times that lie between the steps of a model in discrete time."""
+    if not period:
+        return
+    steps = (times - start) / period
+    if (off := np.abs(steps - np.rint(steps)) > _OFF_STEP + 4 * np.spacing(np.abs(times)) / period).any():
+        raise ValueError(
+            f"{name} holds {times[off][0]:.12g}, which is {steps[off][0]:.9g} steps of {period:.9g} after the start, "
+            f"{start:.12g}. A model in discrete time has no state between its steps: change that time, or the period."
+        )
+    if (most := steps.max(initial=0)) > core.most_steps:
+        raise ValueError(f"{name} needs {most:.3g} steps, and the limit is {core.most_steps:.0e}. Check the period.")
+
+
+def _snapped(times: Array, marks: Array, near: float) -> Array:
+    """Moves each time to one of the rising `marks`, if that is near."""
+    nearest = marks[np.minimum(marks.searchsorted(times - near), len(marks) - 1)]
+    return np.where(np.abs(nearest - times) <= near, nearest, times)
+
+
 def _input_rows(values: Any, times: Any, name: str, hint: str) -> Array:
     rows, count = checks.real_array(by_time(values, times, name), name), len(times)
     if rows.ndim == 0:
@@ -141,27 +165,40 @@ class Timeline:
     """Shape (knots, entries): what holds from each knot on, in the order of `shapes`."""
     shapes: dict[str, Shape]
     clock: Clock = _NUMBERS
+    period: float = 0
+    """If it is not zero, every knot is a whole number of these from the first."""
+    signals: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
+    """The times and the rows of each input."""
+    due: Sequence[tuple[int, int]] = ()
+    """The events that fire, as (knot, event) in rising order."""
 
     @classmethod
-    def of(cls, times: Any, inputs: Mapping[str, Any], time_unit: Any = None, t0: Any = None) -> "Timeline":
-        """`inputs` comes from `Model.given_inputs`."""
+    def of(
+        cls, times: Any, inputs: Mapping[str, Any], time_unit: Any = None, t0: Any = None, period: float = 0
+    ) -> "Timeline":
+        """`inputs` comes from `Model.given_inputs`. With a `period`, an input switches at the next step."""
         if type(times) is list and {*map(type, times)} <= {int, float}:  # each reader would convert it again
             times = np.array(times)
         clock = Clock.of(times, time_unit)
         numbers = clock.rising(times).copy()
-        if t0 is None and not inputs:
+        if t0 is None and not inputs and not period:
             return cls(
                 numbers, clock.labels(times), numbers, np.arange(len(numbers)), np.empty((len(numbers), 0)), {}, clock
             )
         start = numbers[0] if t0 is None else checks.real_number(clock.numbers(t0, "t0"), "t0")
         if start > numbers[0]:
             raise ValueError(f"t0 is {start:g}, after the first time, {numbers[0]:g}. Give an earlier t0, or none.")
-        signals = {}
+        check_steps(numbers, start, period, "times")
+        signals, exact = {}, {}
         for name, given in inputs.items():
             label = f"inputs[{name!r}]"
             if isinstance(given, Signal):
                 own = clock.rising(given.times, f"The times of {label}")
                 signals[name] = own, _input_rows(given.values, given.times, label, "Put time on the first axis.")
+                if period:
+                    exact[name] = signals[name]
+                    steps = np.ceil((own - start) / period - _OFF_STEP)
+                    signals[name] = _snapped(start + period * steps, numbers, _OFF_STEP * period), signals[name][1]
             else:
                 hint = "For an input on its own clock, use dw.Signal(times, values)."
                 signals[name] = numbers, _input_rows(given, times, label, hint)
@@ -178,7 +215,17 @@ class Timeline:
             current = np.maximum.accumulate(rows) if own is numbers else np.searchsorted(own, knots, "right") - 1
             columns.append(values[np.maximum(current, 0)].reshape(len(knots), -1))
         shapes = {name: values.shape[1:] for name, (_, values) in signals.items()}
-        return cls(numbers, clock.labels(times), knots, rows, np.concatenate(columns, axis=1), shapes, clock)
+        return cls(
+            numbers,
+            clock.labels(times),
+            knots,
+            rows,
+            np.concatenate(columns, axis=1),
+            shapes,
+            clock,
+            period,
+            signals | exact,
+        )
 
     @property
     def span(self) -> float:
@@ -189,6 +236,44 @@ class Timeline:
         """What holds from each of `times` on."""
         return self.inputs if self.knots is self.times else self.inputs.compress(self.rows >= 0, axis=0)
 
+    def inputs_at(self, knot: int) -> dict[str, Array]:
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()], dtype=int)
+        return {
+            name: part.reshape(shape)
+            for (name, shape), part in zip(self.shapes.items(), np.split(self.inputs[knot], ends))
+        }
+
+    def with_events(self, ats: Sequence[Any], clock: Clock | None = None) -> "Timeline":
+        """Marks where each event is due, given its `at`. `clock` reads dates, if the timeline's own does not."""
+        if not any(at is not None for at in ats):
+            return self
+        start, end = self.knots[0], self.knots[-1]
+        # A time that differs from a row's by rounding alone is that row's.
+        near = max(16 * np.spacing(max(abs(start), abs(end))), _OFF_STEP * self.period)
+        timed = {}
+        for event, at in enumerate(ats):
+            if isinstance(at, str) and self.signals[at][0] is not self.times:
+                own, values = self.signals[at]
+                if (np.diff(own) == 0).any():
+                    raise ValueError(
+                        f"The times of inputs[{at!r}] repeat, and an event fires at each. Add up such rows."
+                    )
+                timed[event] = own[values.reshape(len(own), -1).any(axis=1)]
+            elif at is not None and not isinstance(at, str):
+                timed[event] = np.ravel((clock or self.clock).numbers(at, f"events[{event}].at"))
+        for event, times in timed.items():
+            times = _snapped(times, self.knots, near)
+            timed[event] = times[(start <= times) & (times <= end)]
+            check_steps(timed[event], start, self.period, f"events[{event}].at")
+        marked = self.with_knots(np.concatenate([[], *timed.values()]))
+        knots = {event: marked.knots.searchsorted(times) for event, times in timed.items()}
+        for event, at in enumerate(ats):
+            if isinstance(at, str) and event not in timed:
+                knots[event] = np.flatnonzero(marked.rows >= 0)[
+                    self.signals[at][1].reshape(len(self.times), -1).any(axis=1)
+                ]
+        return replace(marked, due=sorted((knot, event) for event, own in knots.items() for knot in own.tolist()))
+
     def with_knots(self, times: Array) -> "Timeline":
         """Adds unsaved knots, at those of some times within the timeline that it lacks."""
         extra = np.setdiff1d(times, self.knots)
@@ -198,6 +283,7 @@ class Timeline:
             knots=np.insert(self.knots, places, extra),
             rows=np.insert(self.rows, places, -1),
             inputs=np.insert(self.inputs, places, self.inputs[places - 1], axis=0),
+            due=[(knot + int(places.searchsorted(knot, "right")), event) for knot, event in self.due],
         )
 
     def with_breakpoints(self, finder: Any, params: Array, swept: Array | None = None) -> "Timeline":
@@ -211,7 +297,7 @@ class Timeline:
         return self.with_knots(found) if len(found) else self
 
     def native(self) -> Any:
-        return core.Timeline(self.knots, self.rows, self.inputs)
+        return core.Timeline(self.knots, self.rows, self.inputs, self.due)
 
     def check_step(self, dt: Any) -> float:
         step = self.clock.step(dt)

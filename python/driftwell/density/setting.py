@@ -53,7 +53,7 @@ class Setting:
 
     @classmethod
     def of(cls, model: Model, grid: Grid, timeline: Timeline, who: str) -> "Setting":
-        equations = model.equations(timeline.shapes)
+        equations = model.smooth_equations(timeline.shapes)
         check_fit(model, equations, grid, who, len(timeline.times))
         equations.check_noise(timeline.knots, timeline.inputs)
         return cls(model, grid, timeline)

@@ -44,7 +44,7 @@ def temper(
     if powers.ndim != 1 or powers.size < 2 or (powers[0], powers[-1]) != (0, 1):
         raise ValueError(f"times must rise from 0, the prior, to 1, the posterior, but got {powers!r:.60}.")
     model = Model(dim=grid.dim, bounds=(grid.lower, grid.upper)).for_call(params, fitness=log_likelihood)
-    if model.equations({}).functions["fitness"].uses("time", "data"):
+    if model.smooth_equations({}).functions["fitness"].uses("time", "data"):
         raise ValueError("log_likelihood must depend on the state alone, not on t or z. Use dw.evolve with a fitness.")
     path = evolve(model, prior, powers, grid)
     transport = _Transport(grid, path.p[0], path._setting.growth_rates(path.p[:1])[0])

@@ -16,13 +16,14 @@ from ..data.labels import observed
 from ..data.timeline import Timeline
 from ..errors import warn_of
 from ..model import Model
-from ..model.starts import distribution
+from ..paths.starts import with_start
 from ..results.base import keeps_cov
 from ..results.estimates import Posterior
 from .kalman import Kalman
 from .method import Method, Problem
+from .particle import Particle
 
-_DEFAULT = Kalman()
+_DEFAULT, _PARTICLES = Kalman(), Particle(10_000, seed=0)
 
 
 def filter(
@@ -48,8 +49,10 @@ def filter(
         model: The dynamics and the observations.
         times: Numbers or datetimes. They may repeat, but not fall.
         y: `(times, obs)`, or `(times,)` for one output, or `(series, times, obs)`. NaN marks a missing entry.
-        prior: The state at `t0`: a point, a `Gaussian`, `Samples`, or for a grid a `Density`.
-        method: By default `Kalman()`.
+        prior: The state at `t0`: a point, a `Gaussian`, `Samples`, or for a grid a `Density`. Or a function of
+            parameters and `rng`, `"stationary"` or `"diffuse"`.
+        method: By default `Kalman()`, or `Particle(10_000, seed=0)` for draws, jumps and observations that are not
+            normal.
         t0: By default the first time.
         dt: The largest inner step, as a number or a duration. With none, the library chooses accurate ones.
         time_unit: The model's unit of time, such as `"1h"`, if `times` are datetimes.
@@ -94,6 +97,10 @@ def chosen_method(method: Any) -> Method:
     if method is not None and not isinstance(method, Method):
         raise TypeError(f"method must be a filter, such as dw.Kalman() or dw.Particle(1000), but got {method!r:.60}.")
     return (method or _DEFAULT).settled()
+
+
+def default_method(problem: Problem) -> Method:
+    return _PARTICLES if problem.needs_particles else _DEFAULT
 
 
 def _checked_rows(rows: Array, times: int, outputs: int | None) -> Array:
@@ -167,18 +174,18 @@ class Batch:
         executor: Any = None,
     ) -> "Batch":
         checks.instance_of(model, "model", Model)
-        model = model.for_call(params)
-        timeline = Timeline.of(times, model.given_inputs(inputs), time_unit, t0)
+        model, prior = with_start(model, params, prior, "prior")
+        timeline = model.timeline(times, model.given_inputs(inputs), time_unit, t0)
         y, labels = observed(y, times)
         model.check_outputs(labels.get("output"))
-        method = chosen_method(method)
+        given, method = method, chosen_method(method)
         outputs = None if model.has_likelihood else method.row_length(model.equations(timeline.shapes).outputs) or None
         rows = _checked_rows(y, len(timeline.times), outputs)
         step = None if dt is None else timeline.check_step(dt)
-        prior = distribution(prior, "prior", model.dim, model.names)
         problem = Problem(model, prior, timeline.shapes, rows.shape[2], timeline.knots[0], step, False, timeline)
         problem.equations.check_noise(timeline.knots, timeline.inputs)
         threads = 1 if threads is None and executor is not None else thread_count(threads)
+        method = default_method(problem) if given is None else method
         return cls(problem, timeline, method, rows, y.ndim == 3, labels, threads, {})
 
     def with_model(self, model: Model) -> "Batch":

@@ -13,6 +13,7 @@ from .._support.resources import require_memory
 from .._tracing import Scope, Symbolic
 from ..kernels import Custom, Kernel
 from ..model.equations import Equations
+from ..model.events import gives_state
 from ..model.starts import Samples, moments_of
 
 _MOST_MARKOV_ERROR = 0.02
@@ -146,6 +147,12 @@ def _carrying_system(equations: Equations, forms: list[_Form], white_share: floa
     }
     if "log_likelihood" in functions:
         replaced["log_likelihood"] = function(call("log_likelihood", data=y), data=y)
+    for role in equations.jump_roles:
+        uniforms = units(role)
+        results = call(role, draws=uniforms)
+        replaced[role] = function(
+            scope.join(results, state[x.size :]) if gives_state(role) else results, draws=uniforms
+        )
     free = np.full(state.size - x.size, np.inf)
     lower, upper = np.r_[equations.bounds[0], -free], np.r_[equations.bounds[1], free]
     return equations.system_of(replaced, lower, upper, equations.periods)

@@ -138,6 +138,11 @@ class EnsembleKalman(RandomMethod):
     def build(self, problem: Problem) -> Any:
         problem.require_outputs("EnsembleKalman")
         equations, dim = problem.equations, problem.model.dim
+        if equations.jumps.changes:
+            raise ValueError(
+                "EnsembleKalman cannot take exact reactions, since its update leaves no whole counts. Use Particle, or "
+                'give dw.reactions kind="langevin".'
+            )
         carried = Carried.of(equations)
         states = dim + len(carried.mean)
         each = (8 + 2 * problem.smoothing * problem.rows) * states + 8 * problem.outputs + self.rotate * self.size
@@ -159,7 +164,7 @@ class EnsembleKalman(RandomMethod):
             weights = self.localisation.weights(equations)
         plan, start = (
             problem.plan(core.EnsemblePlan, carried.system, self.size),
-            carried.start(problem.prior, self.size),
+            carried.start(problem.started(self.size, self.seed), self.size),
         )
         options = (self.r, self.s, self.update, self.inflation, bool(self.rotate), reference, *weights, self.seed)
         return plan(carried.params, start, *options)

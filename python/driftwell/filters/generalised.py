@@ -98,6 +98,9 @@ class Generalised(Method):
         return Kalman()
 
     def build(self, problem: Problem) -> Any:
+        problem.require_flow("Generalised")
+        if "draw_row" in problem.equations.functions:
+            raise ValueError("Generalised needs normal errors that are free of the state. Leave method out.")
         self._check(problem)
         equations, (order, obs_order, cause_order) = problem.equations, self._orders
         means, cov = np.zeros((cause_order + 1, 0)), np.zeros((cause_order + 1, 0, cause_order + 1, 0))
@@ -107,7 +110,7 @@ class Generalised(Method):
             means[0, own] = mean
             spread = factor @ factor.T if factor.ndim == 2 else np.diag(factor**2)
             cov[:, own, :, own] = np.einsum("ij,ab->iajb", equations.kernels[role].covariance(cause_order + 1), spread)
-        prior, companion = moments_of(problem.prior, "prior"), None
+        prior, companion = moments_of(problem.started(), "prior"), None
         if self.rate == "auto" or self.errors == "calibrated":
             companion = Kalman().build(replace(problem, outputs=equations.outputs))
         options: dict[str, Any] = {

@@ -40,6 +40,7 @@ class GridFilter(Method):
 
     def build(self, problem: Problem) -> Any:
         grid, equations = self.grid, problem.equations
+        problem.require_flow("GridFilter")
         check_fit(
             problem.model,
             equations,
@@ -47,15 +48,21 @@ class GridFilter(Method):
             "GridFilter",
             8 + 2 * problem.outputs + problem.rows * (1 + 2 * problem.smoothing),
         )
-        if "obs_noise" in equations.kernels or (problem.has_outputs and equations.obs_noise is None):
+        if "obs_noise" in equations.kernels or not (
+            equations.functions["obs_noise"].uses("draws")
+            or equations.obs_noise
+            or "log_likelihood" in equations.functions
+        ):
             raise ValueError(
                 "GridFilter needs Independent or White observation noise, or a log_likelihood, to weigh the cells by. "
                 "For Coloured noise or none, use Kalman."
             )
         if (self.r, self.s) != (1, 0):
             problem.require_outputs("GridFilter with r and s other than 1 and 0")
+            if "log_likelihood" in equations.functions:
+                raise ValueError("GridFilter needs r=1 and s=0 for errors that depend on the state. Or use Kalman.")
         masses, is_open = (
-            masses_of(problem.prior, "prior", grid),
+            masses_of(problem.started(), "prior", grid),
             tuple(side is None for pair in grid.walls for side in pair),
         )
         options = tuple(grid.native()), float(self.r), float(self.s), float(self.tol), is_open

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._support import checks
 from .._support.native import core
 from .._support.resources import require_memory
-from ..model.starts import moments_of
+from ..model.starts import Gaussian, moments_of
 from .carried import Carried, markov_warnings
 from .method import Method, Problem, check_family
 
@@ -39,6 +41,14 @@ class Kalman(Method):
 
     def build(self, problem: Problem) -> Any:
         problem.require_outputs("Kalman")
+        if obstacle := problem.equations.obstacle:
+            other = ' Or give dw.reactions kind="langevin".' * bool(problem.model.jumps.changes)
+            raise ValueError(f"Kalman cannot take {obstacle}. Use Particle, or leave method out.{other}")
+        is_diffuse = problem.prior == "diffuse"
+        if is_diffuse and not (
+            problem.equations.is_linear and (self.r, self.s) == (1, 0) and not np.isfinite(problem.model.bounds).any()
+        ):
+            raise ValueError('prior="diffuse" needs a linear model with no bounds, r=1 and s=0. Give a wide Gaussian.')
         carried = Carried.of(problem.equations, exact=True)
         size = problem.model.dim + len(carried.mean)
         if size + problem.outputs > 2 * _MOST_STATES or size > _MOST_STATES:
@@ -48,7 +58,8 @@ class Kalman(Method):
             )
         matrices = 20 * (size + problem.outputs) ** 2 + 2 * problem.smoothing * problem.rows * size * (size + 1)
         require_memory(8.0 * matrices, "The covariances", "Use EnsembleKalman, or smooth fewer rows at a time.")
-        prior = moments_of(problem.prior, "prior")
+        prior = Gaussian(np.zeros(problem.model.dim), 0) if is_diffuse else moments_of(problem.started(), "prior")
         mean, factor = carried.extend(prior.mean[None], prior.root())
         plan = problem.plan(core.KalmanPlan, carried.system, float(self.r), float(self.s), self.moments == "linearised")
-        return plan(carried.params, mean, factor)
+        flat = np.setdiff1d(np.arange(problem.model.dim), problem.model.jumps.totals).tolist() if is_diffuse else []
+        return plan(carried.params, mean, factor, flat)

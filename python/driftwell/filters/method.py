@@ -12,6 +12,7 @@ from ..data.timeline import Timeline
 from ..model import Model
 from ..model.equations import Equations
 from ..model.starts import Density, Gaussian, Samples
+from ..paths.starts import Start, is_drawn, resolved
 from ..results.estimates import Cause
 
 
@@ -24,17 +25,19 @@ class Problem:
         outputs: The length of a row.
         timeline: Of a batch; a stream has none. A method may use it to check sizes, but must not let it change any
             row's result, or streaming would not match.
+        opening: Of a stream: its first time and inputs.
         shown: The states and the entries of the unknown causes.
     """
 
     model: Model
-    prior: Gaussian | Samples | Density
+    prior: Start
     known: dict[str, Shape]
     outputs: int
     t0: float
     dt: float | None
     smoothing: bool = False
     timeline: Timeline | None = None
+    opening: Timeline | None = None
     equations: Equations = field(init=False)
     shown: int = field(init=False)
     has_outputs: bool = field(init=False)
@@ -46,7 +49,7 @@ class Problem:
         self.shown = (
             equations.dim + equations.functions["drift"].count("signals") if equations.causes else equations.dim
         )
-        self.has_outputs = "log_likelihood" not in equations.functions
+        self.has_outputs = equations.functions["observe"].results > 0
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process makes its own equations."""
@@ -69,7 +72,26 @@ class Problem:
 
         return self.equations.cached((kind, system, self.dt, self.smoothing, options), build)
 
+    def started(self, count: int | None = None, seed: int | None = None) -> Gaussian | Samples | Density:
+        """The prior at the model's parameters. A method that draws says how many points it has, and its seed."""
+        timeline = self.timeline or self.opening
+        assert timeline is not None
+        return resolved(self.prior, self.model, "prior", timeline, count, seed)
+
+    @property
+    def needs_particles(self) -> bool:
+        return bool(self.equations.obstacle) or is_drawn(self.prior, self.model)
+
+    def require_flow(self, method: str) -> None:
+        if described := self.model.jumps.described():
+            others = "Particle" if self.equations.obstacle else "Kalman, EnsembleKalman or Particle"
+            raise ValueError(f"{method} cannot take a model with {described}. Use {others}.")
+
     def require_outputs(self, method: str) -> None:
+        if families := self.equations.families:
+            raise ValueError(
+                f"{method} needs normal errors, but observe gives {families[0]}. Use Particle or GridFilter."
+            )
         if not self.has_outputs:
             raise ValueError(f"{method} needs observe and obs_noise. For a log_likelihood, use Particle or GridFilter.")
 

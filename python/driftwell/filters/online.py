@@ -12,13 +12,13 @@ from .._support.checks import Array
 from .._support.native import core
 from .._support.resources import require_memory, thread_count
 from ..data.labels import entry_labels
-from ..data.timeline import Clock, Signal, Timeline
+from ..data.timeline import Clock, Signal, Timeline, check_steps
 from ..errors import warn_of
 from ..model import Model
-from ..model.starts import distribution
+from ..paths.starts import with_start
 from ..results.base import keeps_cov
 from ..results.estimates import Forecast
-from .batch import chosen_method
+from .batch import chosen_method, default_method
 from .method import Method, Problem
 
 
@@ -49,11 +49,10 @@ class OnlineFilter:
         threads: int | None = None,
     ) -> None:
         checks.instance_of(model, "model", Model)
-        self._model, self._prior, self._method = (
-            model,
-            distribution(prior, "prior", model.dim, model.names),
-            chosen_method(method),
-        )
+        self._model, self._prior = with_start(model, None, prior, "prior")
+        self._method, self._is_default = chosen_method(method), method is None
+        self._has_schedule = bool(model.jumps.period) or "at" in model.jumps.triggers
+        self._has_fired_at = -math.inf
         self._clock = Clock.of(t0, time_unit, "t0")
         self._t0 = checks.real_number(self._clock.numbers(t0, "t0"), "t0")
         self._dt = None if dt is None else self._clock.step(dt)
@@ -99,6 +98,9 @@ class OnlineFilter:
             raise ValueError(f"y has shape {row.shape}, but a row has {problem.outputs} outputs.")
         held = _flattened(values)
         problem.equations.check_noise(np.array([time]), held[None])
+        if self._has_schedule and time >= self.t:
+            online.run_through(self._way_to(time, values, inputs or {}).native(), row)
+            self._has_fired_at = time
         estimate = online.update(time, row, held)
         self._adopt(problem, online)
         self._inputs = {name: value.copy() for name, value in values.items()}
@@ -126,10 +128,13 @@ class OnlineFilter:
                 rows = Timeline.of(numbers, {name: given})
                 values = rows.inputs.reshape(len(numbers), *rows.shapes[name])
                 first = self._inputs.get(name, values[0])
+                before = np.nextafter(self.t, -math.inf) - 1e-3 * (numbers[-1] - self.t)
                 signals[name] = Signal(
-                    np.r_[self.t, numbers], np.concatenate([np.broadcast_to(first, values[:1].shape), values])
+                    np.r_[before, numbers], np.concatenate([np.broadcast_to(first, values[:1].shape), values])
                 )
-        timeline = Timeline.of(numbers, signals, t0=self.t)
+        timeline = self._scheduled(
+            Timeline.of(numbers, signals, t0=self.t, period=self._model.jumps.period), inputs or {}
+        )
         problem, online = self._current({name: np.zeros(shape) for name, shape in timeline.shapes.items()}, 1)
         shapes = problem.row_shapes(self._with_cov) | {"log_density": ()}
         shapes |= {"predicted_cov": (problem.outputs,) * 2} if problem.has_outputs else {}
@@ -150,6 +155,34 @@ class OnlineFilter:
     def __repr__(self) -> str:
         return f"OnlineFilter({type(self._method).__name__}, t={self.t:g})"
 
+    def _scheduled(self, timeline: Timeline, given: Mapping[str, Any]) -> Timeline:
+        """With the events that have yet to fire. One that an input triggers needs that to be `given` anew."""
+        ats = [None if isinstance(at, str) and at not in given else at for at in self._model.jumps.times]
+        marked = timeline.with_events(ats, self._clock)
+
+        def is_new(knot: int, event: int) -> bool:
+            if isinstance(at := ats[event], str):
+                return marked.rows[knot] >= 0 or (
+                    isinstance(given[at], Signal) and marked.knots[knot] > self._has_fired_at
+                )
+            return bool(marked.knots[knot] > self._has_fired_at)
+
+        return replace(marked, due=[due for due in marked.due if is_new(*due)])
+
+    def _way_to(self, time: float, values: dict[str, Array], given: Mapping[str, Any]) -> Timeline:
+        """From the last row to the next, which is itself left out."""
+        check_steps(np.array([time]), self._t0, self._model.jumps.period, "t")
+        rows = {name: np.stack([self._inputs.get(name, value), value]) for name, value in values.items()}
+        timeline = Timeline.of([self.t, time], rows, period=self._model.jumps.period)
+        marked = self._scheduled(timeline, given)
+        last = len(marked.knots) - 1
+        due = [
+            (knot, event)
+            for knot, event in marked.due
+            if knot == last or not isinstance(self._model.jumps.times[event], str)
+        ]
+        return replace(marked, rows=np.full(last + 1, -1), due=due)
+
     def _merged(self, inputs: Any) -> dict[str, Any]:
         return self._model.given_inputs(
             self._inputs | dict(inputs) if hasattr(inputs, "keys") else inputs or self._inputs
@@ -158,6 +191,8 @@ class OnlineFilter:
     def _started(self, values: dict[str, Array], outputs: int) -> tuple[Problem, Any]:
         known = {name: value.shape for name, value in values.items()}
         problem = Problem(self._model, self._prior, known, outputs, self._t0, self._dt)
+        problem.opening = Timeline.of([self._t0], {name: value[None] for name, value in values.items()})
+        self._method = default_method(problem) if self._is_default else self._method
         problem = replace(problem, outputs=self._method.row_length(problem.equations.outputs))
         prior = self._method.build(problem)
         warn_of(self._method.warnings(problem))
@@ -175,7 +210,7 @@ class OnlineFilter:
     def _adopt(self, problem: Problem, online: Any) -> None:
         self._problem: Problem = problem
         self._core = online
-        if self._clock.unit is None:
+        if self._clock.unit is None and not self._has_schedule:
             self._quick = online.update
 
 

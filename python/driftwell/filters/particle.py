@@ -16,7 +16,7 @@ class Particle(RandomMethod):
     """The bootstrap particle filter, for any likelihood. It reports `effective_size`, `(times,)`.
 
     It resamples when half the particles' worth is left, jitters them by as much as the model's noise fails to, and
-    takes a sharp observation in stages.
+    takes a sharp observation in stages. A model with draws, jumps or reactions gets neither, so counts stay whole.
 
     Attributes:
         size: The number of particles.
@@ -48,7 +48,7 @@ class Particle(RandomMethod):
         require_memory(size, "The covariances of the particles", "For so many states or outputs, use EnsembleKalman.")
         assert self.seed is not None
         plan = problem.plan(core.ParticlePlan, carried.system, self.size)
-        return plan(carried.params, carried.start(problem.prior, self.size), self.seed)
+        return plan(carried.params, carried.start(problem.started(self.size, self.seed), self.size), self.seed)
 
     def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
         return {"effective_size": values[..., 0]}

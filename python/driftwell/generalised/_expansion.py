@@ -59,7 +59,7 @@ class Expansion:
 
     def __init__(self, model: Model, shapes: Mapping[str, Shape], time: float, inputs: Array) -> None:
         self.model, self.dim, self.time, self.inputs = model, model.dim, time, inputs
-        self.equations = model.equations(shapes)
+        self.equations = model.smooth_equations(shapes)
 
     @classmethod
     def at(cls, model: Any, t: Any, params: Any, inputs: Any) -> "Expansion":

@@ -94,7 +94,7 @@ def fit(
         method: The filter that gives the likelihood. A random one keeps its seed throughout. `Generalised` is fitted by
             its Kalman filter's likelihood, since free energy gives errors that are far too small.
     """
-    method = chosen_method(method).for_likelihood()
+    method = None if method is None else chosen_method(method).for_likelihood()
     batch = Batch.of(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor)
     parameters, count = Parameters.of(batch.problem.model, free), int(np.isfinite(batch.y).sum())
     if count == 0:
@@ -124,7 +124,7 @@ def fit(
     if not minimum.converged:
         notes.insert(0, "The search did not converge. Start nearer, or give bounds or priors.")
     model = likelihood.model(values)
-    notes += [*method.warnings(batch.with_model(model).problem), warning]
+    notes += [*batch.method.warnings(batch.with_model(model).problem), warning]
     warn_of(notes)
     return Fit(
         params=parameters.named(values),

@@ -51,7 +51,7 @@ def _matrices(model: Model) -> list[Array]:
         or not isinstance(model.obs_noise, White | Independent)
     ):
         raise refusal
-    equations, found = model.equations({}), []
+    equations, found = model.smooth_equations({}), []
     for role in ("drift", "observe", "noise", "obs_noise"):
         function, is_noise = equations.functions[role], "noise" in role
         if function.uses("time") or max(equations.dependences(role)) > (0 if is_noise else AFFINE):

@@ -19,7 +19,7 @@ from .._support import checks, covariance
 from .._support.checks import Array, Shape
 from .._support.memo import Memo
 from .._support.native import core
-from .._tracing import Scope, Symbolic, Traced
+from .._tracing import STATE, Scope, Symbolic, Traced
 from .equations import Equations, Held, Outline, Shapes
 
 _MOST_COEFFICIENTS = 1 << 14
@@ -95,6 +95,8 @@ class Coefficients:
         if type(role) is tuple:
             return part(scope, values)
         if role not in self._outline.noises or len(part.shape) > 2 or len(set(part.shape)) > 1:
+            return None
+        if STATE in part.slots:
             return None
         cov = part(scope, values)
         if scope.graph.dependence(cov.ids, others.ids):

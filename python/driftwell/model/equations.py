@@ -11,12 +11,15 @@ from .._support.checks import Array, Shape
 from .._support.memo import Memo
 from .._support.native import core
 from .._support.resources import require_memory
-from .._tracing import AFFINE, STATE, Scope, Symbolic, Traced
+from .._tracing import AFFINE, RNG, STATE, Draws, Law, Row, Scope, Symbolic, Traced
 from .._tracing.noises import correlate, scale_noises, traced_root
 from ..kernels import Kernel
+from .events import Jumps
 from .noise import Coloured, Noise, White
 
 _PARTNERS = {"log_likelihood": "y", "fitness": "z"}
+START_ROLES = ("start", "start.mean", "start.cov")
+"""Functions of the parameters alone, which no solver takes."""
 _NO_PARAMS = checks.frozen(np.empty(0))
 
 
@@ -29,6 +32,7 @@ class Outline(NamedTuple):
     """By role: `"noise"`, `"obs_noise"`, then the causes."""
     causes: dict[str, Shape]
     obs_period: Any
+    jumps: Jumps
 
     def partner_shape(self, role: Any, outputs: int | None = None) -> dict[str, Shape]:
         """Of the argument that a likelihood or a fitness takes beside the state."""
@@ -57,10 +61,24 @@ def _vector(value: Symbolic, role: str, size: int | None) -> Symbolic:
     found = value.size
     if found != max(value.shape, default=1) or found != (size or found) or found == 0:
         wanted = (
-            "a number or a vector" if size is None else "one number" if size == 1 else f"{size} numbers, one a state"
+            "a number or a vector"
+            if size is None
+            else "one number"
+            if size == 1
+            else f"{size} numbers, one a {'reaction' if role == 'rates' else 'state'}"
         )
         raise ValueError(f"{role} returned shape {value.shape}, but must return {wanted}.")
     return value.reshape(-1)
+
+
+def _normal_laws(means: Symbolic, cov: Symbolic) -> tuple[tuple[Law, ...], Symbolic]:
+    """For errors whose variance depends on the state, as if `observe` had returned their distribution."""
+    if cov.shape not in ((), (1,), means.shape):
+        raise ValueError(
+            f"The cov of obs_noise depends on the state and has shape {cov.shape}. Return one variance, or one for "
+            f"each of the {means.size} outputs. For correlated errors, write a log_likelihood."
+        )
+    return (Law("norm", ("loc", "scale"), means.size),), means.scope.join(means, np.sqrt(cov) + np.zeros(means.size))
 
 
 def structural_params(parts: dict[Any, Traced]) -> set[str]:
@@ -78,7 +96,9 @@ class Equations:
     Attributes:
         functions: `"drift"` and `"observe"`; `"noise"`, `"obs_noise"` and `"causes"`, which also take `draws` of unit
             variance and are affine in them; and if the model has them `"log_likelihood"` and `"fitness"`, whose `y`
-            and `z` are their `data`, and the call's other functions of the state, such as `"stop"`.
+            and `z` are their `data`, and the call's other functions of the state, such as `"stop"`. Those of
+            `jump_roles` take uniforms as their `draws`, and so does `"draw_row"`. That and `"log_likelihood"` come
+            beside `"observe"` and `"obs_noise"` if the errors are not normal, or depend on the state.
         params: The values for that group.
         is_shared: Whether other values of parameters may share all but those.
         causes: The shapes of the unknown causes.
@@ -97,6 +117,7 @@ class Equations:
         hold: Callable[[Scope], Held] | None = None,
     ) -> None:
         self.dim, self.bounds, self.inputs, self._noises = outline.dim, outline.bounds, shapes.inputs, outline.noises
+        self.jumps, self.jump_roles = outline.jumps, dict(outline.jumps.roles(outline.dim))
         self.structural = structural_params(parts)
         self.noise, self.obs_noise = outline.noises.get("noise"), outline.noises.get("obs_noise")
         self.obs_white = isinstance(self.obs_noise, White)
@@ -152,9 +173,24 @@ class Equations:
         seen = x if self.obs_noise else nothing
         if "observe" in parts:
             seen = _vector(terms["observe"](scope, values), "observe", None)
+        laws = parts["observe"].laws if "observe" in parts else ()
+        if laws and self.obs_noise:
+            raise ValueError("observe returns distributions, which have errors of their own. Drop obs_noise.")
+        if "obs_noise" in parts and STATE in parts["obs_noise"].slots:
+            laws, seen = _normal_laws(seen, terms["obs_noise"](scope, values))
+        self.families = sorted({law.name for law in laws} - {"norm"})
+        if laws:
+            row = Row(laws, seen)
+            (seen, deviations), errors = row.moments(), scope.variable(row.size)
+            define("obs_noise", deviations * errors, errors)
+            if self.families or self.functions["obs_noise"].uses("state", "signals"):
+                y, rng = scope.variable(row.size), Draws(scope)
+                define("log_likelihood", row.log_likelihood(y), data=y)
+                define("draw_row", row.drawn(rng), rng.uniforms)
+        else:
+            define_noise("obs_noise", seen.size)
         self.outputs = shapes.outputs or seen.size
         define("observe", seen)
-        define_noise("obs_noise", seen.size)
         self.periods = self._periods(outline.obs_period)
 
         drawn = draws = nothing
@@ -164,8 +200,13 @@ class Equations:
             draws = scope.join(draws, normals)
         define("causes", drawn, draws)
 
+        for role, size in self.jump_roles.items():
+            uniforms = scope.variable(parts[role].slots[RNG] if parts[role].draws else 0)
+            drawing = values | {RNG: uniforms} if parts[role].draws else values
+            define(role, _vector(terms[role](scope, drawing), role, size), uniforms)
+
         for role, term in terms.items():
-            if isinstance(role, str) and role not in self.functions and role not in noises and role != "diffusion":
+            if isinstance(role, str) and role not in (*self.functions, *noises, "diffusion", *START_ROLES):
                 more = {name: scope.variable(n) for name, n in outline.partner_shape(role, shapes.outputs).items()}
                 define(role, _vector(term(scope, values | more), role, 1), data=scope.join(*more.values()))
 
@@ -276,6 +317,11 @@ class Equations:
 
     def system_of(self, functions: dict[str, Any], lower: Array, upper: Array, periods: Array) -> Any:
         """A `core.System` with other functions, but this one's kinds of noise."""
+        triggers, _, changes, period, totals = self.jumps
+        events = [
+            (kind, functions.get(f"events[{k}].{kind}"), functions[f"events[{k}].reset"])
+            for k, kind in enumerate(triggers)
+        ]
         return core.System(
             drift=functions["drift"],
             noise=functions["noise"],
@@ -287,6 +333,8 @@ class Equations:
             lower=lower,
             upper=upper,
             periods=periods,
+            jumps=core.Jumps(events, functions.get("rates"), changes, functions.get("step"), period, totals),
+            draw_row=functions.get("draw_row"),
         )
 
     def dependences(self, role: str) -> list[int]:
@@ -313,8 +361,18 @@ class Equations:
             unknown = values.scope.join(arguments["state"], arguments["signals"])
             return values.scope.graph.dependence(values.ids, unknown.ids) <= AFFINE
 
-        is_additive = not self.functions["noise"].uses("state")
-        return is_additive and self.cached("is_linear", lambda: is_affine("drift") and is_affine("observe"))
+        is_additive = not self.functions["noise"].uses("state") and "draw_row" not in self.functions
+        roles = ("drift", "observe", *self.jump_roles)
+        return is_additive and not self.obstacle and self.cached("is_linear", lambda: all(map(is_affine, roles)))
+
+    @property
+    def obstacle(self) -> str:
+        """What only particles can follow, for a message. It is empty if there is nothing."""
+        if self.families:
+            return f"{' and '.join(self.families)} observations"
+        if self.jumps.are_unscheduled:
+            return "reactions" if self.jumps.changes else "events at a threshold or a rate"
+        return next((f"the draws of {role}" for role in self.jump_roles if self.functions[role].uses("draws")), "")
 
     @property
     def has_independent_errors(self) -> bool:

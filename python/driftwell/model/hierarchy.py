@@ -10,7 +10,7 @@ import numpy as np
 from .._support import checks
 from .._tracing import STATE, Scope, Symbolic, same_value
 from .model import Model
-from .noise import Coloured, White
+from .noise import Coloured, Noise
 
 __all__ = ["stack"]
 
@@ -57,7 +57,7 @@ def _cov(model: Model, role: str) -> Any:
     return _function(_arguments(model, role), lambda scope, values: _call(model, role, scope, values, None))
 
 
-def _joint_noise(levels: list[Model]) -> White | Coloured | None:
+def _joint_noise(levels: list[Model]) -> Noise | None:
     noises = [level.noise for level in levels if level.noise is not None]
     if not noises:
         return None
@@ -105,6 +105,12 @@ def stack(upper: Model, lower: Model, cause: str | None = None) -> Model:
     """
     checks.instance_of(upper, "upper", Model)
     checks.instance_of(lower, "lower", Model)
+    for level in (upper, lower):
+        observe, errors = level.part("observe"), level.part("obs_noise")
+        if level.jumps.described() or (observe and observe.laws) or (errors and STATE in errors.slots):
+            raise ValueError(
+                "stack takes no steps, events or totals, nor errors that depend on the state. Write one Model."
+            )
     only = next(iter(lower.causes)) if len(lower.causes) == 1 else None
     link = checks.one_of(cause or only, "cause", [*lower.causes, *lower.inputs])
     if upper.has_likelihood or not isinstance(upper.obs_noise, Coloured | None):

@@ -12,11 +12,13 @@ from .._support.checks import Array, Shape
 from .._support.memo import Memo
 from .._support.native import core
 from .._support.pickling import check_version
-from .._tracing import STATE, Signature, Traced, same_value
+from .._tracing import RNG, STATE, Signature, Traced, same_value
 from ..data.labels import check_order, entry_labels
+from ..data.timeline import Timeline
 from . import parameters
 from .coefficients import Coefficients
-from .equations import Equations, Outline, Shapes, structural_params
+from .equations import START_ROLES, Equations, Outline, Shapes, structural_params
+from .events import Event, Jumps, gives_state
 from .noise import Coloured, Independent, Noise, White
 
 MOST_STATES = 100_000
@@ -38,8 +40,14 @@ class Model:
     Args:
         drift: The deterministic rate of change, shape `(dim,)`. None is zero.
         dim: The number of states.
-        noise: `White`, `Coloured`, or None for no noise.
-        observe: The outputs as a function of the state. With `obs_noise` alone, the state itself is observed.
+        step: In place of `drift`, the next state of a model in discrete time. It may take `rng`, which stands for a
+            NumPy `Generator`, and its `t` is the time at the start of the step.
+        period: The length of a step, by default 1.
+        noise: `White` or `Coloured`; `Independent`, which adds an error to each `step`; or None for no noise.
+        events: A list of `Event`.
+        totals: The states, by name or index, that return to zero after every row.
+        observe: The outputs as a function of the state. With `obs_noise` alone, the state itself is observed. It may
+            instead return a frozen `scipy.stats` distribution or a list of them, with no `obs_noise`.
         obs_noise: `Independent`, `White` or `Coloured`.
         log_likelihood: In place of `observe` and `obs_noise`, the log density of one row `y`.
         params: Values of parameters, which override the defaults in the functions' signatures.
@@ -55,7 +63,11 @@ class Model:
         drift: Callable[..., Any] | None = None,
         *,
         dim: int,
-        noise: White | Coloured | None = None,
+        step: Callable[..., Any] | None = None,
+        period: float | None = None,
+        noise: Noise | None = None,
+        events: Sequence[Event] = (),
+        totals: Sequence[str | int] = (),
         observe: Callable[..., Any] | None = None,
         obs_noise: Noise | None = None,
         log_likelihood: Callable[..., Any] | None = None,
@@ -76,10 +88,12 @@ class Model:
             raise ValueError(f"names has {len(self.names)} entries, but dim is {self.dim}. Give one for each state.")
         self.bounds = self._checked_bounds(bounds)
         self._is_bounded = bounds is not None and bool(np.isfinite(self.bounds).any())
+        self.jumps, jumping = Jumps.of(events, step, period, totals, self.names)
         self._check_noises(observe, log_likelihood)
+        self._check_jumps(drift)
 
         causes_shapes = {name: self.cause_shape(name) for name in self._causes}
-        self._outline = Outline(self.dim, self.bounds, self.noises(), causes_shapes, self.obs_period)
+        self._outline = Outline(self.dim, self.bounds, self.noises(), causes_shapes, self.obs_period, self.jumps)
         self._params: dict[str, Any] = {}
         self._defaults: dict[str, Any] = {}
         self._parts: dict[Any, Traced] = {}
@@ -88,10 +102,12 @@ class Model:
         """The parameters whose values have been changed, which solvers take at run time."""
         self._family = Memo()
         """The `Coefficients` that this model shares with those that differ only in such values."""
-        functions = {"drift": drift, "observe": observe, "log_likelihood": log_likelihood}
+        functions = {"drift": drift, "observe": observe, "log_likelihood": log_likelihood} | jumping
         functions["diffusion"] = noise.diffusion if isinstance(noise, White) else None
-        self._add_functions(functions | dict(self._settings()), parameters.checked(params, self.names), functions)
-        if unused := [name for name in (*self.inputs, *self._causes) if name not in self._argument_names()]:
+        given = parameters.checked(params, self.names)
+        self._add_functions(functions | dict(self._settings()), given, [*functions, *self._errors_of_state(given)])
+        used = self._argument_names() | {at for at in self.jumps.times if isinstance(at, str)}
+        if unused := [name for name in (*self.inputs, *self._causes) if name not in used]:
             raise ValueError(f"No function has an argument {unused[0]!r}. Add it, or drop it from inputs or causes.")
         self._check_equations()
         self._sealed = True
@@ -150,8 +166,22 @@ class Model:
             state.update(
                 _params=self._params.copy(), _defaults=self._defaults.copy(), _held=frozenset(), _family=Memo()
             )
-            changed._add_functions(functions, given, functions)
+            changed._add_functions(functions, given, functions.keys() - START_ROLES)
         changed._check_equations()
+        return changed
+
+    def without_start(self) -> "Model":
+        """A fitted model still holds the functions of its prior. Their parameters keep their values."""
+        if not any(role in self._parts for role in START_ROLES):
+            return self
+        changed = object.__new__(Model)
+        parts = {role: part for role, part in self._parts.items() if role not in START_ROLES}
+        vars(changed).update(vars(self), _parts=parts, _equations={}, _family=Memo())
+        return changed
+
+    def without_timed_events(self) -> "Model":
+        changed = object.__new__(Model)
+        vars(changed).update(vars(self), jumps=self.jumps._replace(times=()))
         return changed
 
     def given_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -166,6 +196,19 @@ class Model:
         for name in set(self.inputs) - given.keys():
             raise ValueError(f"The model needs the input {name!r}. Pass inputs={{{name!r}: array}}, one row a time.")
         return {name: given[name] for name in known if name in given}
+
+    def timeline(self, times: Any, inputs: Mapping[str, Any], time_unit: Any = None, t0: Any = None) -> Timeline:
+        """Of a call, with the events that are due. `inputs` comes from `given_inputs`."""
+        return Timeline.of(times, inputs, time_unit, t0, self.jumps.period).with_events(self.jumps.times)
+
+    def smooth_equations(self, inputs: Mapping[str, Shape]) -> Equations:
+        """For a solver that follows only a drift and a noise."""
+        if described := self.jumps.described():
+            raise ValueError(
+                f"The model has {described}, which only simulate and the Kalman, EnsembleKalman and Particle filters "
+                "can follow. Use one of those." + ' Or give dw.reactions kind="langevin".' * bool(self.jumps.changes)
+            )
+        return self.equations(inputs)
 
     def equations(
         self, inputs: Mapping[str, Shape], outputs: int | None = None, swept: Mapping[str, Shape] | None = None
@@ -241,7 +284,9 @@ class Model:
         return sides[0], sides[1]
 
     def _check_noises(self, observe: Any, log_likelihood: Any) -> None:
-        checks.instance_of(self.noise, "noise", White, Coloured, type(None))
+        if isinstance(self.noise, Independent) and not self.jumps.period:
+            raise TypeError("noise must be White or Coloured with a drift. Independent is for a model with a step.")
+        checks.instance_of(self.noise, "noise", White, Coloured, Independent, type(None))
         checks.instance_of(self.obs_noise, "obs_noise", Independent, White, Coloured, type(None))
         for name in _distinct_names(self._causes, "causes"):
             checks.instance_of(self._causes[name], f"causes[{name!r}]", Coloured)
@@ -253,11 +298,36 @@ class Model:
         if log_likelihood is not None and (observe is not None or self.obs_noise is not None):
             raise ValueError("log_likelihood replaces observe and obs_noise. Give one description or the other.")
         if isinstance(self.obs_noise, White) and self.obs_noise.diffusion is not None:
-            raise ValueError(
-                "obs_noise cannot have a diffusion. For errors that depend on the state, use log_likelihood."
-            )
+            raise ValueError("obs_noise cannot have a diffusion. For errors that depend on the state, use Independent.")
         if any(isinstance(noise, Coloured) and noise.mean.any() for noise in (self.noise, self.obs_noise)):
             raise ValueError("Only a cause can have a mean. Add a noise's mean to drift or observe instead.")
+
+    def _check_jumps(self, drift: Any) -> None:
+        for at in self.jumps.times:
+            if isinstance(at, str) and at not in self.inputs:
+                raise ValueError(f"An event fires at {at!r}, which is not an input. Give the model inputs=[{at!r}].")
+        for total in self.jumps.totals:
+            if not self.bounds[0][total] <= 0 <= self.bounds[1][total]:
+                raise ValueError(
+                    f"{self.names[total]} is a total, which returns to zero, so its bounds must hold zero."
+                )
+        if not self.jumps.period:
+            return
+        if drift is not None or self.jumps.changes:
+            raise ValueError("step replaces drift. Give one or the other, or a drift with Event(at=...) for both.")
+        if isinstance(self.noise, White) or any(isinstance(noise, Coloured) for noise in self.noises().values()):
+            raise ValueError(
+                "A model in discrete time takes no White or Coloured noise, and no causes. Give "
+                "noise=dw.Independent(cov), draw from rng in step, or add states for a noise with memory."
+            )
+
+    def _errors_of_state(self, given: Collection[str]) -> list[str]:
+        """The role of the observations' variance, if that has an argument that can only be the state."""
+        if not isinstance(self.obs_noise, Independent) or not callable(self.obs_noise.cov):
+            return []
+        signature = Signature.of(self.obs_noise.cov, "The cov of obs_noise", (), has_state=False)
+        unknown = set(signature.names[:1]) - {*signature.defaults, *given, "t", *self.inputs}
+        return ["obs_noise"] * bool(unknown)
 
     def _settings(self) -> Iterator[tuple[Any, Callable[..., Any]]]:
         """The functions that take no state: covariances by their noise's role, and kernels' widths by a pair."""
@@ -284,8 +354,11 @@ class Model:
             label, shapes = role, self._shapes() | self._outline.partner_shape(role)
             if type(role) is tuple:
                 label, shapes = f"The kernel of {role[0]}", {}
+            elif role in START_ROLES:
+                shapes = {}
             elif role not in of_state:
                 label, shapes = f"The cov of {role}", {name: shapes[name] for name in ("t", *self.inputs)}
+            shapes |= {RNG: ()} if gives_state(role) else {}
             if not callable(function):
                 raise TypeError(f"{label} must be a function, but got {function!r:.60}.")
             valued = {*shapes, *given, *self._params}
@@ -305,6 +378,7 @@ class Model:
                         defaults[name] = value
                 elif name not in valued:
                     remedy = "For noise that depends on the state, use White(diffusion=...). " * (role == "noise")
+                    remedy += "Only a step, a reset or a start may draw. " * (name == RNG)
                     raise ValueError(
                         f"{label} has an argument {name!r} with no value. {remedy}Give it a default, a value in "
                         f"params, or a place in inputs.{checks.suggestion(name, [*given, *self.inputs])}"
@@ -327,6 +401,8 @@ class Model:
     def _evaluate(self, x: Any, t: float, inputs: Mapping[str, Any], derivative: bool) -> Array:
         check_order(entry_labels(x), self.names, "x")
         states = checks.real_array(x, "x", missing=True, infinite=True)
+        if self.jumps.period:
+            raise ValueError("The model is in discrete time, and has no drift. Use simulate to take a step.")
         if states.shape[-1:] != (self.dim,):
             raise ValueError(f"x has shape {states.shape}, but its last axis must have length dim, {self.dim}.")
         means = {name: np.full(self.cause_shape(name), cause.mean) for name, cause in self._causes.items()}

@@ -72,10 +72,11 @@ class Coloured:
 
 @dataclass(frozen=True, eq=False)
 class Independent:
-    """An independent Gaussian error on each observed row, for `obs_noise`.
+    """An independent Gaussian error on each observed row, for `obs_noise`, or on each `step`, for `noise`.
 
     Attributes:
-        cov: The variance of one row.
+        cov: The variance of one. For `obs_noise`, a function may take the state first, and then returns one variance
+            or one for each output.
     """
 
     cov: Covariance

@@ -21,6 +21,8 @@ class Gaussian:
     Attributes:
         mean: A vector, or one number for every component.
         cov: A scalar (times the identity), a vector (the diagonal) or a matrix. It may be singular.
+
+    For a start or a prior, either may be a function of parameters.
     """
 
     mean: Any
@@ -31,8 +33,10 @@ class Gaussian:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_labels", shared_labels("Gaussian", mean=self.mean, cov=self.cov))
-        object.__setattr__(self, "mean", checks.frozen(checks.real_array(self.mean, "The mean of Gaussian")))
-        object.__setattr__(self, "cov", covariance.checked(self.cov, "The cov of Gaussian"))
+        if not callable(self.mean):
+            object.__setattr__(self, "mean", checks.frozen(checks.real_array(self.mean, "The mean of Gaussian")))
+        if not callable(self.cov):
+            object.__setattr__(self, "cov", covariance.checked(self.cov, "The cov of Gaussian"))
 
     def matrix(self) -> Array:
         """The covariance as a matrix, once `distribution` has given the mean its size."""
@@ -88,12 +92,21 @@ def _centred(normal: Gaussian, mean: Array) -> Gaussian:
     return moved
 
 
+def is_deferred(start: Any) -> bool:
+    """Whether it hangs on the model or its parameters."""
+    if isinstance(start, Gaussian):
+        return callable(start.mean) or callable(start.cov)
+    return isinstance(start, str) or callable(start)
+
+
 def distribution(value: Any, name: str, dim: int, states: Sequence[str] = ()) -> Gaussian | Samples | Density:
     """Checks a start or a prior against the model's states. A point becomes a Gaussian with no variance."""
     if isinstance(value, Density):
         return value
     if type(value) in (float, int) and math.isfinite(value):
         return _centred(_POINT, np.array([value] * dim, float))
+    if is_deferred(value):
+        raise TypeError(f"{name} must be numbers here. Only simulate, the filters and fit take {value!r:.60}.")
     if labels := value._labels if isinstance(value, (Gaussian, Samples)) else entry_labels(value):
         check_order(labels, states, name)
     if isinstance(value, Samples):

@@ -70,6 +70,12 @@ class Driven:
         self.outputs, self.stop = shown.size, function(call("stop")) if "stop" in functions else None
         rewritten = {"drift": function(drift), "noise": function(noise, normals), "observe": function(shown)}
         rewritten["obs_noise"] = function(shown_errors, errors)
+        for role in equations.jump_roles:
+            uniforms = scope.variable(functions[role].count("draws"))
+            rewritten[role] = function(call(role, uniforms), uniforms)
+        if observed and "draw_row" in functions:
+            uniforms = scope.variable(functions["draw_row"].count("draws"))
+            rewritten["draw_row"] = function(scope.join(call("draw_row", uniforms), causes), uniforms)
         self.system = equations.system_of(rewritten, *equations.bounds, np.zeros(shown.size))
         self._terms = arguments["state"], scope.join(*signals), drift, noise
 

@@ -44,12 +44,18 @@ class Forcing:
         """Whether each path solves an ordinary differential equation."""
         return not self.is_white and not (self._drivers and any(map(_sources.is_rough, self._parts(self._drivers))))
 
+    @property
+    def has_own_events(self) -> bool:
+        """Whether paths meet events or thresholds at times of their own. A reset can carry a path over its stop."""
+        jumps = self.equations.jumps
+        return jumps.are_unscheduled or (bool(jumps.triggers) and self.stop is not None)
+
     def longest_step(self) -> float:
         """A fixed step sees each signal's mean over it. That will do at any length only for an additive signal."""
         if not self._drivers:
             return math.inf
         parts, widths = list(self._parts(self._drivers)), [record.sigma for record in self.records.values()]
-        if self.stop is not None or not self._driven.is_additive:
+        if self.stop is not None or self.equations.jumps.are_unscheduled or not self._driven.is_additive:
             return min(widths + [part.time_scale for part in parts]) / 8
         # Smooth noise costs by the cell and not by the step, and a step cannot be interrupted.
         return 100 * min(widths + [part.time_scale for part in parts if not _sources.is_rough(part)], default=math.inf)

@@ -73,6 +73,10 @@ class Job:
     """As it was measured when the steps were chosen, with its standard error."""
     slides: bool = False
     """Whether adaptive steps let paths slide along jumps in the drift."""
+    counts: bool = False
+    """Whether to count the events of each path."""
+    listed: list[Array] | None = None
+    """If it is given, it gets a table of the events, with columns for the path, the event and the time."""
     records: dict[str, Smoothed] = field(default_factory=dict)
     """The inputs that are smooth. The timeline only holds their places."""
     equations: Equations = None  # type: ignore[assignment]
@@ -112,17 +116,27 @@ class Job:
             *noise_sources,
         )
 
-    def __call__(self, progress: Progress) -> Outcome:
-        forcing, ensemble = self.forcing, self.ensemble()
+    def scheme(self, ensemble: Any) -> Any:
+        plan = self.forcing.plan
+        if self.method == "exact":
+            return core.network_scheme(plan(core.NetworkPlan), ensemble)
         if self.tol is not None:
             span = self.timeline.span if self.slides else None
-            plan = forcing.plan(core.AdaptivePlan, self.method, self.tol, span)
-            scheme = core.adaptive_scheme(plan, ensemble, self.dt or math.inf)
-        elif self.own_steps is not None:
-            scheme = core.own_scheme(forcing.plan(core.WhitePlans), ensemble, self.method, *self.own_steps)
-        else:
-            assert self.dt is not None
-            scheme = core.white_scheme(forcing.plan(core.WhitePlans), ensemble, self.method, self.dt, self.increments)
+            return core.adaptive_scheme(
+                plan(core.AdaptivePlan, self.method, self.tol, span), ensemble, self.dt or math.inf
+            )
+        if self.own_steps is not None:
+            return core.own_scheme(plan(core.WhitePlans), ensemble, self.method, *self.own_steps)
+        assert self.dt is not None
+        if self.method in ("step", "tau"):
+            return core.map_scheme(plan(core.MapPlan), ensemble, self.dt)
+        if self.forcing.has_own_events:
+            return core.jump_scheme(plan(core.JumpPlans), ensemble, self.method, self.dt, self.increments)
+        return core.white_scheme(plan(core.WhitePlans), ensemble, self.method, self.dt, self.increments)
+
+    def __call__(self, progress: Progress) -> Outcome:
+        forcing, ensemble = self.forcing, self.ensemble()
+        scheme = self.scheme(ensemble)
         if self.keep == "moments":
             tally, moments = core.run_moments(forcing.system, scheme, ensemble, self.full_cov, self.threads, progress)
             return Outcome(Tally(*tally), {}, moments)
@@ -136,7 +150,12 @@ class Job:
         if outputs:
             y = arrays["y"] = np.empty((*shape, outputs))
             observation = self.equations.cached(("observation", system), lambda: core.observation_tape(system))
-        tally = core.run_paths(system, scheme, ensemble, x, y, observation, ends, failed, self.threads, progress)
+        if self.counts:
+            arrays["counts"] = np.zeros((*shape, self.model.jumps.count_of_events), np.int64)
+        events = arrays.get("counts"), self.listed
+        tally = core.run_paths(
+            system, scheme, ensemble, x, y, observation, ends, failed, *events, self.threads, progress
+        )
         return Outcome(Tally(*tally), arrays, [])
 
     def part(self, piece: "Piece") -> "Job":

@@ -15,10 +15,11 @@ from ..data.timeline import Signal, Timeline
 from ..errors import NumericalError, warn_of
 from ..kernels.recorded import Smoothed
 from ..model import Model
-from ..model.starts import Density, Gaussian, Samples, distribution
+from ..model.starts import Density, Gaussian, Samples
 from ..results.base import keeps_cov
 from ..results.paths import Paths
 from .job import Job, run_jobs
+from .starts import Start, parameters_of, resolved, with_start
 from .stepping import settle_steps, shorten_steps
 from .wrapping import breakdowns, wrapped
 
@@ -53,7 +54,8 @@ def simulate(
     Args:
         model: What to simulate.
         x0: The state at `times[0]`: a point, a `Gaussian`, or `Samples`. Whole rounds of paths take the
-            samples in turn, and those left over take a stratified draw.
+            samples in turn, and those left over take a stratified draw. Or a function of parameters and `rng`, or
+            `"stationary"`.
         times: When to save. Steps land exactly on each.
         paths: How many, at each value of a sweep.
         dt: The largest step, as a number or a duration. With none, the library chooses the step to meet `tol`.
@@ -62,7 +64,8 @@ def simulate(
             each state (default 1e-8).
         method: For white noise, `"ri6"` (the default), `"implicit_ri6"`, `"euler"` (the default with `dt`),
             `"milstein"`, `"heun"`, `"srk"` or `"rk4"`, which is the default for rough coloured noise. Smooth noise or
-            none takes the adaptive `"dop853"`, and `"rodas4"` where it is stiff.
+            none takes the adaptive `"dop853"`, and `"rodas4"` where it is stiff. Reactions are `"exact"`, or leap
+            by `"tau"` with a `dt`.
         keep: `"paths"`, or `"moments"` to store nothing for each path.
         stop: A function of the state. A path ends when its value first reaches zero from below.
         seed: With `dt`, a path depends only on this and on its index. None draws a fresh one.
@@ -79,17 +82,18 @@ def simulate(
         progress: Whether to show a bar. By default, long work in a terminal or notebook does.
     """
     checks.instance_of(model, "model", Model)
-    model = model.for_call(params, stop=stop)
+    model, start = with_start(model, params, x0, "x0", stop=stop)
     given = model.given_inputs(inputs)
     records = _taken_records(given, time_unit)
     swept = {} if sweep is None else _swept_values(model, sweep)
     values = len(next(iter(swept.values()))) if swept else 1
     paths = checks.whole_number(paths, "paths", 1, _MOST_PATHS)
+    timeline, seed = model.timeline(times, given, time_unit), checks.seed_value(seed)
     whole = Job(
         model=model,
-        timeline=Timeline.of(times, given, time_unit),
-        start=_checked_start(x0, model),
-        seed=checks.seed_value(seed),
+        timeline=timeline,
+        start=_checked_start(start, model, timeline, paths, seed),
+        seed=seed,
         paths=range(paths),
         total=paths,
         values=range(values),
@@ -99,8 +103,9 @@ def simulate(
         full_cov=keeps_cov(full_cov, model.dim),
         threads=1 if threads is None and executor is not None else thread_count(threads),
         records=records,
+        counts=bool(model.jumps.triggers) and not model.jumps.changes,
     ).bound()
-    jobs = list(_sweep_jobs(whole, swept)) if swept else [whole]
+    jobs = list(_sweep_jobs(whole, swept, start)) if swept else [whole]
     _require_room(jobs[0], values)
     for job in jobs:
         job.equations.check_noise(job.timeline.knots, job.timeline.inputs, job.swept)
@@ -111,7 +116,11 @@ def simulate(
     with progress_bar(progress, "simulate") as report:
         try:
             outcome = run_jobs(jobs, executor, report)
-        except NumericalError:  # Adaptive steps crawled. Sliding along jumps costs at every step, so it comes second.
+        except NumericalError:
+            # Adaptive steps may have crawled. Sliding along jumps costs at every step, so it comes second.
+            tol = jobs[0].tol
+            if tol is None or not jobs[0].forcing.plan(core.AdaptivePlan, jobs[0].method, tol, None).may_slide:
+                raise
             jobs = [replace(job, slides=True) for job in jobs]
             outcome = run_jobs(jobs, executor, report)
         lost = math.inf
@@ -135,8 +144,8 @@ def _taken_records(given: dict[str, Any], time_unit: Any) -> dict[str, Smoothed]
     return records
 
 
-def _checked_start(x0: Any, model: Model) -> Gaussian | Samples:
-    start = distribution(x0, "x0", model.dim, model.names)
+def _checked_start(given: Start, model: Model, timeline: Timeline, paths: int, seed: int) -> Gaussian | Samples:
+    start = resolved(given, model, "x0", timeline, paths, seed)
     if isinstance(start, Density):
         raise TypeError("x0 is a Density, which needs a grid. Give a point, a Gaussian or Samples.")
     points = start.array if isinstance(start, Samples) else start.mean
@@ -168,12 +177,15 @@ def _swept_values(model: Model, sweep: Mapping[str, Any]) -> dict[str, Any]:
     return swept
 
 
-def _sweep_jobs(whole: Job, swept: dict[str, Any]) -> Iterator[Job]:
-    """Swept values run side by side in one job's lanes, unless each needs a graph or a dense matrix of its own."""
-    if swept.keys() & whole.equations.structural or any(values[0].size > 32 for values in swept.values()):
+def _sweep_jobs(whole: Job, swept: dict[str, Any], start: Start) -> Iterator[Job]:
+    """Swept values run side by side in one job's lanes, unless each needs a graph, a start or a dense matrix."""
+    if swept.keys() & (whole.equations.structural | parameters_of(start, whole.model)) or any(
+        values[0].size > 32 for values in swept.values()
+    ):
         for k in whole.values:
             model = whole.model.with_params(**{name: values[k] for name, values in swept.items()})
-            yield replace(whole, model=model, values=range(k, k + 1), swept=whole.swept[:1]).bound()
+            own = _checked_start(start, model, whole.timeline, whole.total, whole.seed)
+            yield replace(whole, model=model, start=own, values=range(k, k + 1), swept=whole.swept[:1]).bound()
     else:
         columns = np.hstack([values.reshape(len(values), -1) for values in swept.values()], dtype=float)
         yield replace(
@@ -184,7 +196,12 @@ def _sweep_jobs(whole: Job, swept: dict[str, Any]) -> Iterator[Job]:
 def _require_room(job: Job, values: int) -> None:
     dim, times = job.model.dim, len(job.timeline.times)
     if job.keep == "paths":
-        size = 8.0 * values * len(job.paths) * (times * (dim + job.forcing.outputs) + 2)
+        size = (
+            8.0
+            * values
+            * len(job.paths)
+            * (times * (dim + job.forcing.outputs + job.counts * job.model.jumps.count_of_events) + 2)
+        )
         remedy = 'Use keep="moments", or fewer paths or saved times.'
         require_memory(size, "Storing {:,} paths at {:,} times", remedy, values * len(job.paths), times)
     else:

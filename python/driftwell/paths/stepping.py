@@ -16,13 +16,20 @@ _MOST_WORK = 1e16
 
 def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> list[str]:
     """Makes the jobs ready to run, and returns any warnings about their steps."""
+    if _settle_jumps(jobs, method, dt, tol, increments):
+        return []
     if method is not None or increments is not None:
         _check_method(jobs[0], method, increments)
     is_adaptive = method in core.adaptive_methods or (method is None and jobs[0].forcing.is_smooth)
     for job in jobs if dt is None and increments is None else ():
         # Adaptive steps look out for pulses themselves. Others have no error estimate to follow one by.
         width = None if is_adaptive else core.Breakpoints.fine_width
-        finder = job.equations.breakpoints(job.forcing.system, job.forcing.stop, width)
+        if job.forcing.has_own_events and not is_adaptive:
+            finder = job.equations.cached(
+                ("jump breakpoints", job.forcing.system), job.forcing.plan(core.JumpPlans).breakpoints
+            )
+        else:
+            finder = job.equations.breakpoints(job.forcing.system, job.forcing.stop, width)
         job.timeline = job.timeline.with_breakpoints(finder, job.equations.params, job.swept)
     if is_adaptive:
         _set_tolerance(jobs, method or "", dt, tol)
@@ -30,9 +37,38 @@ def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: An
     return _set_steps(jobs, method, dt, tol, increments)
 
 
+def _settle_jumps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> bool:
+    """For models that move by steps or reactions alone. Returns False for any other."""
+    first, jumps = jobs[0], jobs[0].model.jumps
+    options = {"method": method, "dt": dt, "tol": tol, "increments": increments}
+    if jumps.period:
+        name, step, allowed, reason = "step", jumps.period, set(), "A model in discrete time takes its own steps"
+    elif method == "tau":
+        flows = not first.forcing.is_smooth or first.model.part("drift") or first.equations.causes or first.records
+        if not jumps.changes or flows or jumps._replace(changes=()).are_unscheduled or first.model.noise:
+            raise ValueError(
+                'method="tau" is for a model from dw.reactions, with no drift, no noise and no events but those at '
+                "given times. Leave method out."
+            )
+        if dt is None:
+            raise ValueError('method="tau" needs dt, the length of a leap. Or leave method out, for the exact process.')
+        name, step, allowed, reason = "tau", first.timeline.check_step(dt), {"method", "dt"}, "Leaps are sized by dt"
+    elif jumps.changes and method in (None, "exact") and first.forcing.plan(core.NetworkPlan.suits):
+        name, step, allowed, reason = "exact", None, {"method"}, 'Without method="tau", reactions are exact'
+    else:
+        return False
+    if unused := [option for option, value in options.items() if value is not None and option not in allowed]:
+        raise ValueError(f"{reason}, so {unused[0]} has no meaning. Leave it out.")
+    for job in jobs:
+        job.method, job.dt = name, step
+    return True
+
+
 def _check_method(job: Job, method: Any, increments: Any) -> None:
     if method is not None:
         checks.one_of(method, "method", (*core.fixed_step_methods, _IMPLICIT, *core.adaptive_methods))
+    if method == _IMPLICIT and job.forcing.has_own_events:
+        raise ValueError(f"method={method!r} cannot take events at a threshold or a rate. Leave method out.")
     if increments is not None and not job.forcing.is_white:
         raise ValueError(
             "increments are for White noise. To drive a model by your own record, use dw.generalised.Smoothed."
@@ -87,9 +123,12 @@ def _choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps
         raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
     for job in jobs:
         request = method or "", tol, job.forcing.longest_step(), needs_own_steps, job.threads
-        job.method, dt, job.own_steps, bias, error = core.choose_steps(
-            job.forcing.plan(core.WhitePlans), job.ensemble(), *request
+        choose, plans = (
+            (core.choose_jump_steps, core.JumpPlans)
+            if job.forcing.has_own_events
+            else (core.choose_steps, core.WhitePlans)
         )
+        job.method, dt, job.own_steps, bias, error = choose(job.forcing.plan(plans), job.ensemble(), *request)
         job.dt, job.bias = None if job.own_steps else dt, (bias, error)
     shortest = min(job.dt or math.inf for job in jobs)
     for job in jobs:
@@ -100,7 +139,7 @@ def shorten_steps(jobs: list[Job], method: str | None, tol: Any) -> bool:
     """After paths have failed under a shared step that was chosen for others. Returns False if none was."""
     if not any(job.bias and job.dt for job in jobs):
         return False
-    if all(job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs):
+    if not jobs[0].forcing.has_own_events and all(job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs):
         _choose_steps(jobs, method, tol, needs_own_steps=True)
         return True
     for job in jobs:
@@ -140,4 +179,6 @@ def _checked_increments(job: Job, given: Any, dt: float | None) -> tuple[Array, 
             f"These times take {steps} steps of at most {dt:g}, but increments has {increments.shape[1]}. "
             "Give the same whole number of increments for each step."
         )
+    if job.forcing.has_own_events:
+        increments = increments.reshape(len(increments), steps, -1, noises).sum(axis=2)
     return increments, dt

@@ -10,11 +10,14 @@ from .._support import checks
 from ..errors import NumericalError
 from ..results.paths import Paths
 from .job import Job, Outcome
+from .replay import Replay
 
 
 def breakdowns(outcome: Outcome, whole: Job) -> Iterator[str]:
     total = len(whole.paths) * len(whole.values)
     remedy = "The model may explode or leave its domain, or the step may be too large: try a smaller dt, or bounds."
+    if whole.model.jumps.described():
+        remedy += " A draw with invalid arguments, such as a binomial of 2.5 trials, gives NaN too."
     failures, first = outcome.tally[:2]
     if failures == total:
         raise NumericalError(f"At t = {first:.6g}, the state was no longer finite; no path survived. {remedy}")
@@ -57,6 +60,8 @@ def wrapped(outcome: Outcome, jobs: list[Job], swept: dict[str, Any]) -> Paths:
         streamed = mean[pick], scatter.reshape(mean.shape + mean.shape[-1:] * job.full_cov)[pick]
     coords = {"time": job.timeline.labels, "state": job.model.names}
     leading = _sweep_axis(swept) if swept else {}
+    counted = outcome.arrays.pop("counts", None)
+    has_events = job.model.jumps.count_of_events and job.keep == "paths"
     arrays, causes = {name: array[pick] for name, array in outcome.arrays.items()}, {}
     if "y" in arrays and job.equations.causes:
         sizes = np.cumsum([job.equations.functions["observe"].results, *map(math.prod, job.equations.causes.values())])
@@ -78,6 +83,7 @@ def wrapped(outcome: Outcome, jobs: list[Job], swept: dict[str, Any]) -> Paths:
         bias_error=bias_error,
         _full_cov=job.full_cov,
         _streamed=streamed,
+        _replay=Replay(jobs, bool(swept), counted) if has_events else None,
         coords_of=coords | leading,
         leading=tuple(leading),
     )

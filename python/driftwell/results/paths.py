@@ -39,6 +39,7 @@ class Paths(Result):
         "mean": ("time", "state"),
         "std": ("time", "state"),
         "cov": ("time", "state", "state2"),
+        "event_counts": ("path", "time", "event"),
         "failed": ("path",),
         "stop_time": ("path",),
     }
@@ -58,6 +59,19 @@ class Paths(Result):
     bias_error: float | None
     _full_cov: bool
     _streamed: tuple[Array, Array] | None = None
+    _replay: Any = None
+
+    @functools.cached_property
+    def event_counts(self) -> NDArray[np.int64] | None:
+        """How often each event has fired so far, `(paths, times, events)`, with any reactions last. None if the model
+        has neither, and with `keep="moments"`. For reactions, the first use runs the paths again."""
+        return self._replay and self._replay.counts()
+
+    @functools.cached_property
+    def event_times(self) -> Any:
+        """A record array with a row for each firing, by path and then by time. Its columns are `path`, `event` and
+        `time`, after `sweep` if there is one. The first use runs the paths again."""
+        return self._replay and self._replay.table()
 
     @functools.cached_property
     def mean(self) -> Array:

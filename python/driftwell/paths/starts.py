@@ -1,0 +1,87 @@
+"""Starts and priors that hang on the model: functions of its parameters, and its stationary law."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._support import checks
+from .._support.checks import Array
+from .._support.native import core
+from .._support.resources import require_memory
+from .._tracing import RNG, Scope
+from ..data.labels import check_order
+from ..data.timeline import Timeline
+from ..model import Model
+from ..model.equations import START_ROLES
+from ..model.starts import Density, Gaussian, Samples, distribution, is_deferred
+
+Start: TypeAlias = Gaussian | Samples | Density | str
+"""A string is `"stationary"` or `"diffuse"`, or `"function"` if the model has taken the start among its parts."""
+
+
+def with_start(
+    model: Model, params: Mapping[str, Any] | None, start: Any, name: str, **functions: Any
+) -> tuple[Model, Start]:
+    """The model for a call, whose parameters include those of its start."""
+    if not is_deferred(start):
+        return model.for_call(params, **functions), distribution(start, name, model.dim, model.names)
+    if isinstance(start, str):
+        return model.for_call(params, **functions), checks.one_of(start, name, ("stationary", "diffuse"))
+    parts = {"start": start}
+    if isinstance(start, Gaussian):
+        check_order(start._labels, model.names, name)
+        parts = {"start.mean": _as_function(start.mean), "start.cov": _as_function(start.cov)}
+    return model.without_start().for_call(params, **functions, **parts), "function"
+
+
+def _as_function(value: Any) -> Callable[..., Any]:
+    return value if callable(value) else lambda: value
+
+
+def is_drawn(start: Start, model: Model) -> bool:
+    """Whether it is a function that takes `rng`."""
+    return start == "function" and (part := model.part("start")) is not None and part.draws
+
+
+def parameters_of(start: Start, model: Model) -> set[str]:
+    """Those whose values it hangs on."""
+    if start == "stationary":
+        return set(model.params)
+    parts = [model.part(role) for role in START_ROLES if start == "function"]
+    return {name for part in parts if part for name in part.signature.names}
+
+
+def resolved(
+    start: Start, model: Model, name: str, timeline: Timeline, count: int | None = None, seed: int | None = None
+) -> Gaussian | Samples | Density:
+    """At the model's parameters, and the timeline's first inputs. One that must be drawn gives `count` samples."""
+    if not isinstance(start, str):
+        return start
+    if start == "diffuse":
+        raise ValueError(f'{name}="diffuse" has no finite spread, so only Kalman can take it. Give a wide Gaussian.')
+    if start == "stationary":
+        from .stationary import stationary_start
+
+        return stationary_start(model, name, timeline, count, seed)
+    model.equations(timeline.shapes)  # which traces again any function whose structure has changed
+    if model.part("start") is None:
+        found: Any = Gaussian(_evaluated(model, "start.mean")[0], _evaluated(model, "start.cov")[0])
+    elif not is_drawn(start, model):
+        found = _evaluated(model, "start")[0]
+    elif count is None:
+        raise ValueError(f"{name} draws from rng, which needs Particle or EnsembleKalman. Or give a Gaussian.")
+    else:
+        found = Samples(checks.real_array(_evaluated(model, "start", count, seed or 0), f"What {name} draws"))
+    return distribution(found, name, model.dim, model.names)
+
+
+def _evaluated(model: Model, role: str, count: int = 1, seed: int = 0) -> Array:
+    """One value for each of `count` paths."""
+    scope, part = Scope(), model.part(role)
+    assert part is not None
+    uniforms = scope.variable(part.slots[RNG] if part.draws else 0)
+    value = part(scope, {**model.params, RNG: uniforms})
+    require_memory(32.0 * count * (uniforms.size + value.size), "Drawing the starts", "Use fewer paths.")
+    rows = scope.function(value, state=uniforms)(state=core.start_uniforms(seed, count, uniforms.size))
+    return np.broadcast_to(rows.reshape(-1, *value.shape), (count, *value.shape))
