@@ -1,4 +1,4 @@
-"""Purpose-built Numba for jumps: Gillespie's direct method, Merton's jump diffusion and a bootstrap filter of counts."""
+"""Purpose-built Numba: Gillespie's direct method, Merton's jump diffusion and a bootstrap filter of counts."""
 
 import math
 

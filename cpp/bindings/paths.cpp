@@ -191,8 +191,8 @@ void bind_paths(py::module_& module) {
   module.def(
       "white_scheme",
       [](const ChoosingPlans& plans, const Ensemble& ensemble, const std::string& method, double dt,
-         const py::object& given) {
-        const WhitePlan& plan = plans.get(method, false, false);
+         const py::object& given, bool was_chosen) {
+        const WhitePlan& plan = plans.get(method, was_chosen ? Sizing::shared : Sizing::given, false);
         check_scheme(plan.model, ensemble, dt);
         return white_scheme(plan, ensemble, dt, to_increments(given, ensemble, dt, plan.noises));
       },
@@ -204,7 +204,8 @@ void bind_paths(py::module_& module) {
          const Array& spreads, const Array& centres) {
         check_fit(plans.system.drift.layout, ensemble);
         expect(plans.allows_own_steps() && factor > 0, "a system whose paths can size their steps");
-        return own_scheme(plans.get(method, true, false), ensemble, {factor, to_vector(spreads), to_vector(centres)});
+        return own_scheme(plans.get(method, Sizing::own, false), ensemble,
+                          {factor, to_vector(spreads), to_vector(centres)});
       },
       py::keep_alive<0, 1>(), py::keep_alive<0, 2>());
 

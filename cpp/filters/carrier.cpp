@@ -62,6 +62,15 @@ Carrier::Carrier(const System& model, double dt) : totals_(model.jumps.totals) {
   }
 }
 
+void Carrier::take_own_steps() {
+  scheme_ = [plans = std::make_shared<const ChoosingPlans>(*system_, std::nullopt)](const Ensemble& ensemble,
+                                                                                    Context context) {
+    const StepChoice choice =
+        choose_steps(*plans, ensemble, {"", kBiasTolerance, kInfinity, true}, 1, context.team.monitor());
+    return own_scheme(plans->get(choice.method, Sizing::own, false), ensemble, *choice.own);
+  };
+}
+
 void Carrier::start(Params params, std::uint64_t seed) {
   params_.assign(params.begin(), params.end());
   seeds_ = split_mix(seed);

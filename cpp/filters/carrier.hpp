@@ -14,6 +14,8 @@ class Carrier {
 
   /// Whether the model has steps or events between its knots, so that only this can move it.
   bool moves() const { return bool(scheme_); }
+  /// From now on, each point of a noisy flow sizes its own steps.
+  void take_own_steps();
   void start(Params params, std::uint64_t seed);
 
   /// One point a row. A lost one ends as NaN.

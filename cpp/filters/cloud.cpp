@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "paths/step_rule.hpp"
 #include "paths/walls.hpp"
 
 namespace driftwell {
@@ -31,7 +32,14 @@ Cloud::Cloud(const FilterSetup& setup, Index size)
       }) {
   Terms terms(*system_);
   const Index dim = system_->dim();
-  const Tape tape = BlockStepper::compile(step_function(terms, points_method(terms, std::isfinite(dt_))));
+  const Method method = points_method(terms, std::isfinite(dt_));
+  const Exprs normals = terms.graph.variables(normals_per_step(terms, method));
+  const Expr h = terms.graph.variable();
+  const Exprs next = step(terms, method, terms.x, terms.t, h, normals);
+  const bool is_guarded = !std::isfinite(dt_) && terms.noises() > 0 && can_be_judged(*system_);
+  const Exprs guarded = is_guarded ? lost_at_poles(terms, next) : next;
+  has_poles_ = guarded[0].id != next[0].id;
+  const Tape tape = BlockStepper::compile(terms.function(guarded, {.step = {h}, .draws = normals}));
   // The width decides which draws a point gets, so it must not hang on the instruction set or on details of the tape.
   const Index width = std::min<Index>(round_up(size, kMostLanes), dim <= 2 ? 128 : dim <= 6 ? 64 : 32);
   Mover& mover = movers_.emplace_back(Mover{{tape, width}, {}, {}});
@@ -155,6 +163,7 @@ bool Cloud::move(double from, double to, const double* u, Context context) {
     carrier_.moves() ? carrier_.move(points, from, to, u, context) : flow(from, to, u, context);
     return points.allFinite();
   }
+  if (has_poles_) before_ = points;
   if (probes_) run_probes(from, to, u, context);
   const Index width = movers_[0].stepper.machine.width();
   const bool is_stiff = std::ranges::any_of(steps_, &Integrator::Taken::is_implicit);
@@ -176,7 +185,10 @@ bool Cloud::move(double from, double to, const double* u, Context context) {
     confine(points.middleRows(first, count));
     if (!std::isfinite(points.middleRows(first, count).sum())) finite = false;
   });
-  return finite;
+  if (finite || !has_poles_) return finite;
+  points = before_;
+  carrier_.take_own_steps();
+  return move(from, to, u, context);
 }
 
 }  // namespace driftwell

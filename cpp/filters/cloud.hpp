@@ -74,6 +74,9 @@ class Cloud {
   double dt_, cost_;
   Index size_, lanes_;
   Carrier carrier_;
+  /// If a point is lost at one, the interval is taken again from here, by own steps.
+  bool has_poles_;
+  Matrix before_;
   Lazy<Tape> implicit_;
   std::vector<double> params_;
   std::vector<Mover> movers_;

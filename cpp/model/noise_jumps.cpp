@@ -25,9 +25,15 @@ bool noise_may_jump(Terms& terms) {
 
 NoiseJumps::NoiseJumps(const System& system) : lower_(system.lower), upper_(system.upper) {
   Terms terms(system);
-  if (!noise_may_jump(terms)) return;
+  if (terms.is_additive()) return;
   const SparseEntries diffusion(terms.diffusion(terms.x, terms.t));
-  const Exprs levels = switches(diffusion.values);
+  Exprs levels = noise_may_jump(terms) ? switches(diffusion.values) : Exprs{};
+  // Smooth operations can jump too: x / |x| and arctan(1 / x) where a divisor is zero, and an angle at its cut.
+  for (const NodeId id : terms.graph.needed_by(diffusion.values)) {
+    const auto [op, in] = terms.graph.nodes[id];
+    if (op == Op::divide || op == Op::arctan2) levels.push_back(terms.graph.at(in[op == Op::divide]));
+  }
+  if (dependence(levels, terms.x) == Dependence::none) return;
   const SparseEntries slopes(sparse_jacobian(levels, terms.x));
   tape_.emplace(terms.function(join({levels, slopes.values, diffusion.values})));
   switches_ = std::ssize(levels);
@@ -78,17 +84,22 @@ std::optional<Vector> NoiseJumps::find(double time, std::span<const double> inpu
       for (int step = 0; step < kNewtonSteps; ++step) {
         state = state.cwiseMax(lower).cwiseMin(upper);
         evaluate(state);
-        normal.setZero();
-        for (std::size_t e = 0; e < slopes_.size(); ++e) {
-          if (slopes_[e].first == k) normal[slopes_[e].second] = slopes[e];
+        const double level = *machine.result(k);
+        if (level != 0 || step == 0) {
+          normal.setZero();
+          for (std::size_t e = 0; e < slopes_.size(); ++e) {
+            if (slopes_[e].first == k) normal[slopes_[e].second] = slopes[e];
+          }
         }
-        const double distance = *machine.result(k) / normal.norm();
+        const double distance = level / normal.norm();
         normal.normalize();
         if (!std::isfinite(distance)) break;
         state -= distance * normal;
         const double size = normal.cwiseAbs().dot(state.cwiseAbs()) + 1e-30;
         if (std::abs(distance) > 0.01 * kNearer * size) continue;
-        if (jump(state, kNearer * size * normal) > 0.5 * jump(state, kNear * size * normal)) return state;
+        // Nearer to the surface, the change falls if it is continuous, and grows at a pole.
+        const double ratio = jump(state, kNearer * size * normal) / jump(state, kNear * size * normal);
+        if (ratio > 0.5 && ratio < 2) return state;
         break;
       }
     }

@@ -1,5 +1,6 @@
 #include "paths/implicit_rule.hpp"
 
+#include "paths/passage.hpp"
 #include "stepping/sparse_lu.hpp"
 #include "tape/enclosure.hpp"
 
@@ -111,6 +112,20 @@ Reach implicit_reach(Terms& terms, const StepSetting& setting, const Reach& plai
       reach.excess = worse(reach.excess, swing_excess(setting, scales, i, 2.0 * abs(rest[i])));
   }
   return reach;
+}
+
+Expr wiggle_at_stop(Terms& terms, const Function& stop, const StepSetting& setting, const Exprs& wiggles) {
+  const Expr level = terms.call(stop, terms.x, terms.t)[0], zero = terms.graph.zero();
+  const Exprs variances = noise_variances(terms, terms.confined(terms.x), terms.t);
+  Expr reach = zero, fastest = zero;
+  for (const Expr rate : rates_of(terms.jacobian(terms.x, terms.t), terms.graph)) fastest = worse(fastest, rate);
+  // The bridge knows nothing of the pull that holds a fast state back.
+  const Gradient slopes = sparse_jacobian({level}, terms.x)[0];
+  for (const auto& [i, slope] : slopes)
+    reach +=
+        where(wiggles[i],
+              abs(slope) * (kWidestFlip * wiggles[i] + sqrt(2 * Passage::kRemote * setting.h * variances[i])), zero);
+  return where(reach, min(reach * reach / (level * level), setting.horizon() * fastest), zero);
 }
 
 }  // namespace driftwell

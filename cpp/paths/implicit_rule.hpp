@@ -27,4 +27,7 @@ struct Reach {
 /// Given the reach of an explicit step, and the scale of each state.
 Reach implicit_reach(Terms& terms, const StepSetting& setting, const Reach& plain, const Exprs& scales);
 
+/// The excess of a step over which the stop may be reached, or seem to be, by motion that is too fast for it.
+Expr wiggle_at_stop(Terms& terms, const Function& stop, const StepSetting& setting, const Exprs& wiggles);
+
 }  // namespace driftwell

@@ -5,21 +5,25 @@
 #include "core/errors.hpp"
 #include "model/noise_jumps.hpp"
 #include "stepping/symbolic.hpp"
-#include "tape/enclosure.hpp"
 #include "tape/kinks.hpp"
 
 namespace driftwell {
+
+Enclosure enclosure_of_bounds(Terms& terms) {
+  Enclosure anywhere(terms.graph, kInfinity);
+  const auto clipped = [&](double bound) { return terms.graph.constant(std::clamp(bound, -1e100, 1e100)); };
+  for (Index i = 0; i < terms.system.dim(); ++i) {
+    const Expr low = clipped(terms.system.lower[i]), high = clipped(terms.system.upper[i]);
+    anywhere.move(terms.x[i], {0.5 * (low + high)}, 0.5 * (high - low));
+  }
+  return anywhere;
+}
 
 bool has_steep_noise(Terms& terms) {
   if (terms.is_additive()) return false;
   if (noise_may_jump(terms)) return true;
   Graph& graph = terms.graph;
-  Enclosure anywhere(graph, kInfinity);
-  const auto clipped = [&](double bound) { return graph.constant(std::clamp(bound, -1e100, 1e100)); };
-  for (Index i = 0; i < terms.system.dim(); ++i) {
-    const Expr low = clipped(terms.system.lower[i]), high = clipped(terms.system.upper[i]);
-    anywhere.move(terms.x[i], {0.5 * (low + high)}, 0.5 * (high - low));
-  }
+  Enclosure anywhere = enclosure_of_bounds(terms);
   for (const NodeId id : graph.needed_by(SparseEntries(terms.diffusion(terms.x, terms.t)).values)) {
     const auto [op, in] = graph.nodes[id];
     if (!is_steep(op)) continue;
@@ -30,13 +34,13 @@ bool has_steep_noise(Terms& terms) {
 }
 
 Exprs euler(const StepContext& step) {
-  const auto& [terms, x, t, h, normals, tableau, signs, leash, returned] = step;
+  const auto& [terms, x, t, h, normals, tableau, signs, leash, are_frozen, returned] = step;
   return x + step.noise(x, t, normals) + h * step.drift(x, t);
 }
 
 // With the Stratonovich drift, the double integrals sum to half the derivative of G dW along G dW.
 Exprs milstein(const StepContext& step) {
-  const auto& [terms, x, t, h, normals, tableau, signs, leash, returned] = step;
+  const auto& [terms, x, t, h, normals, tableau, signs, leash, are_frozen, returned] = step;
   if (has_steep_noise(terms)) return x + derivative_free_noise(step, {}) + h * step.drift(x, t);
   const Exprs kick = step.noise(x, t, normals), at = terms.graph.variables(std::ssize(x));
   const Exprs along = terms.graph.variables(std::ssize(x)), w = terms.graph.variables(terms.noises());
@@ -47,7 +51,7 @@ Exprs milstein(const StepContext& step) {
 }
 
 Exprs runge_kutta(const StepContext& step) {
-  const auto& [terms, x, t, h, normals, tableau, signs, leash, returned] = step;
+  const auto& [terms, x, t, h, normals, tableau, signs, leash, are_frozen, returned] = step;
   const Expr one = terms.graph.constant(1), scale = normals.empty() ? h : one, share = normals.empty() ? one : h;
   const Exprs kick = has_steep_noise(terms) ? derivative_free_noise(step, {}) : Exprs{};
   const auto slope = [&step, &kick, share](const Exprs& state, Expr time) {

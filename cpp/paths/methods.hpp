@@ -2,6 +2,7 @@
 
 #include "model/system.hpp"
 #include "stepping/tableaus.hpp"
+#include "tape/enclosure.hpp"
 
 namespace driftwell {
 
@@ -16,6 +17,8 @@ struct StepContext {
   Exprs signs;
   /// The most that a stage of the drift may add to each state, or none for no limit.
   Exprs leash;
+  /// For each noise, whether it is to take Euler's term alone, or none if no noise is.
+  Exprs are_frozen;
   /// What the bounds make of a state that the step reaches.
   std::function<Exprs(const Exprs&)> returned;
 
@@ -62,6 +65,9 @@ struct Method {
 
 const std::vector<Method>& white_methods();
 Method method_named(std::string_view name);
+
+/// Of every state within the bounds.
+Enclosure enclosure_of_bounds(Terms& terms);
 
 /// Whether the noise may jump, or has a root or the like whose argument may reach zero. A step on the Stratonovich form
 /// then has a false drift there, which no shortening removes.

@@ -74,7 +74,7 @@ Timeline with_checks(const Timeline& given, Index most_checks) {
   };
   for (Index knot = 0; knot < given.size(); ++knot) {
     for (const auto& event : given.due_at(knot)) due.emplace_back(std::ssize(arrays->knots), event.second);
-    add(given.knots[knot], knot, given.rows[knot] >= 0 && is_checked[given.rows[knot]]);
+    add(given.knots[knot], knot, knot == 0 || (given.rows[knot] >= 0 && is_checked[given.rows[knot]]));
     for (const double share : kExtraChecks) {
       const double time = given.knots[0] + share * given.span();
       if (knot + 1 < given.size() && given.knots[knot] < time && time < given.knots[knot + 1]) add(time, knot, true);

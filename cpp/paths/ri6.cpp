@@ -49,7 +49,10 @@ Exprs derivative_free_noise(const StepContext& step, const Exprs& signs) {
           entries, [&](Index j) { return terms.confined(step.x[j] + h * slope[j] + sign * own_shift(j), j); }, t + h);
       cross[side] = terms.at(entries, [&](Index j) { return terms.confined(step.x[j] + sign * cross_shift(j), j); }, t);
     }
-    const Expr twice = (w[k] * w[k] - h) * (0.25 / root), quarter = 0.25 * w[k];
+    const auto unless_frozen = [&](Expr weight) {
+      return step.are_frozen.empty() ? weight : where(step.are_frozen[k], zero, weight);
+    };
+    const Expr twice = unless_frozen((w[k] * w[k] - h) * (0.25 / root)), quarter = unless_frozen(0.25 * w[k]);
     for (std::size_t e = 0; e < entries.size(); ++e) {
       const auto add = [&](const Exprs* sides, Expr odd_weight) {
         Expr& sum = kick[columns[k][e].column];
@@ -58,7 +61,7 @@ Exprs derivative_free_noise(const StepContext& step, const Exprs& signs) {
           sum += (sides[0][e] + sides[1][e] - 2.0 * here[e]) * quarter;
       };
       add(own, twice);
-      add(cross, 0.5 * root);
+      add(cross, unless_frozen(0.5 * root));
     }
   }
   return kick;

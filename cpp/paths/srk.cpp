@@ -19,7 +19,7 @@ bool is_diagonal(Terms& terms) {
 }
 
 Exprs srk(const StepContext& step) {
-  const auto& [terms, x, t, h, normals, tableau, signs, leash, returned] = step;
+  const auto& [terms, x, t, h, normals, tableau, signs, leash, are_frozen, returned] = step;
   const Index count = terms.noises();
   const Exprs w = slice(normals, 0, count);
   // The integral of W over the step, divided by h.

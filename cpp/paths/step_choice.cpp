@@ -69,7 +69,7 @@ class Chooser {
  private:
   Pilot::MakeScheme paired(const StepChoice& choice) const {
     return [this, choice](const Ensemble& ensemble) {
-      const WhitePlan& plan = plans_.get(choice.method, choice.own.has_value(), true);
+      const WhitePlan& plan = plans_.get(choice.method, choice.own ? Sizing::own : Sizing::shared, true);
       return choice.own ? own_scheme(plan, ensemble, *choice.own) : white_scheme(plan, ensemble, choice.dt);
     };
   }
@@ -89,8 +89,8 @@ class Chooser {
 
   /// What one of a path's own steps costs, in shared ones.
   double cost_of_own_step(const std::string& method) const {
-    const WhitePlan& shared = plans_.get(method == kImplicit ? kExplicit : method, false, false);
-    return own_step_cost(plans_.get(method, true, false)) / shared_step_cost(shared);
+    const WhitePlan& shared = plans_.get(method == kImplicit ? kExplicit : method, Sizing::shared, false);
+    return own_step_cost(plans_.get(method, Sizing::own, false)) / shared_step_cost(shared);
   }
 
   /// Takes some paths by their own steps. Returns none if one is over the budget, and sets `needed` to its likely
@@ -99,7 +99,7 @@ class Chooser {
                                     OverBudget& needed) {
     setting.budget = budget + 2 * double(pilot_.ensemble.timeline.size());
     try {
-      const WhitePlan& plan = plans_.get(method, true, false);
+      const WhitePlan& plan = plans_.get(method, Sizing::own, false);
       return pilot_.run(paths, [&](const Ensemble& ensemble) { return own_scheme(plan, ensemble, setting); });
     } catch (const OverBudget& over) {
       needed = over;
@@ -128,7 +128,9 @@ class Chooser {
       } catch (const TooDense&) {
         may_switch = false;
       }
-      if (budget > 1e5 && std::min(first.at_mean_pace, second.at_mean_pace) > kMostChosenSteps) throw too_many_steps();
+      // A path that stops may need only a small part of the span.
+      const double needed = plans_.stop ? 8 * budget : std::min(first.at_mean_pace, second.at_mean_pace);
+      if (budget > 1e5 && needed > kMostChosenSteps) throw too_many_steps();
     }
   }
 
@@ -221,7 +223,8 @@ class Chooser {
       if (lost > 0 && !choice.own && (explored_ || lost == 1 || steps < 1e4 || lost < 0.7 * lost_before)) {
         lost_before = lost;
         if (choice.dt <= stable_dt_ && request_.shares_step) return;
-        if (choice.dt <= stable_dt_) choice.own = explored_;
+        // What the rule allowed most paths has lost others, as a pole does.
+        if (!request_.shares_step && (choice.dt <= stable_dt_ || steps > kManySteps)) choice.own = explored_;
         choice.dt = std::max(choice.dt / 8, stable_dt_);
         if (span_ / choice.dt > kManySteps) explore(choice);
         continue;
@@ -236,7 +239,8 @@ class Chooser {
       choice.bias_error = kBiasPerGap * gaps.error;
       double excess = gaps.excess;
       const bool is_clear = gaps.measured <= limits.gap;
-      const double cost = choice.own ? run.tally.steps * plans_.get(choice.method, true, true).tape.cost : run.cost;
+      const double cost =
+          choice.own ? run.tally.steps * plans_.get(choice.method, Sizing::own, true).tape.cost : run.cost;
       if (is_clear && was_clear && cost > kLongTrial) excess = std::min(excess, 1.0);
       was_clear = is_clear;
       // The bridge takes a stop for flat, so a passage must take many shared steps.

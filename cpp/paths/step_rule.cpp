@@ -120,8 +120,8 @@ StepVerdict judge_step(Terms& terms, const std::optional<Function>& stop, const 
   Enclosure enclosure(graph, kRuleWidth);
   enclosure.move(t, {t, t + ahead});
   const Expr meets_wall = enclose_box(terms, enclosure, reach);
-  // As it was written: the term that Stratonovich's calculus adds is 0 / 0 at a root, and G is enclosed in its place.
-  const Exprs written = terms.call(terms.system.drift, terms.x, t);
+  // The term that Stratonovich's calculus adds is 0 / 0 at a root, and G is then enclosed in its place.
+  const Exprs written = has_steep_noise(terms) ? terms.call(terms.system.drift, terms.x, t) : terms.drift(terms.x, t);
   const std::vector<Range> drift = enclosure(written);
   const Exprs rates = terms.at(rates_of(sparse_jacobian(written, terms.x), graph), [&](Index j) { return x[j]; }, t);
   const std::vector<bool> is_barred = may_bar(terms, written);
@@ -160,6 +160,7 @@ StepVerdict judge_step(Terms& terms, const std::optional<Function>& stop, const 
   for (Expr* part : {&excess, &hidden}) *part = where(has_pole, min(*part, moved), *part);
   if (stop)
     hidden = worse(hidden, min(bend_of_stop(terms, *stop, enclosure, join({moves, {h}}), meets_wall), 4.0 * moved));
+  if (stop && is_implicit) excess = worse(excess, wiggle_at_stop(terms, *stop, setting, wiggles));
   excess = worse(excess, hidden);
   return verdict;
 }
@@ -170,6 +171,7 @@ Expr crosses_pole(Terms& terms, const Exprs& next) {
   Graph& graph = terms.graph;
   const Exprs first = terms.confined(terms.x), last = terms.confined(next);
   Expr crosses = graph.zero();
+  Enclosure anywhere = enclosure_of_bounds(terms);
   const auto watch = [&](Expr term, Expr divisor) {
     std::vector<Expr> factors{divisor};
     for (std::set<NodeId> seen; !factors.empty();) {
@@ -183,7 +185,7 @@ Expr crosses_pole(Terms& terms, const Exprs& next) {
       }
       const Expr a = terms.at({factor}, [&](Index j) { return first[j]; }, terms.t)[0];
       const Expr b = terms.at({factor}, [&](Index j) { return last[j]; }, terms.t)[0];
-      if (a.id == b.id) continue;
+      if (a.id == b.id || anywhere({factor})[0].low.constant() >= 0.0) continue;
       const Expr share = kNearly * a / (a - b),
                  before = terms.at({term}, [&](Index j) { return first[j]; }, terms.t)[0];
       const Expr near = terms.at({term}, [&](Index j) { return first[j] + share * (last[j] - first[j]); }, terms.t)[0];
@@ -204,6 +206,12 @@ Expr crosses_pole(Terms& terms, const Exprs& next) {
     if (op == Op::where) open.insert(open.end(), {graph.at(in[1]), graph.at(in[2])});
   }
   return crosses;
+}
+
+Exprs lost_at_poles(Terms& terms, Exprs next) {
+  const Expr crosses = crosses_pole(terms, next);
+  next[0] = where(crosses, terms.graph.constant(kNaN), next[0]);
+  return next;
 }
 
 }  // namespace driftwell

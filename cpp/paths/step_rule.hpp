@@ -59,5 +59,8 @@ StepVerdict judge_step(Terms& terms, const std::optional<Function>& stop, const 
 /// Whether the way from the system's own state to `next` leads over a pole of the drift. No path crosses a repelling
 /// one, but short steps are no cure: a plane walk reaches radius r with a chance of about 1 / log(1 / r).
 Expr crosses_pole(Terms& terms, const Exprs& next);
+/// A step that paths share is too long beside a pole. A path that it takes over one is lost, so that the caller can
+/// turn to own steps.
+Exprs lost_at_poles(Terms& terms, Exprs next);
 
 }  // namespace driftwell

@@ -109,12 +109,13 @@ std::pair<Exprs, Exprs> step_and_return(Terms& terms, Method method, const Exprs
   const Index count = terms.noises(), extra = extra_normals(terms, method);
   const Exprs hazards = hazards_of(normals, count + extra);
   const auto returned = [&](const Exprs& next) {
-    return count == 0 ? terms.confined(next) : walls.returned(x, next, t + h, hazards);
+    return count == 0 ? terms.confined(next) : walls.returned(x, next, t + h, h, hazards);
   };
   Exprs signs;
   for (const Expr normal : slice(normals, count, method.is_weak ? extra : 0))
     signs.push_back(h * apply(Op::sign, normal));
-  const Exprs next = method.build({terms, x, t, h, normals, method.tableau, signs, leash, returned});
+  const Exprs next = method.build({terms, x, t, h, normals, method.tableau, signs, leash,
+                                   method.is_weak ? walls.are_frozen(x, t, h) : Exprs{}, returned});
   return {next, returned(next)};
 }
 

@@ -8,6 +8,9 @@
 ///                                              every touch, so the state stays past the bound until the drift returns
 ///                                              it
 ///   otherwise                                  to the wall
+///
+/// That last wall absorbs, and clipping would favour survival. So within reach of it a step of weak order 2 freezes its
+/// noise, and is absorbed if the bridge touches. A stopped Brownian motion keeps its mean exactly.
 #pragma once
 
 #include <functional>
@@ -20,12 +23,14 @@ class Walls {
  public:
   explicit Walls(Terms& terms);
 
-  /// How many walls noise may be alive at.
+  /// How many walls need the bridge, since noise may be alive there or be absorbed.
   Index live() const { return std::ssize(live_); }
 
-  /// The state after a step from x to `next`, which ends at `time`. `hazards` holds h times a standard exponential
+  /// The state after a step of h from x to `next`, which ends at `time`. `hazards` holds h times a standard exponential
   /// draw for each live wall, which gives the depth of the Brownian bridge. With none, an overshoot is mirrored.
-  Exprs returned(const Exprs& x, const Exprs& next, Expr time, const Exprs& hazards = {}) const;
+  Exprs returned(const Exprs& x, const Exprs& next, Expr time, Expr h, const Exprs& hazards = {}) const;
+  /// For each noise, whether it may carry x to a wall that absorbs within a step of h.
+  Exprs are_frozen(const Exprs& x, Expr time, Expr h) const;
 
   /// Whether a state that is kept past its bound must move others when it is shown.
   bool needs_showing() const;
@@ -40,15 +45,21 @@ class Walls {
     double bound, sign;
     /// Its place among the live ones, or -1.
     Index live = -1;
+    bool may_absorb = false;
   };
 
   /// Expressions of the system's own state and time, at a point that is moved to `inside` of the wall.
   Exprs at_wall(const Exprs& values, const Wall& wall, const Exprs& point, Expr time, double inside = 0) const;
   /// D n / (n' D n), but for the wall's own state.
   Gradient direction(const Wall& wall, const Exprs& point, Expr time) const;
+  /// Of the noise across the wall, at the place on it that a push from `point` would reach.
+  Expr variance_at(const Wall& wall, const Exprs& point, Expr time) const;
+  /// The variance across a wall that absorbs and is within reach of x, and otherwise zero.
+  Expr absorbing_variance(const Wall& wall, const Exprs& x, Expr time, Expr h) const;
+  Exprs shown(const Exprs& state, Expr time, int rounds) const;
   /// Pushes the state by `depth(wall's number, distance inside, round)`, in rounds, since a push may cross another
   /// wall.
-  Exprs pushed(Exprs state, Expr time, const std::function<Expr(std::size_t, Expr, int)>& depth) const;
+  Exprs pushed(Exprs state, Expr time, int rounds, const std::function<Expr(std::size_t, Expr, int)>& depth) const;
 
   Terms& terms_;
   std::vector<Wall> walls_;

@@ -11,7 +11,8 @@ constexpr double kPull = 1.0 / 48;
 
 /// One step of a method as a function, with the rows of a Passage after the state if there is a stop. It takes the
 /// signals' means and, for a stop, their values before and after. Its data are the leash, or else the roughness.
-Function moving_function(Terms& terms, Method method, const std::optional<Function>& stop, bool own_steps) {
+Function moving_function(Terms& terms, Method method, const std::optional<Function>& stop, Sizing sizing) {
+  const bool own_steps = sizing == Sizing::own;
   Graph& graph = terms.graph;
   const Index count = stop ? terms.system.count(Arg::signals) : 0;
   const Exprs normals = graph.variables(normals_per_step(terms, method));
@@ -19,7 +20,9 @@ Function moving_function(Terms& terms, Method method, const std::optional<Functi
   const Exprs leash = graph.variables(own_steps ? terms.system.dim() : 0);
   const Expr h = graph.variable();
   const auto [free, returned] = step_and_return(terms, method, terms.x, terms.t, h, normals, leash);
-  Exprs results = returned;
+  Exprs results = sizing == Sizing::shared && terms.noises() > 0 && can_be_judged(terms.system)
+                      ? lost_at_poles(terms, returned)
+                      : returned;
   const Expr stays = own_steps ? crosses_pole(terms, results) : graph.zero();
   for (std::size_t i = 0; i < results.size(); ++i) results[i] = where(stays, terms.x[i], results[i]);
   if (stop)
@@ -33,11 +36,12 @@ Function moving_function(Terms& terms, Method method, const std::optional<Functi
 /// Builds the function of any plan.
 class PlanGraph {
  public:
-  PlanGraph(const System& system, Method method, const std::optional<Function>& stop, bool own_steps)
+  PlanGraph(const System& system, Method method, const std::optional<Function>& stop, Sizing sizing)
       : terms_(system),
         method_(method),
         stops_(stop.has_value()),
-        moving_(moving_function(terms_, method, stop, own_steps)) {
+        moving_(moving_function(terms_, method, stop, sizing)) {
+    const bool own_steps = sizing == Sizing::own;
     more_.step = graph_.variables(own_steps ? 3 : 1);
     more_.data = graph_.variables(own_steps ? 1 + 2 * dim_ : moving_.count(Arg::data));
     if (!own_steps) return;
@@ -146,19 +150,19 @@ class PlanGraph {
   Arguments more_;
 };
 
-WhitePlan built(const System& system, Method method, const std::optional<Function>& stop, bool own_steps,
+WhitePlan built(const System& system, Method method, const std::optional<Function>& stop, Sizing sizing,
                 bool is_paired) {
-  PlanGraph graph(system, method, stop, own_steps);
+  PlanGraph graph(system, method, stop, sizing);
   Terms& terms = graph.terms();
   const Function function = is_paired ? graph.paired() : graph.single();
-  WhitePlan plan{
-      .model = system.drift.layout,
-      .tape = own_steps ? Tape(function, {Arg::inputs, Arg::swept, Arg::data}) : BlockStepper::compile(function),
-      .parts = is_paired ? 2 : 1,
-      .stops = stop.has_value(),
-      .noises = system.noises(),
-      .active = terms.active_noises(),
-      .has_areas = method.has_areas};
+  WhitePlan plan{.model = system.drift.layout,
+                 .tape = sizing == Sizing::own ? Tape(function, {Arg::inputs, Arg::swept, Arg::data})
+                                               : BlockStepper::compile(function),
+                 .parts = is_paired ? 2 : 1,
+                 .stops = stop.has_value(),
+                 .noises = system.noises(),
+                 .active = terms.active_noises(),
+                 .has_areas = method.has_areas};
   if (is_paired) return plan;
   if (stop) plan.landing = Passage::landing(terms, *stop);
   if (const Walls walls(terms); walls.needs_showing())
@@ -168,14 +172,14 @@ WhitePlan built(const System& system, Method method, const std::optional<Functio
 
 }  // namespace
 
-const WhitePlan& WhitePlans::get(std::string_view method, bool own_steps, bool is_paired) const {
-  const std::tuple key(std::string(method), own_steps, is_paired);
+const WhitePlan& WhitePlans::get(std::string_view method, Sizing sizing, bool is_paired) const {
+  const std::tuple key(std::string(method), sizing, is_paired);
   {
     const std::lock_guard lock(lock_);
     if (const auto known = plans_.find(key); known != plans_.end()) return known->second;
   }
   // Building may take the GIL, so it holds no lock.
-  WhitePlan plan = built(system, method_named(method), stop, own_steps, is_paired);
+  WhitePlan plan = built(system, method_named(method), stop, sizing, is_paired);
   plan.events = events.get();
   const std::lock_guard lock(lock_);
   return plans_.try_emplace(key, std::move(plan)).first->second;

@@ -39,6 +39,9 @@ struct WhitePlan {
   static constexpr Index kCopies = 3, kStopRows = 4, kRuleRows = 2;
 };
 
+/// A step is the user's, one that was chosen for all paths, or what `judge_step` allows each.
+enum class Sizing { given, shared, own };
+
 /// Builds each plan when it is first asked for. Threads may share it.
 class WhitePlans {
  public:
@@ -53,13 +56,12 @@ class WhitePlans {
     return has_steep_noise(terms);
   }};
 
-  /// With `own_steps`, each path sizes its steps by `judge_step`.
-  const WhitePlan& get(std::string_view method, bool own_steps, bool is_paired) const;
+  const WhitePlan& get(std::string_view method, Sizing sizing, bool is_paired) const;
   bool allows_own_steps() const { return can_be_judged(system) && !(stop && stop->is_opaque()); }
 
  private:
   mutable std::mutex lock_;
-  mutable std::map<std::tuple<std::string, bool, bool>, WhitePlan> plans_;
+  mutable std::map<std::tuple<std::string, Sizing, bool>, WhitePlan> plans_;
 };
 
 }  // namespace driftwell

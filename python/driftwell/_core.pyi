@@ -646,7 +646,12 @@ def transitions(
     arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
 ) -> numpy.typing.NDArray[numpy.float64]: ...
 def white_scheme(
-    arg0: WhitePlans, arg1: Ensemble, arg2: str, arg3: typing.SupportsFloat | typing.SupportsIndex, arg4: typing.Any
+    arg0: WhitePlans,
+    arg1: Ensemble,
+    arg2: str,
+    arg3: typing.SupportsFloat | typing.SupportsIndex,
+    arg4: typing.Any,
+    arg5: bool,
 ) -> Scheme: ...
 def zigzag(
     arg0: Graph,

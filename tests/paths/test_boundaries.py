@@ -43,6 +43,10 @@ JUMPS = [
     lambda x: np.interp(x, [0, 1, 1, 2], [1, 1, 2, 2]),
     lambda x: 1 + np.floor(x) ** 2,
     lambda x: 2 + np.sign(x**2 - 1e-6),
+    lambda x: 2 + np.arctan(1 / x),
+    lambda x: 4 + np.arctan2(x, -1.0),
+    lambda x: 2 + x / abs(x),
+    lambda x: 2 + (x - 3) / np.sqrt((x - 3) ** 2),
 ]
 
 
@@ -126,3 +130,46 @@ def test_a_brownian_bridge_reaches_its_end():
     run = dw.simulate(model, 0, [0, 0.5, 1], paths=4000, seed=0)
     assert run.std[1, 0] == pytest.approx(0.5, abs=0.025)
     np.testing.assert_allclose(run.x[:, 2], 2, atol=0.05)
+
+
+@pytest.mark.parametrize(("start", "paths"), [(0.3, 10_000), (0.5, 5000), (2, 30_000)])
+def test_a_pole_is_a_wall_however_rarely_paths_reach_it(start, paths):
+    run = dw.simulate(dw.Model(lambda x: 0.5 / x, dim=1, noise=dw.White(1.0)), start, [0, 1], paths=paths, seed=2)
+    assert run.x.min() > 0 and run.std[1, 0] == pytest.approx(stats.rice(start).std(), rel=0.04)
+
+
+@pytest.mark.parametrize("method", [dw.Particle(5000, seed=0), dw.EnsembleKalman(5000, seed=0)], ids=repr)
+def test_a_pole_is_a_wall_in_filters(method):
+    model = dw.Model(lambda x: 0.5 / x, dim=1, noise=dw.White(1.0), obs_noise=dw.Independent(1))
+    post = dw.filter(model, [0, 0.5, 1], [np.nan] * 3, prior=0.01, method=method)
+    assert (post.mean[2, 0], post.std[2, 0]) == pytest.approx(
+        (stats.rice(0.01).mean(), stats.rice(0.01).std()), abs=0.04
+    )
+
+
+@pytest.mark.parametrize("selection", [0.0, 2.0])
+def test_a_rare_allele_fixes_with_kimuras_chance(selection):
+    noise = dw.White(diffusion=lambda x: np.sqrt(x * (1 - x)))
+    model = dw.Model(lambda x: selection * x * (1 - x), dim=1, noise=noise, bounds=(0, 1))
+    chance = np.expm1(-0.1 * selection) / np.expm1(-2 * selection) if selection else 0.05
+    run = dw.simulate(model, 0.05, [0, 20], paths=40_000, seed=2)
+    assert run.mean[1, 0] == pytest.approx(chance, abs=0.025 * np.sqrt(chance * (1 - chance)))
+
+
+@pytest.mark.parametrize("upper", [1, None])
+def test_shares_on_a_simplex_keep_their_total_and_reach_dirichlets_means(upper):
+    def diffusion(x):
+        a, b, c = np.sqrt(x[0] * x[1]), np.sqrt(x[0] * x[2]), np.sqrt(x[1] * x[2])
+        return [[a, b, 0], [-a, 0, c], [0, -b, -c]]
+
+    means = np.array([0.1, 0.3, 0.6])
+    model = dw.Model(lambda x: (means * x.sum() - x) / 2, dim=3, noise=dw.White(diffusion=diffusion), bounds=(0, upper))
+    run = dw.simulate(model, means, [0, 6], paths=15_000, seed=2)
+    np.testing.assert_allclose(run.x.sum(axis=-1), 1, atol=1e-9)
+    np.testing.assert_allclose(run.mean[1], means, atol=0.011)
+
+
+def test_a_steep_stratonovich_diffusion_is_a_map_of_brownian_motion():
+    noise = dw.White(diffusion=lambda x: 2 + np.tanh(x / 3e-3), calculus="stratonovich")
+    run = dw.simulate(dw.Model(dim=1, noise=noise), 0, [0, 1], paths=2000, seed=1)
+    assert (run.x[:, 1] > 0).mean() == pytest.approx(0.5, abs=0.04)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, linalg
+from scipy import integrate, linalg, special
 
 import driftwell as dw
 
@@ -74,3 +74,11 @@ def test_a_fast_state_follows_a_curve_of_a_noisy_one():
     model = dw.Model(lambda x: [-x[0], 1e6 * (np.sin(3 * x[0]) - x[1])], dim=2, noise=dw.White([1, 2e4]))
     ends = dw.simulate(model, 0, [0, 5], paths=PATHS, seed=0).x[:, 1]
     assert np.std(ends[:, 1] - np.sin(3 * ends[:, 0])) == pytest.approx(0.1, rel=0.04)
+
+
+@pytest.mark.parametrize(("level", "end"), [(3, 100), (3.5, 20)])
+def test_a_stop_on_a_fast_state_comes_at_siegerts_time(level, end):
+    model = dw.Model(lambda x: [-1e4 * x[0], -x[1]], dim=2, noise=dw.White([2e4, 2]))
+    run = dw.simulate(model, 0, [0, end], paths=4000, seed=1, stop=lambda x: x[0] - level)
+    exact = np.sqrt(np.pi) * integrate.quad(lambda u: special.erfcx(-u), 0, level / np.sqrt(2))[0] / 1e4
+    assert run.stop_time.mean() == pytest.approx(exact, rel=0.06)

@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "paths/events/jump_steps.hpp"
 #include "paths/pilot.hpp"
 
@@ -45,12 +43,7 @@ StepChoice choose_jump_steps(const JumpPlans& plans, const Ensemble& whole, Step
   const double span = whole.timeline.span();
   if (request.method.empty()) request.method = flow.noise.uses(Arg::draws) ? "ri6" : "rk4";
   StepChoice choice{request.method, span > 0 ? std::min(span / kFirstSteps, request.longest) : 1};
-  Ensemble seen = whole;
-  std::vector<std::int64_t> rows(whole.timeline.size());
-  std::iota(rows.begin(), rows.end(), 0);
-  seen.timeline.rows = rows;
-  seen.timeline.saved = std::ssize(rows);
-  Pilot pilot(plans.system, seen, kMostVisits, threads, monitor);
+  Pilot pilot(plans.system, whole, kMostVisits, threads, monitor);
   const Timeline& timeline = pilot.ensemble.timeline;
   for (double used = kInfinity; span > 0 && choice.dt < used / 8;) {
     used = choice.dt;

@@ -132,7 +132,9 @@ class Job:
             return core.map_scheme(plan(core.MapPlan), ensemble, self.dt)
         if self.forcing.has_own_events:
             return core.jump_scheme(plan(core.JumpPlans), ensemble, self.method, self.dt, self.increments)
-        return core.white_scheme(plan(core.WhitePlans), ensemble, self.method, self.dt, self.increments)
+        return core.white_scheme(
+            plan(core.WhitePlans), ensemble, self.method, self.dt, self.increments, bool(self.bias)
+        )
 
     def __call__(self, progress: Progress) -> Outcome:
         forcing, ensemble = self.forcing, self.ensemble()
