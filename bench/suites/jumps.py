@@ -42,18 +42,53 @@ def sir(x, rng, beta=3.8):
     return [x[0] - infected, x[1] + infected - recovered, x[2] + recovered]
 
 
-def particles(size):
+def pypomp_filter(weeks, cases, start, size):
+    """With its fast binomials, which are approximate, and in float64."""
+    import jax
+    import jax.numpy as jnp
+    import pandas as pd
+    import pypomp
+
+    jax.config.update("jax_enable_x64", True)
+
+    def rinit(theta_, key, covars, t0):
+        return dict(zip(("S", "I", "H"), map(float, start)))
+
+    def rproc(X_, theta_, key, covars, t, dt):
+        first, second = jax.random.split(key)
+        infected = pypomp.random.fast_binomial(first, X_["S"], -jnp.expm1(-theta_["beta"] * X_["I"] / 38_000 * dt))
+        recovered = pypomp.random.fast_binomial(second, X_["I"], -jnp.expm1(-2 * dt))
+        return {"S": X_["S"] - infected, "I": X_["I"] + infected - recovered, "H": X_["H"] + recovered}
+
+    def dmeas(Y_, X_, theta_, covars, t):
+        return jax.scipy.stats.nbinom.logpmf(Y_["cases"], 10, 10 / (10 + 0.06 * X_["H"] + 1e-9))
+
+    table, theta = pd.DataFrame({"cases": cases}, index=weeks.astype(float)), pypomp.PompParameters({"beta": 3.8})
+    model = pypomp.Pomp(table, theta, ["S", "I", "H"], 0.0, rinit, rproc, dmeas=dmeas, nstep=7, accumvars=["H"])
+
+    def run():
+        model.pfilter(size, key=jax.random.key(0))
+        return float(np.ravel(model.results_history[-1].logLiks)[0])
+
+    return run
+
+
+def particles(size, rival="Numba"):
     model = dw.Model(
         step=sir, period=1 / 7, dim=3, observe=lambda x: stats.nbinom(10, 10 / (10 + 0.06 * x[2] + 1e-9)), totals=[2]
     )
     start, weeks, method = [22_800, 20, 0], np.arange(1, 43), dw.Particle(size, seed=0)
     cases = dw.simulate(model, start, np.r_[0, weeks], seed=2).y[0, 1:, 0]
     exact = dw.filter(model, weeks, cases, prior=start, t0=0, method=dw.Particle(200_000, seed=1)).log_likelihood
+
+    def numba():
+        return rivals.bootstrap(cases, size, RNG, np.array(start[:2]))
+
     return race(
         f"Binomial steps, {size:,} particles",
         lambda: dw.filter(model, weeks, cases, prior=start, t0=0, method=method, threads=1).log_likelihood,
-        {"Numba": lambda: rivals.bootstrap(cases, size, RNG, np.array(start[:2]))},
-        goal=2,
+        {rival: numba if rival == "Numba" else pypomp_filter(weeks, cases, start, size)},
+        goal=2 if rival == "Numba" else 10,
         error=lambda found: abs(found / exact - 1),
         seconds=0.5,
     )
@@ -68,3 +103,4 @@ def rows():
         yield paths_row("Merton", MERTON, 1, 1, paths, rivals.merton, 0, 0.8148, 2, dt=1 / 250)
     for size in (10_000, 500):
         yield particles(size)
+    yield particles(10_000, "pypomp")

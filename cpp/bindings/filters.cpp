@@ -20,9 +20,9 @@ Report report_into(const py::dict& arrays, const Sizes& sizes, Index rows) {
 }
 
 void bind_filters(py::module_& module) {
-  local_class<Filter>(module, "Filter").def_property_readonly("extras", [](const Filter& filter) {
-    return filter.sizes.extras;
-  });
+  local_class<Filter>(module, "Filter")
+      .def("cloud", [](const Filter& filter) { return to_array(RowMatrix(filter.cloud())); })
+      .def_property_readonly("extras", [](const Filter& filter) { return filter.sizes.extras; });
 
   module.def("run_filter", [](Filter& prior, const Timeline& timeline, const Array& y, const py::dict& arrays,
                               bool smooth, Index threads, const py::object& progress) {

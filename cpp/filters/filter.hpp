@@ -93,6 +93,8 @@ class Filter {
   virtual double update(const Observation& row, const Report& report, Context context) = 0;
   /// After the last update, overwrites every row's belief with the one given all rows.
   virtual void smooth(const Report& first_row, Context context) = 0;
+  /// If the belief is a cloud: its points, one a row, each followed by its weight.
+  virtual Matrix cloud() const { return {}; }
 
   Sizes sizes;
   /// Of each output, or zero.

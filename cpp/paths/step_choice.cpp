@@ -27,6 +27,8 @@ constexpr double kRecentPerTolerance = 1.5, kRecentAtRoot = 0.2;
 constexpr double kManySteps = 2000, kCostOfRk4 = 2;
 /// Own steps must be this much cheaper, as the rule first has them, since the tolerance may yet refine them.
 constexpr double kMarginOfOwnSteps = 2;
+/// Between events, a shared step is at least this share of the mean own one.
+constexpr double kMostRefining = 32;
 constexpr double kFirstFactor = 0.3;
 constexpr const char *kExplicit = "ri6", *kImplicit = "implicit_ri6";
 
@@ -165,13 +167,17 @@ class Chooser {
     explored_ = setting;
     const double steps = run.tally.steps / double(paths * std::ssize(run.samples));
     const auto [shortest, hiding] = run.tally.refused;
+    if (request_.shares_step) {
+      // A spike may shoot to its threshold in steps that are too short to share. Those last too briefly to matter.
+      choice.dt = std::min({choice.dt, hiding / 2, run.lived / steps});
+      least_dt_ = choice.dt / kMostRefining;
+      return;
+    }
     choice.dt = std::min({choice.dt, hiding / 2, 2 * run.lived / steps, 4 * shortest});
     // A block of paths that stop runs for as long as its last.
     const double shared_steps = (plans_.stop ? run.longest_lived : span_) / std::min(choice.dt, shortest);
     const bool are_uneven = shared_steps > kMarginOfOwnSteps * cost_of_own_step(choice.method) * steps;
-    if (request_.shares_step) choice.dt = std::min(choice.dt, shortest);
-    if (!request_.shares_step && (are_uneven || run.tally.failures > 0 || choice.method == kImplicit))
-      choice.own = setting;
+    if (are_uneven || run.tally.failures > 0 || choice.method == kImplicit) choice.own = setting;
     stable_dt_ = shortest / 2;
     meets_features_ = hiding < kInfinity;
   }
@@ -219,13 +225,13 @@ class Chooser {
       const double total = double(paths * std::ssize(run.samples)), lost = double(run.tally.failures) / total;
       const double steps = choice.own ? run.tally.steps / total : span_ / choice.dt;
       // Paths fail because a shared step is unstable, which shorter ones cure, or because the model itself explodes.
-      if (lost == 1 && (choice.own || steps > 1e6)) throw all_failed(run.tally);
-      if (lost > 0 && !choice.own && (explored_ || lost == 1 || steps < 1e4 || lost < 0.7 * lost_before)) {
+      if (lost == 1 && (choice.own || steps > 1e6) && least_dt_ == 0) throw all_failed(run.tally);
+      if (lost > 0 && !choice.own && choice.dt > least_dt_ &&
+          (explored_ || lost == 1 || steps < 1e4 || lost < 0.7 * lost_before)) {
         lost_before = lost;
-        if (choice.dt <= stable_dt_ && request_.shares_step) return;
         // What the rule allowed most paths has lost others, as a pole does.
         if (!request_.shares_step && (choice.dt <= stable_dt_ || steps > kManySteps)) choice.own = explored_;
-        choice.dt = std::max(choice.dt / 8, stable_dt_);
+        choice.dt = std::max({choice.dt / 8, stable_dt_, least_dt_});
         if (span_ / choice.dt > kManySteps) explore(choice);
         continue;
       }
@@ -245,7 +251,7 @@ class Chooser {
       was_clear = is_clear;
       // The bridge takes a stop for flat, so a passage must take many shared steps.
       if (!choice.own) excess = std::max(excess, std::pow(choice.dt / (2 * request_.tolerance * gaps.lived), 2));
-      if (excess <= 1 || (lost > 0 && steps > 1e5)) return;
+      if (excess <= 1 || choice.dt <= least_dt_ || (lost > 0 && steps > 1e5)) return;
 
       const double needed = steps * std::sqrt(excess);
       if (choice.own && needed * cost_of_own_step(choice.method) > explicit_steps_) {
@@ -266,6 +272,7 @@ class Chooser {
       if (steps * std::min(std::sqrt(excess), 32.0) > kMostChosenSteps && fallback_dt == 0) throw too_many_steps();
       const double shrink = std::clamp(0.85 * std::pow(excess, fallback_dt > 0 ? -0.3 : -0.5), 0.2, 0.7);
       (choice.own ? choice.own->factor : choice.dt) *= shrink;
+      choice.dt = std::max(choice.dt, least_dt_);
       if (choice.dt < kCostOfRk4 * fallback_dt) {
         choice.method = kExplicit;
         choice.dt = std::exchange(fallback_dt, 0);
@@ -282,7 +289,7 @@ class Chooser {
   bool has_explored_ = false, meets_features_ = false;
   /// What exploring found: the setting of own steps, and a shared step that all its paths could take.
   std::optional<OwnSteps> explored_;
-  double stable_dt_ = 0;
+  double stable_dt_ = 0, least_dt_ = 0;
   /// Once implicit steps have won the race: how many explicit ones they save.
   double explicit_steps_ = kInfinity;
 };

@@ -144,3 +144,13 @@ def test_the_ricker_map_is_seen_through_poisson_counts():
     run = dw.simulate(dw.models.ricker(), 2, [0, 1], paths=40_000, seed=0)
     assert np.log(run.x[:, 1]).mean() == pytest.approx(np.log(2) + 1.8, abs=0.01)
     assert (run.y[:, 0].mean(), run.y[:, 0].var()) == pytest.approx((20, 20), rel=0.03)
+
+
+def test_a_moving_average_with_exact_rows_is_smoothed_as_in_statsmodels():
+    y = np.sin(np.arange(60.0))
+    y[[0, 10, 11, 30, 45]] = np.nan
+    noise = dw.Independent([[1, 0.2], [0.2, 0.04]])
+    model = dw.Model(step=lambda x: [0.5 * x[0] + x[1], 0], dim=2, noise=noise, observe=lambda x: x[0])
+    peer = sm.tsa.SARIMAX(y, order=(1, 0, 1)).smooth([0.5, 0.2, 1])
+    post = dw.smooth(model, np.arange(60), y, prior="stationary")
+    np.testing.assert_allclose(post.mean[:, 0], peer.smoothed_state[0], atol=1e-6)

@@ -199,6 +199,8 @@ def test_a_stream_takes_a_dose_only_in_the_row_that_gives_it():
     online = dw.OnlineFilter(model, prior=0, t0=0)
     rows = [online.update(t, None, inputs).mean[1] for t, inputs in zip(times, [{"dose": 4}, None, {"dose": 4}, {}])]
     np.testing.assert_allclose(np.array(rows) / 0.5, concentration(times, {0: 4, 2: 4}), atol=1e-9)
+    again = online.forecast([3, 4], {"dose": dw.Signal([2, 3], [4, 4])}).predicted[:, 0]
+    np.testing.assert_allclose(again, concentration([3, 4], {0: 4, 2: 4}), atol=1e-9)
     for inputs, doses in ((None, {}), ({"dose": [0, 2, 0]}, {5: 2}), ({"dose": dw.Signal([2, 4.5], [4, 1])}, {4.5: 1})):
         ahead = online.forecast([4, 5, 6], inputs).predicted[:, 0]
         np.testing.assert_allclose(ahead, concentration([4, 5, 6], {0: 4, 2: 4} | doses), atol=1e-9)
@@ -259,3 +261,30 @@ def test_given_increments_are_followed_through_jumps():
 def test_a_bad_event_is_refused_with_the_remedy(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize(
+    ("rate", "gain", "mean"),
+    [(lambda x: 1.0 * (x[0] > 0), lambda x: 1, 0.5), (lambda x: np.exp(x[0]), lambda x: x[0], np.exp(0.5))],
+)
+def test_a_rate_that_follows_a_noisy_state_favours_the_states_where_it_is_high(rate, gain, mean):
+    event = dw.Event(lambda x: [x[0], x[1] + gain(x)], rate=rate)
+    model = dw.Model(lambda x: [-x[0], 0], dim=2, noise=dw.White([2, 0]), events=[event])
+    run = dw.simulate(model, dw.Gaussian(0, [1, 0]), [0, 50], paths=PATHS, keep="moments", seed=0)
+    assert run.mean[1, 1] / 50 == pytest.approx(mean, abs=0.04 * run.std[1, 1] / 50)
+
+
+def test_an_exponential_spike_under_weak_noise_takes_few_steps():
+    def drift(x):
+        return [
+            (800 - 30 * (x[0] + 70.6) + 60 * np.exp((x[0] + 50.4) / 2) - x[1]) / 281,
+            (4 * (x[0] + 70.6) - x[1]) / 144,
+        ]
+
+    spike = dw.Event(lambda x: [-70.6, x[1] + 80.5], when=lambda x: x[0])
+    calm, noisy = (
+        dw.simulate(dw.Model(drift, dim=2, noise=noise, events=[spike]), [-70.6, 0], [0, 200], seed=0)
+        for noise in (None, dw.White([1e-6, 0]))
+    )
+    assert noisy.steps < 1e6
+    np.testing.assert_allclose(noisy.event_times.time, calm.event_times.time, atol=0.3)

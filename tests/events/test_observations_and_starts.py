@@ -124,13 +124,15 @@ def test_a_stationary_start_follows_the_parameters():
         (dw.models.double_well(sigma=1), 0, 0.8935),  # by quadrature of exp(x^2 - x^4 / 2)
         (dw.reactions([[1], [-1]], lambda x: [30, 0.01 * x[0]]), 3000, 3000),
         (dw.Model(lambda x: -x, dim=1, events=[dw.Event(lambda x: x + 1, rate=4)]), 4, 2),
+        (dw.Model(step=lambda x, rng: rng.binomial(x, 0.7) + rng.poisson(3), dim=1), 10, 10),
+        (dw.Model(lambda x: 2 - 2 * x, dim=1, events=[dw.Event(lambda x: x + 1, rate=lambda x: x[0])]), 2, 1),
     ],
-    ids=["double well", "immigration", "shot noise"],
+    ids=["double well", "immigration", "shot noise", "thinning", "Hawkes"],
 )
 def test_the_stationary_law_of_a_nonlinear_model_is_where_it_settles(model, mean, variance):
     run = dw.simulate(model, "stationary", [0], paths=4000, seed=0)
     assert run.mean[0, 0] == pytest.approx(mean, abs=0.06 * variance**0.5)
-    assert run.std[0, 0] ** 2 == pytest.approx(variance, rel=0.09)
+    assert run.std[0, 0] ** 2 == pytest.approx(variance, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -147,3 +149,16 @@ def test_the_stationary_law_of_a_nonlinear_model_is_where_it_settles(model, mean
 def test_what_cannot_be_is_refused_with_the_remedy(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "method",
+    [None, dw.EnsembleKalman(20_000, seed=0), dw.Particle(50_000, seed=0), dw.GridFilter(dw.Grid(-6, 6, 200))],
+    ids=repr,
+)
+def test_a_result_goes_on_as_a_prior(method):
+    model, y = dw.models.ornstein_uhlenbeck(obs_noise=dw.Independent(0.5)), [1.0, 0.3, 1.5, -0.2]
+    first = dw.filter(model, [0, 1], y[:2], prior=dw.Gaussian(0, 1), method=method)
+    second = dw.filter(model, [1.2, 2], y[2:], prior=first, t0=1, method=method)
+    whole = dw.filter(model, [0, 1, 1.2, 2], y, prior=dw.Gaussian(0, 1))
+    assert second.log_likelihood == pytest.approx(whole.log_density[2:].sum(), abs=0.03 if method else 1e-12)

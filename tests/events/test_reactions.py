@@ -98,3 +98,15 @@ def test_a_table_of_changes_names_the_states():
 def test_a_bad_network_is_refused_with_the_remedy(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("idle", [0, 200])
+def test_bounds_turn_immigration_into_erlangs_loss_system(idle):
+    model = dw.reactions([[1], [-1]] + [[1]] * idle, lambda x: [10, x[0], *[0] * idle], bounds=(0, 5))
+    exact = np.average(np.arange(6), weights=stats.poisson(10).pmf(np.arange(6)))
+    assert dw.simulate(model, 0, [0, 10], paths=3000, seed=0).mean[1, 0] == pytest.approx(exact, abs=0.06)
+
+
+def test_a_langevin_total_has_the_mean_of_the_counts():
+    model = dw.reactions([[1]], lambda x: [1], kind="langevin", totals=[0])
+    np.testing.assert_allclose(dw.simulate(model, 0, [0, 1, 2], paths=PATHS, seed=0).mean[1:], 1, atol=0.03)

@@ -62,6 +62,11 @@ class EnsembleKalman : public Filter {
     return log_density;
   }
 
+  Matrix cloud() const override {
+    const Matrix& last = analyses_.empty() ? cloud_.points : analyses_.back();
+    return (Matrix(members_, last.cols() + 1) << last, Vector::Ones(members_)).finished();
+  }
+
   // Each analysis is regressed on the forecast that it led to. Inflation stands for noise that the model lacks, and
   // weakens that link as noise would.
   void smooth(const Report& report, Context context) override {

@@ -10,6 +10,9 @@ namespace {
 
 /// What is left of a variable, relative to its whole spread, that can only be rounding.
 constexpr double kRounding = 1e-13;
+/// Exact rows can shrink a direction step by step to nothing, and a smoother magnifies its rounding on the way back.
+/// Dropping it at the root of epsilon balances the two errors.
+constexpr double kLeastSmoothed = 1e-8;
 /// In deviations.
 constexpr double kMostMiss = 5;
 constexpr int kMostRefits = 50;
@@ -190,7 +193,7 @@ class Kalman : public Filter {
     StridedRows stack = triangulariser_.stack(size_ + moved_.rest.rows(), 2 * size_);
     stack.leftCols(size_) << moved_.slope, moved_.rest;
     stack.topRightCorner(size_, size_) = belief_.root;
-    const Vector floors = kRounding * stack.leftCols(size_).colwise().norm();
+    const Vector floors = (has_exact_rows_ ? kLeastSmoothed : kRounding) * stack.leftCols(size_).colwise().norm();
     Matrix both(flat.rows(), 2 * size_);
     if (flat.rows() > 0) both << flat, flat_;
     const std::vector<FlatPivot> pivots =
@@ -297,6 +300,7 @@ class Kalman : public Filter {
       floors_[k] =
           obs_noise_.root()(k, k) > 0 ? 0 : kRounding * (std::sqrt(variances_[output]) + std::abs(seen_.mean[output]));
     }
+    has_exact_rows_ |= !floors_.isZero(0);
     if (r_ != 1) predictive_root_ = joint_root(1, false);
     const StridedRows joint = joint_root(1 / std::sqrt(r_), true);
     innovation_root_ = joint.topLeftCorner(count, count);
@@ -439,7 +443,7 @@ class Kalman : public Filter {
   /// Predictions since the last update.
   Index moves_ = 0;
   /// While settled, `other_root_` is the predicted root after an update and the updated one after a prediction.
-  bool settled_ = false;
+  bool settled_ = false, has_exact_rows_ = false;
   Matrix other_root_, last_posterior_;
 
   Image moved_, seen_;

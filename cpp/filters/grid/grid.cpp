@@ -95,16 +95,16 @@ class GridFilter : public Filter {
     std::vector<Leg> legs;
   };
   /// A stepper is only tables and scratch, so a copy of the filter makes its own.
-  struct Lazy : std::unique_ptr<Stepper> {
+  struct Lazy : std::unique_ptr<density::Stepper> {
     Lazy() = default;
-    Lazy(const Lazy&) : std::unique_ptr<Stepper>() {}
+    Lazy(const Lazy&) : std::unique_ptr<density::Stepper>() {}
   };
 
-  Stepper& stepper() {
-    if (!stepper_) stepper_.reset(new Stepper(plan_, params_, nullptr));
+  density::Stepper& stepper() {
+    if (!stepper_) stepper_.reset(new density::Stepper(plan_, params_, nullptr));
     return *stepper_;
   }
-  Stepper& begin(double span) {
+  density::Stepper& begin(double span) {
     stepper().begin({.tol = options_.tol, .span = span, .longest_step = setup_.dt, .share = 0});
     return stepper();
   }

@@ -84,6 +84,11 @@ class Particle : public Filter {
     return log_density;
   }
 
+  Matrix cloud() const override {
+    if (weights_.size() == 0) return {};
+    return (Matrix(count_, size_ + 1) << cloud_.points, weights_.head(count_)).finished();
+  }
+
   void smooth(const Report& report, Context context) override { genealogy_.smooth(report, sizes, context.pacer); }
 
  private:

@@ -122,7 +122,8 @@ void EventPlan::add_actions(const System& model, bool is_adaptive, bool has_reac
         fired += double(k + 1) * is_chosen;
         if (k < events) reset(model.jumps.events[k], is_chosen);
         if (k < events) continue;
-        for (const auto& [i, change] : model.jumps.reactions->changes[k - events]) next[i] += change * is_chosen;
+        for (const auto& [i, change] : model.jumps.reactions->changes[k - events])
+          next[i] = terms.confined(next[i] + change * is_chosen, i);
       }
     } else if (number == action(begin)) {
       for (Index k = 0; k < hidden_levels; ++k) next[dim + k] = graph.constant(-kMissingScale * kMostMissing);

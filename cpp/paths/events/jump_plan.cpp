@@ -13,13 +13,33 @@ Expr climb_of(Terms& terms, Expr level) {
   return directional_derivative({level}, join({terms.x, {terms.t}}), join({slopes, {terms.graph.constant(1)}}))[0];
 }
 
+Exprs hidden_slopes(Terms& terms, const EventPlan& events) {
+  return slice(terms.drift(terms.confined(terms.x), terms.t), events.side(0), events.hidden_levels);
+}
+
+bool has_rough_rates(Terms& terms, const EventPlan& events) {
+  Exprs rough = terms.arguments.signals;
+  const std::vector<Gradient> rows = terms.diffusion(terms.x, terms.t);
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (!rows[i].empty()) rough.push_back(terms.x[i]);
+  }
+  return dependence(hidden_slopes(terms, events), rough) != Dependence::none;
+}
+
+/// Split jumps leave the hidden levels still while the rest moves.
+Exprs with_levels_held(Terms& terms, const EventPlan& events, Exprs next) {
+  if (has_rough_rates(terms, events))
+    std::copy_n(&terms.x[events.side(0)], events.hidden_levels, &next[events.side(0)]);
+  return next;
+}
+
 Function watched_step(const EventPlan& events, Method method, std::vector<bool>& is_smooth) {
   Terms terms(events.flow);
   Graph& graph = terms.graph;
   const Exprs normals = graph.variables(normals_per_step(terms, method)), &signals = terms.arguments.signals;
   const Expr h = graph.variable();
   const auto [free, returned] = step_and_return(terms, method, terms.x, terms.t, h, normals);
-  Exprs results = returned;
+  Exprs results = with_levels_held(terms, events, returned);
   for (Index k = events.hidden_levels; k < std::ssize(events.levels); ++k) {
     const Function& value = events.levels[k].value;
     Exprs rows = Passage::rows(terms, value, returned, terms.confined(free), h, signals, signals,
@@ -67,7 +87,7 @@ Function approach_step(const EventPlan& events, Method method) {
     x = x + more * slice(found, 0, std::ssize(x));
     taken += more;
   }
-  return terms.function(join({x, {taken}, normals - early}),
+  return terms.function(join({with_levels_held(terms, events, x), {taken}, normals - early}),
                         {.step = {h}, .draws = join({normals, uniforms}), .data = data});
 }
 
@@ -90,6 +110,7 @@ const JumpPlan& JumpPlans::get(std::string_view name) const {
                 Tape(approach_step(*events, method)),
                 {},
                 terms.active_noises()};
+  if (has_rough_rates(terms, *events)) plan.rates.emplace(terms.function(hidden_slopes(terms, *events)));
   if (const Walls walls(terms); walls.needs_showing())
     plan.showing.emplace(terms.function(walls.shown(terms.x, terms.t)));
   const std::lock_guard lock(lock_);

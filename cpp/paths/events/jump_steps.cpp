@@ -46,6 +46,9 @@ class JumpStepper : public Stepper {
         left_(width),
         crossings_(width) {
     for (Machine* machine : {&machine_, &rest_, &approach_}) machine->load(ensemble.params);
+    if (!plan.rates) return;
+    rates_.emplace(*plan.rates, width).load(ensemble.params);
+    few_rates_.emplace(*plan.rates, kFewLanes).load(ensemble.params);
   }
 
   double* state() override { return stepper_.state(); }
@@ -66,6 +69,7 @@ class JumpStepper : public Stepper {
     hold(machine_, ensemble_.timeline, knot, block);
     stepper_.forget_step();
     stepper_.set_step(h);
+    if (rates_) jump_in_place(knot, block, from, from, 0.5 * h);
     for (Index k = 0; k < steps && (block.remaining > 0 || block.shows_signals); ++k) {
       const double now = from + double(k) * h;
       stepper_.feed(now, normals_);
@@ -81,6 +85,7 @@ class JumpStepper : public Stepper {
         pacer.tick(double(open_.size()) * plan_.approach.cost);
         take_crossings(knot, block, h);
       }
+      if (rates_) jump_in_place(knot, block, now + h, now + 0.5 * h, k + 1 < steps ? h : 0.5 * h);
       pacer.tick(double(width_) * stepper_.cost(), share / double(steps));
     }
   }
@@ -160,16 +165,10 @@ class JumpStepper : public Stepper {
 
   /// Takes some of the open lanes to their crossings and on to the end of the step, or opens them again.
   void take_crossings(Index knot, Block& block, double h) {
-    const std::size_t count = std::min<std::size_t>(open_.size(), kFewLanes);
-    some_.assign(open_.end() - count, open_.end());
-    open_.resize(open_.size() - count);
+    take_some();
     approach(knot, block, h);
     block.firing->signals = machine_.argument(Arg::signals);
-    for (Index k = 0; k < levels_; ++k) {
-      alike_.clear();
-      std::ranges::copy_if(some_, std::back_inserter(alike_), [&](Index lane) { return crossings_[lane].level == k; });
-      block.firing->reach(k, alike_, knot, state());
-    }
+    fire_some(knot, block);
     std::erase_if(some_, [&](Index lane) { return !(block.running[lane] > 0 && left_[lane] > 1e-12 * h); });
     if (some_.empty()) return;
     describe(rest_, knot, block, some_);
@@ -213,6 +212,53 @@ class JumpStepper : public Stepper {
     }
   }
 
+  /// Takes the jumps of `length` from `begin`, at the rates that the states have at `time`.
+  void jump_in_place(Index knot, Block& block, double time, double begin, double length) {
+    hold(*rates_, ensemble_.timeline, knot, block);
+    std::copy_n(state(), dim_ * width_, rates_->argument(Arg::state));
+    rates_->set(Arg::time, time);
+    rates_->set_live(block.live);
+    rates_->run();
+    const auto wait = [&](Index lane, Machine& rates, Index place) {
+      for (Index k = 0; k < hidden_levels_; ++k) {
+        double& level = state()[(first_side_ + k) * width_ + lane];
+        if (!((level += left_[lane] * rates.result(k)[place]) >= 0 && block.running[lane] > 0)) continue;
+        left_[lane] = std::min(level / rates.result(k)[place], left_[lane]);
+        crossings_[lane].level = k;
+        return open_.push_back(lane);
+      }
+    };
+    std::ranges::fill(left_, length);
+    for (Index lane = 0; lane < block.live; ++lane) wait(lane, *rates_, lane);
+    block.firing->signals = block.signals.data();
+    while (!open_.empty()) {
+      take_some();
+      for (const Index lane : some_) {
+        block.firing->times[lane] = begin + (length - left_[lane]);
+        block.firing->ahead[lane] = 0;
+      }
+      fire_some(knot, block);
+      gather(*few_rates_, ensemble_.timeline, knot, block, some_, state(), block.signals.data());
+      few_rates_->set(Arg::time, time);
+      few_rates_->run();
+      for (std::size_t i = 0; i < some_.size(); ++i) wait(some_[i], *few_rates_, i);
+    }
+  }
+
+  void take_some() {
+    const std::size_t count = std::min<std::size_t>(open_.size(), kFewLanes);
+    some_.assign(open_.end() - count, open_.end());
+    open_.resize(open_.size() - count);
+  }
+
+  void fire_some(Index knot, Block& block) {
+    for (Index k = 0; k < levels_; ++k) {
+      alike_.clear();
+      std::ranges::copy_if(some_, std::back_inserter(alike_), [&](Index lane) { return crossings_[lane].level == k; });
+      block.firing->reach(k, alike_, knot, state());
+    }
+  }
+
   void take_increments(const Block& block) {
     const Index noises = plan_.events->flow.noises();
     for (Index i = 0; i < width_; ++i) {
@@ -230,6 +276,7 @@ class JumpStepper : public Stepper {
   const Index dim_, levels_, hidden_levels_, first_side_, width_;
   BlockStepper stepper_;
   Machine &machine_ = stepper_.machine, rest_, approach_;
+  std::optional<Machine> rates_, few_rates_;
   Normals normals_;
   Uniforms uniforms_;
   Signals signals_;

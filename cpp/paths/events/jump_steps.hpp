@@ -2,6 +2,9 @@
 ///
 /// All lanes take the whole step. Those in which a level was reached, if only by the bridge, then go back: they take
 /// the part of the step up to there, fire, and take the rest. A few lanes do that work for the whole block.
+///
+/// A rate that follows a noisy state is rough within a step, and favours the states at which it is high. Its jumps are
+/// therefore split from the motion (Strang, 1968): at each step's end they run for a step, with the noise held still.
 #pragma once
 
 #include "paths/events/event_plan.hpp"
@@ -21,6 +24,8 @@ struct JumpPlan {
   Tape approach;
   std::optional<Tape> showing;
   std::vector<Index> active;
+  /// If the jumps are split: the slope of each hidden level.
+  std::optional<Tape> rates = {};
 };
 
 /// Builds each plan when it is first asked for. Threads may share it.

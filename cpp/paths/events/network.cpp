@@ -100,7 +100,7 @@ class SmallNetwork : public Stepper {
 
   void react(Block& block) {
     const Index width = block.width, count = std::ssize(chosen_);
-    const bool records = block.counts || block.fired;
+    const bool records = block.counts || block.fired, is_bounded = plan_.is_bounded;
     double* const x = state();
     const double *const rates = machine_.result(0), *const picks = picks_.data();
     Mask* const chosen = chosen_.data();
@@ -118,7 +118,8 @@ class SmallNetwork : public Stepper {
         Batch value = load(x + state * width + i);
         for (; entry != changes.end() && entry->state == state; ++entry)
           value = xsimd::select(chosen[entry->reaction], value + entry->change, value);
-        store(x + state * width + i, value);
+        store(x + state * width + i,
+              is_bounded ? xsimd::clip(value, Batch(plan_.lower[state]), Batch(plan_.upper[state])) : value);
       }
       for (Index j = 0; records && j < count; ++j) {
         for (auto bits = chosen[j].mask(); bits; bits &= bits - 1)
@@ -259,7 +260,9 @@ class LargeNetwork : public Stepper {
 
   void react(Index reaction, double now) {
     const auto changes = plan_.changes[reaction];
-    for (const auto& [k, change] : changes) arguments_[k] += change;
+    for (const auto& [k, change] : changes)
+      arguments_[k] = plan_.is_bounded ? std::clamp(arguments_[k] + change, plan_.lower[k], plan_.upper[k])
+                                       : arguments_[k] + change;
     for (const auto& [k, change] : changes) {
       for (const auto& [id, node] : plan_.nodes_after[k]) evaluate(id, node);
     }
@@ -325,6 +328,9 @@ NetworkPlan::NetworkPlan(const System& model, const std::optional<Function>& sto
     : layout(model.drift.layout),
       events(EventPlan::of(model, stop, false, false)),
       reactions(*model.jumps.reactions),
+      lower(model.lower),
+      upper(model.upper),
+      is_bounded(model.is_bounded()),
       first_event(std::ssize(model.jumps.events)),
       stops(stop.has_value()) {
   Terms terms(model);

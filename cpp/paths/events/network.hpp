@@ -27,6 +27,9 @@ struct NetworkPlan {
   Layout layout;
   std::shared_ptr<const EventPlan> events;
   Reactions reactions;
+  /// A reaction that would cross a bound ends on it.
+  std::vector<double> lower, upper;
+  bool is_bounded;
   Index first_event;
   bool stops, is_large;
   /// The rates, and then the stop.

@@ -18,9 +18,9 @@ from ..errors import warn_of
 from ..model import Model
 from ..paths.starts import with_start
 from ..results.base import keeps_cov
-from ..results.estimates import Posterior
+from ..results.estimates import Ending, Posterior
 from .kalman import Kalman
-from .method import Method, Problem
+from .method import Method, Problem, RandomMethod
 from .particle import Particle
 
 _DEFAULT, _PARTICLES = Kalman(), Particle(10_000, seed=0)
@@ -200,7 +200,10 @@ class Batch:
         arrays = self._allocated(prior)
         if executor is None:
             timeline, smoothing = self.timeline.native(), self.problem.smoothing
-            return arrays, core.run_filter(prior, timeline, self.y, arrays, smoothing, self.threads, progress)
+            warning = core.run_filter(prior, timeline, self.y, arrays, smoothing, self.threads, progress)
+            if self.kept and not self.many and isinstance(self.method, RandomMethod):
+                arrays["cloud"] = prior.cloud()
+            return arrays, warning
         pieces, warning, end = np.array_split(self.y, min(len(self.y), MOST_PIECES)), "", 0
         for part, more in run_pieces(replace(self, y=self.y[:0])._run_piece, pieces, executor, progress):
             rows = slice(end, end := end + len(part["log_density"]))
@@ -228,6 +231,8 @@ class Batch:
             arrays, warning = self.run(executor, report)
         warn_of([*self.method.warnings(problem), warning])
         totals = np.add.reduce(arrays["log_density"], -1)
+        hides_states = bool(problem.equations.kernels)
+        is_whole = not hides_states and ("cloud" in arrays or not isinstance(self.method, RandomMethod))
         outputs = _Outputs(problem.equations.functions["observe"], problem.equations.params, timeline.saved_inputs)
         return Posterior(
             t=timeline.times,
@@ -237,6 +242,7 @@ class Batch:
             innovation_var=arrays.get("predicted_var"),
             log_density=arrays["log_density"],
             log_likelihood=totals if self.many else float(totals),
+            _ending=Ending(problem.equations.jumps.totals, arrays.get("cloud")) if is_whole and not self.many else None,
             _periods=problem.equations.periods,
             _outputs_at=outputs if problem.has_outputs else None,
             coords_of={"time": timeline.labels, "state": problem.model.names} | self.labels,

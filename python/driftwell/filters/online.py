@@ -161,10 +161,8 @@ class OnlineFilter:
         marked = timeline.with_events(ats, self._clock)
 
         def is_new(knot: int, event: int) -> bool:
-            if isinstance(at := ats[event], str):
-                return marked.rows[knot] >= 0 or (
-                    isinstance(given[at], Signal) and marked.knots[knot] > self._has_fired_at
-                )
+            if isinstance(at := ats[event], str) and not isinstance(given[at], Signal):
+                return bool(marked.rows[knot] >= 0)
             return bool(marked.knots[knot] > self._has_fired_at)
 
         return replace(marked, due=[due for due in marked.due if is_new(*due)])

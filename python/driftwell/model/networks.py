@@ -23,7 +23,8 @@ def reactions(changes: Any, rates: Callable[..., Any], *, kind: str = "exact", *
             name the states.
         rates: A model function that returns one rate for each reaction.
         kind: `"exact"` is the jump process, which `simulate(method="tau", dt=...)` can also leap through. `"langevin"`
-            is its diffusion approximation, with the states bounded below by zero, and `"mean"` its rate equations.
+            is its diffusion approximation, in which the states that are consumed stay at or above zero, and `"mean"`
+            its rate equations.
         **options: As in `Model`, such as `observe`, `totals` or more `events`.
 
     Returns:
@@ -66,7 +67,9 @@ def reactions(changes: Any, rates: Callable[..., Any], *, kind: str = "exact", *
         matrix[columns, rows] = values * np.sqrt(checked(rates(*args, **kwargs)))[rows]
         return matrix
 
-    defaults = {"noise": White(diffusion=diffusion), "bounds": (0, None)} if kind == "langevin" else {}
+    # A wall at zero would add half a count to a state that only adds up, each time that it starts from there.
+    lower = np.where(np.isin(np.arange(dim), columns[values < 0]), 0, -np.inf)
+    defaults = {"noise": White(diffusion=diffusion), "bounds": (lower, None)} if kind == "langevin" else {}
     return Model(drift, dim=dim, **defaults | options)  # type: ignore[arg-type]
 
 

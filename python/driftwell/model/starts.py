@@ -101,6 +101,7 @@ def is_deferred(start: Any) -> bool:
 
 def distribution(value: Any, name: str, dim: int, states: Sequence[str] = ()) -> Gaussian | Samples | Density:
     """Checks a start or a prior against the model's states. A point becomes a Gaussian with no variance."""
+    value = value.as_start() if hasattr(type(value), "as_start") else value
     if isinstance(value, Density):
         return value
     if type(value) in (float, int) and math.isfinite(value):

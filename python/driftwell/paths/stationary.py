@@ -1,5 +1,7 @@
 """A model's stationary law as a start: exact if the model is linear, and otherwise where its paths settle."""
 
+import contextlib
+
 import numpy as np
 
 from .._support.checks import Array
@@ -13,6 +15,7 @@ from .simulate import simulate
 
 _SCOUTS, _USUAL_SAMPLES, _MOST_DOUBLINGS, _MOST_STEPS = 2048, 20_000, 40, 2e5
 _BY_CHANCE = 3.5
+_TRIAL_STARTS = ((-1, 1), (1, 3), (0.25, 0.75), (-1, 0), (-100, -70))
 
 
 def stationary_start(
@@ -66,8 +69,28 @@ def _linear_law(equations: Equations, role: str, name: str, inputs: Array) -> Ga
 
 
 def _settled(model: Model, name: str, timeline: Timeline, count: int, seed: int) -> Samples:
+    """The model's domain is not known, so several pairs of starts are tried."""
+    equations, (lower, upper) = model.equations(timeline.shapes), model.bounds
+    unit = np.minimum((upper - lower) / 4, 1)
+    origin = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper - 4, 0))
+    thresholds = [role for role in equations.jump_roles if role.endswith(".when")]
+    for pair in _TRIAL_STARTS[bool(model.jumps.changes) :]:
+        starts = origin + np.outer(pair, unit)
+        levels = [equations.evaluate(role, state=starts, inputs=timeline.inputs[0]) for role in thresholds]
+        if not model.holds(starts) or any((level >= 0).any() for level in levels):
+            continue
+        with contextlib.suppress(NumericalError):
+            if (found := _agreed(model.without_timed_events(), timeline, starts, count, seed)) is not None:
+                return found
+            break
+    raise NumericalError(
+        f'{name}="stationary" found no one law that paths settle to from starts near 1. The model may grow, keep a '
+        "total, have several resting states or need bounds: start from a point some time scales earlier."
+    )
+
+
+def _agreed(model: Model, timeline: Timeline, starts: Array, count: int, seed: int) -> Samples | None:
     """Two ensembles start apart, and run for longer and longer until they agree with each other and their past."""
-    model = model.without_timed_events()
     inputs = {name: Signal([0], values[None]) for name, values in timeline.inputs_at(0).items()}
 
     def moved(points: Array, span: float, paths: int, stream: int) -> tuple[Array, float]:
@@ -77,12 +100,7 @@ def _settled(model: Model, name: str, timeline: Timeline, count: int, seed: int)
         ends[:, list(model.jumps.totals)] = 0
         return ends, run.steps
 
-    (lower, upper), span = model.bounds, model.jumps.period or _time_scale(model, timeline)
-    unit = np.minimum((upper - lower) / 4, 1)
-    low = np.where(
-        np.isfinite(lower), lower + unit, np.where(np.isfinite(upper), upper - 3, 1 if model.jumps.changes else -1)
-    )
-    ensembles = [low[None], (low + 2 * unit)[None]]
+    ensembles, span = [starts[:1], starts[1:]], model.jumps.period or _time_scale(model, timeline)
     for doubling in range(_MOST_DOUBLINGS):
         (first, steps), (second, _) = (moved(ensembles[k], span, _SCOUTS, 2 * doubling + k) for k in range(2))
         if doubling and _agree(first, second) and _agree(first, ensembles[0]) and _agree(second, ensembles[1]):
@@ -90,10 +108,7 @@ def _settled(model: Model, name: str, timeline: Timeline, count: int, seed: int)
         if steps > _MOST_STEPS:
             break
         ensembles, span = [first, second], 2 * span
-    raise NumericalError(
-        f'{name}="stationary" found no one law that the paths settle to by t = {span:.3g}. The model may grow, keep a '
-        "total, or have several resting states: start from a point some time scales earlier."
-    )
+    return None
 
 
 def _time_scale(model: Model, timeline: Timeline) -> float:

@@ -17,7 +17,7 @@ def breakdowns(outcome: Outcome, whole: Job) -> Iterator[str]:
     total = len(whole.paths) * len(whole.values)
     remedy = "The model may explode or leave its domain, or the step may be too large: try a smaller dt, or bounds."
     if whole.model.jumps.described():
-        remedy += " A draw with invalid arguments, such as a binomial of 2.5 trials, gives NaN too."
+        remedy += " Or look for an infinite rate, or a draw with invalid arguments such as a binomial of 2.5 trials."
     failures, first = outcome.tally[:2]
     if failures == total:
         raise NumericalError(f"At t = {first:.6g}, the state was no longer finite; no path survived. {remedy}")

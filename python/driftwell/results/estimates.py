@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from .._support.checks import Array
+from ..model.starts import Density, Gaussian, Samples
 from .base import Result, full_covariance
 
 
@@ -54,6 +55,13 @@ class Beliefs(Result):
         return object.__getattribute__(self, name)
 
 
+class Ending(NamedTuple):
+    """What a result needs to be a start: the states that its last row cleared, and any weighted points."""
+
+    totals: tuple[int, ...]
+    cloud: Array | None
+
+
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Posterior(Beliefs):
     """What `filter` and `smooth` return. Many series put their axis first in every array but `t`.
@@ -78,8 +86,24 @@ class Posterior(Beliefs):
     innovation_var: Array | None
     log_density: Array
     log_likelihood: Any
+    _ending: Ending | None = None
     _periods: Array
     _outputs_at: Callable[["Posterior"], Array] | None
+
+    def as_start(self) -> Gaussian | Samples | Density:
+        """The belief after the last row, in its own shape. A call takes this if the result is its start or prior."""
+        if self._ending is None or not np.isfinite(self.std[-1]).all():
+            raise ValueError(
+                "This result cannot be a start: it holds many series, a diffuse belief, or the hidden states of "
+                "coloured noise or causes. Use OnlineFilter, which can go on and forecast."
+            )
+        kept = ~np.isin(np.arange(self.mean.shape[1]), self._ending.totals)
+        if (cloud := self._ending.cloud) is not None:
+            ends = cloud[:, -1].cumsum()
+            return Samples(kept * cloud[ends.searchsorted(ends[-1] * (np.arange(len(ends)) + 0.5) / len(ends)), :-1])
+        if "p" in self.extras:
+            return Density(self.extras["p"][-1])
+        return Gaussian(kept * self.mean[-1], np.outer(kept, kept) * self.cov[-1])
 
     @functools.cached_property
     def innovations(self) -> Array | None:
