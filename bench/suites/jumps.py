@@ -1,5 +1,7 @@
 """Reactions, jumps and counts against purpose-built Numba. Errors are relative, and mostly chance."""
 
+import os
+
 import numpy as np
 from scipy import sparse, stats
 
@@ -44,6 +46,7 @@ def sir(x, rng, beta=3.8):
 
 def pypomp_filter(weeks, cases, start, size):
     """With its fast binomials, which are approximate, and in float64."""
+    os.environ["PJRT_NPROC"] = "1"  # one thread against one
     import jax
     import jax.numpy as jnp
     import pandas as pd

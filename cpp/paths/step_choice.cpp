@@ -16,12 +16,15 @@ constexpr Index kPathsForHeavyTails = 256;
 constexpr double kPathsPerPilotPath = 64, kQuickTrial = 3e4, kPathsPerExplorer = 256;
 /// Past this many nanoseconds a trial, a step stands if no bias shows twice in a row, though chance may hide one.
 constexpr double kLongTrial = 4e7;
+/// But not if a gap of this many times its limit could be hidden.
+constexpr double kMostUnproven = 100;
 constexpr double kMostStoredValues = 1 << 22;
 constexpr double kFewestSteps = 32, kMostChosenSteps = 1 << 27;
 /// The bias is this many gaps at weak order 1, and fewer at order 2.
 constexpr double kBiasPerGap = 2;
-/// Smooth models show gaps of a quarter to a tenth of how far their copies have lately parted.
-constexpr double kRecentPerTolerance = 1.5, kRecentAtRoot = 0.2;
+/// Smooth models show gaps of a quarter to a tenth of how far their copies have lately parted, at the usual
+/// tolerance. Copies part as h while their bias falls as h^2, so a finer one needs only the root of that.
+constexpr double kUsualTolerance = 1e-2, kRecentPerTolerance = 1.5, kRecentAtRoot = 0.2;
 /// Beyond this many steps, it pays to ask what holds them back: stiffness, a few hard spells, or the drift's error,
 /// which is far less with rk4.
 constexpr double kManySteps = 2000, kCostOfRk4 = 2;
@@ -211,7 +214,9 @@ class Chooser {
 
   /// At a root the copies part by errors of mean zero. The rule has then settled the step, if it was asked and met one.
   double recent_limit() const {
-    if (!*plans_.has_roots || (explored_ && !meets_features_)) return kRecentPerTolerance * request_.tolerance;
+    const double smooth =
+        kRecentPerTolerance * std::max(request_.tolerance, std::sqrt(kUsualTolerance * request_.tolerance));
+    if (!*plans_.has_roots || (explored_ && !meets_features_)) return smooth;
     return explored_ ? kInfinity : kRecentAtRoot * std::sqrt(request_.tolerance);
   }
 
@@ -247,7 +252,7 @@ class Chooser {
       const bool is_clear = gaps.measured <= limits.gap;
       const double cost =
           choice.own ? run.tally.steps * plans_.get(choice.method, Sizing::own, true).tape.cost : run.cost;
-      if (is_clear && was_clear && cost > kLongTrial) excess = std::min(excess, 1.0);
+      if (is_clear && was_clear && cost > kLongTrial && excess < kMostUnproven) excess = std::min(excess, 1.0);
       was_clear = is_clear;
       // The bridge takes a stop for flat, so a passage must take many shared steps.
       if (!choice.own) excess = std::max(excess, std::pow(choice.dt / (2 * request_.tolerance * gaps.lived), 2));

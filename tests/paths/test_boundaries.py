@@ -15,7 +15,7 @@ def test_a_ten_year_heston_put():
     model = dw.models.heston(kappa=0.5, theta=0.04, xi=1, rho=-0.9)
     run = dw.simulate(model, [np.log(100), 0.04], [0, 10], paths=120_000, seed=0)
     # Andersen (2008), case I. The standard error is 0.07.
-    assert np.maximum(100 - np.exp(run.x[:, 1, 0]), 0).mean() == pytest.approx(13.085, rel=0.025)
+    assert np.maximum(100 - np.exp(run.x[:, 1, 0]), 0).mean() == pytest.approx(13.085, rel=0.02)
 
 
 @lose_order

@@ -160,3 +160,8 @@ def test_noise_does_not_hop_over_a_narrow_barrier():
 def test_a_path_that_explodes_or_leaves_its_domain_is_not_frozen(drift):
     with pytest.raises(dw.NumericalError):
         dw.simulate(dw.Model(drift, dim=1, noise=dw.White(1e-8)), 1, [0, 5], paths=3, seed=0)
+
+
+def test_a_tight_tolerance_is_met_over_a_span_that_makes_trials_costly():
+    run = dw.simulate(dw.Model(lambda x: -x, dim=1, noise=dw.White(2.0)), 0, [0, 2e4], tol=1e-4, seed=0)
+    assert run.method != "ri6" or run.dt**2 / 4 < 1e-4  # the bias of that step's stationary variance

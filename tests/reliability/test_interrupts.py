@@ -49,6 +49,9 @@ LONG_CALLS = {
         "dw.simulate(ring(2, dw.Coloured(1, kernels.Exponential(1))), 0, long, dt=1e-6)",
         "dw.simulate(slow, 0, long, dt=1e-3, paths=500, threads=2)",
         "dw.simulate(white, 0, [0, 100], dt=1e-3, paths=65_000, executor=ThreadPoolExecutor(1))",
+        "dw.simulate(dw.models.ricker(), 1, [0, 1e10])",
+        "dw.simulate(dw.reactions([[1]], lambda x: [1]), 0, [0, 5e9])",
+        "dw.simulate(dw.models.merton(mu=0, sigma=1e-6, jump=0, spread=0), 1, long, dt=1e-5)",
     ],
     "densities": [
         "dw.evolve(white, PRIOR, long, plane, dt=1e-3, threads=2)",
