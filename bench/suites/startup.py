@@ -63,7 +63,7 @@ def rows():
         return pd.DataFrame(run.x.reshape(-1, 3), index, model.names, copy=True)
 
     def plain_dataset():
-        arrays = {name: (dims, getattr(run, name)) for name, dims in run.axes.items() if name != "y"}
+        arrays = {name: (dims, getattr(run, name)) for name, dims in run.axes.items() if getattr(run, name) is not None}
         return xr.Dataset(arrays, axes | {"state": list(model.names), "state2": list(model.names)})
 
     yield race("to_pandas, a million rows", run.to_pandas, {"pd.DataFrame": plain_frame})

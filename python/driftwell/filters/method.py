@@ -74,6 +74,8 @@ class Problem:
 
     def started(self, count: int | None = None, seed: int | None = None) -> Gaussian | Samples | Density:
         """The prior at the model's parameters. A method that draws says how many points it has, and its seed."""
+        if not isinstance(self.prior, str):
+            return self.prior
         timeline = self.timeline or self.opening
         assert timeline is not None
         return resolved(self.prior, self.model, "prior", timeline, count, seed)

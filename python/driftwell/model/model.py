@@ -199,7 +199,8 @@ class Model:
 
     def timeline(self, times: Any, inputs: Mapping[str, Any], time_unit: Any = None, t0: Any = None) -> Timeline:
         """Of a call, with the events that are due. `inputs` comes from `given_inputs`."""
-        return Timeline.of(times, inputs, time_unit, t0, self.jumps.period).with_events(self.jumps.times)
+        timeline = Timeline.of(times, inputs, time_unit, t0, self.jumps.period)
+        return timeline.with_events(self.jumps.times) if self.jumps.times else timeline
 
     def smooth_equations(self, inputs: Mapping[str, Shape]) -> Equations:
         """For a solver that follows only a drift and a noise."""
