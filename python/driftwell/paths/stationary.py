@@ -37,7 +37,7 @@ def stationary_start(
         )
     role = "step" if model.jumps.period else "drift"
     is_linear = max(equations.dependences(role)) <= AFFINE and not equations.functions["noise"].uses("state")
-    is_free = not np.isfinite(model.bounds).any() and not model.jumps.are_unscheduled
+    is_free = not model._is_bounded and not model.jumps.are_unscheduled
     if is_linear and is_free and not equations.functions[role].uses("draws"):
         return _linear_law(equations, role, name, timeline.inputs[0])
     return _settled(model, name, timeline, count or _USUAL_SAMPLES, seed or 0)
