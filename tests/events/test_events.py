@@ -288,3 +288,17 @@ def test_an_exponential_spike_under_weak_noise_takes_few_steps():
     )
     assert noisy.steps < 1e6
     np.testing.assert_allclose(noisy.event_times.time, calm.event_times.time, atol=0.3)
+
+
+def test_thresholds_on_rough_causes_are_refused():
+    def run(kernel, event, **options):
+        model = dw.Model(lambda x, v: v - x, dim=1, causes={"v": dw.Coloured(1.0, kernel)}, events=[event])
+        return dw.simulate(model, 0.0, [0, 1], paths=4, seed=1, **options)
+
+    rough, on_cause = dw.kernels.Exponential(1.0), dw.Event(lambda x: x, when=lambda x, v: v - 3)
+    with pytest.raises(ValueError, match=r"when uses a cause, and causes\['v'\] is rough"):
+        run(rough, on_cause)
+    with pytest.raises(ValueError, match="stop uses a cause"):
+        run(rough, dw.Event(lambda x: x, rate=lambda x: 1.0), stop=lambda x, v: v - 3)
+    assert np.isfinite(run(dw.kernels.Gaussian(1.0), on_cause).x).all()
+    assert np.isfinite(run(rough, dw.Event(lambda x: x, when=lambda x: x[0] - 3)).x).all()

@@ -29,6 +29,20 @@ class Forcing:
         seen = observed and "obs_noise" in equations.kernels
         self._errors = [("obs_noise", equations.functions["observe"].results)] if seen else []
         self._noise_sources: dict[float, tuple[Any, Any]] = {}
+        if equations.causes and self.has_own_events:
+            self._check_thresholds()
+
+    def _check_thresholds(self) -> None:
+        """Between events a step knows only a cause's mean, which hides most crossings of a rough one."""
+        kernels, functions = self.equations.kernels, self.equations.functions
+        causes = [f"causes[{name!r}]" for name in self.equations.causes]
+        rough = [cause for cause in causes if any(_sources.is_rough(part) for _, part in kernels[cause].shares())]
+        for role, function in functions.items() if rough else ():
+            if (role == "stop" or role.endswith(".when")) and function.uses("signals"):
+                raise ValueError(
+                    f"{role} uses a cause, and {rough[0]} is rough, so crossings would be missed in a model with "
+                    "events. Make the cause a state with White noise, or give it a Gaussian kernel."
+                )
 
     def plan(self, kind: Callable[..., Any], *options: Any) -> Any:
         """Compiled steps for the system and its stop, which serve every value of the held parameters."""
