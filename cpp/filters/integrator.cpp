@@ -59,7 +59,7 @@ Integrator::Integrator(const System& system, std::optional<Method> method, Index
   stepper_.machine.set_live(points);
   normals_.restart({0, Purpose::pilot}, 0);
   if (tolerance == 0 || !is_watched(system)) return;
-  if (const WatchPlan plan(system, std::nullopt, true); plan.watches) watch_.emplace(plan, stepper_.machine.width());
+  if (const WatchPlan plan(system, std::nullopt); plan.watches) watch_.emplace(plan, stepper_.machine.width());
 }
 
 void Integrator::load(Params params) {

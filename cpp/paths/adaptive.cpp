@@ -195,6 +195,7 @@ class AdaptiveStepper : public Stepper {
     stages_.describe_step(glance, controllers_, WatchPlan::kNodes);
     std::ranges::copy(x_, glance.argument(Arg::state));
     std::copy_n(stages_.machine.argument(Arg::state), dim_ * width_, glance.argument(Arg::data));
+    if (plan_.slides) std::ranges::copy(sizes_, glance.argument(Arg::data, 3 * dim_));
     for (const int side : {0, 1}) {
       double* const slopes = glance.argument(Arg::data, (1 + side) * dim_);
       for (Index row = 0; row < dim_; ++row) {
@@ -482,8 +483,8 @@ AdaptivePlan::AdaptivePlan(const System& model, TableauId method, Implicit impli
       may_slide(!slides && has_jumps(model.drift)),
       stops(events ? events->any_level.has_value() : stop.has_value()),
       field(field_function(system, slides, tolerance, sliding_span.value_or(0))),
-      // A path that slides lies on a jump throughout.
-      watch(system, events ? events->any_level : stop, !slides),
+      watch(system, events ? events->any_level : stop,
+            slides ? std::optional(slid_jumps(system, tolerance, *sliding_span)) : std::nullopt),
       rounding([this] { return rounding_tape(system); }),
       rosenbrock([this] {
         const std::optional<Function> step = implicit_function(system);

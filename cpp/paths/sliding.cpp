@@ -32,15 +32,18 @@ Surfaces surfaces_of(const Function& drift) {
   return surfaces;
 }
 
-}  // namespace
+struct Sliding {
+  Exprs slopes;
+  /// The jumps that a path may slide on, and for each whether it does.
+  std::vector<NodeId> jumps = {};
+  Exprs are_slid = {};
+};
 
-bool has_jumps(const Function& drift) { return !surfaces_of(drift).empty(); }
-
-Exprs sliding_drift(Terms& terms, const Exprs& state, const Exprs& sizes, double tolerance, double span) {
+Sliding sliding(Terms& terms, const Exprs& state, const Exprs& sizes, double tolerance, double span) {
   const Function& drift = terms.system.drift;
   const Exprs plain = terms.call(drift, state, terms.t), moving = join({terms.x, {terms.t}});
   const Expr zero = terms.graph.zero(), one = terms.graph.constant(1);
-  Exprs slopes = plain;
+  Sliding made{plain};
   Index work = 0;
   for (const auto& [compared, jumps] : surfaces_of(drift)) {
     if ((work += std::ssize(drift.nodes)) > kMostWork) break;
@@ -69,12 +72,29 @@ Exprs sliding_drift(Terms& terms, const Exprs& state, const Exprs& sizes, double
     const Expr gap = falling + rising, band = 10 * tolerance * size + 1e-14 * span * gap;
     const Expr slides = (zero < gap) * apply(Op::less_equal, abs(level), band),
                share = min(max(rising / gap, zero), one);
-    for (std::size_t i = 0; i < slopes.size(); ++i) {
+    for (std::size_t i = 0; i < plain.size(); ++i) {
       if (above[i].id != below[i].id)
-        slopes[i] += where(slides, below[i] + share * (above[i] - below[i]) - plain[i], zero);
+        made.slopes[i] += where(slides, below[i] + share * (above[i] - below[i]) - plain[i], zero);
     }
+    made.jumps.insert(made.jumps.end(), freed.begin(), freed.end());
+    made.are_slid.resize(made.jumps.size(), slides * apply(Op::less_equal, zero, min(rising, falling)));
   }
-  return slopes;
+  return made;
+}
+
+}  // namespace
+
+bool has_jumps(const Function& drift) { return !surfaces_of(drift).empty(); }
+
+Exprs sliding_drift(Terms& terms, const Exprs& state, const Exprs& sizes, double tolerance, double span) {
+  return sliding(terms, state, sizes, tolerance, span).slopes;
+}
+
+SlidJumps slid_jumps(const System& system, double tolerance, double span) {
+  Terms terms(system);
+  const Exprs sizes = terms.graph.variables(system.dim());
+  const Sliding found = sliding(terms, terms.x, sizes, tolerance, span);
+  return {system.drift.part(found.jumps), terms.function(found.are_slid, {.data = sizes})};
 }
 
 }  // namespace driftwell

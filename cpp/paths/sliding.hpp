@@ -15,4 +15,10 @@ bool has_jumps(const Function& drift);
 /// slide along several coupled ones at once still chatters.
 Exprs sliding_drift(Terms& terms, const Exprs& state, const Exprs& sizes, double tolerance, double span);
 
+/// The jumps that a path may slide on, and for each whether it does. The second takes the sizes as its data.
+struct SlidJumps {
+  Function values, are_slid;
+};
+SlidJumps slid_jumps(const System& system, double tolerance, double span);
+
 }  // namespace driftwell

@@ -30,10 +30,12 @@ Cubic through(const Cubic& y) {
 /// Both of a plan's functions, on one graph.
 class StepGraph {
  public:
-  StepGraph(const System& system, const std::optional<Function>& stop, bool watches_branches)
-      : terms_(system), stop_(stop), enclosure_(terms_.graph, kResolvedWidth, watches_branches) {
+  StepGraph(const System& system, const std::optional<Function>& stop, const std::optional<SlidJumps>& slid)
+      : terms_(system), stop_(stop), enclosure_(terms_.graph, kResolvedWidth) {
     const Index dim = system.dim(), count = system.count(Arg::signals);
-    more_ = {.step = graph_.variables(1), .signals = graph_.variables(4 * count), .data = graph_.variables(3 * dim)};
+    more_ = {.step = graph_.variables(1),
+             .signals = graph_.variables(4 * count),
+             .data = graph_.variables((slid ? 4 : 3) * dim)};
     const Expr t = terms_.t, h = more_.step[0];
     const Exprs end = slice(more_.data, 0, dim);
     const Exprs early = terms_.confined(terms_.x + 1.0 / 3 * slice(more_.data, dim, dim));
@@ -45,6 +47,12 @@ class StepGraph {
     for (Index k = 0; k < count; ++k)
       add(terms_.arguments.signals[k],
           through({given[k], given[count + k], given[2 * count + k], given[3 * count + k]}));
+    if (slid) {
+      const Exprs jumps = terms_.call(slid->values, terms_.x, t);
+      const Exprs are_slid = terms_.call(slid->are_slid, terms_.x, t,
+                                         {.signals = slice(given, 0, count), .data = slice(more_.data, 3 * dim, dim)});
+      for (std::size_t k = 0; k < jumps.size(); ++k) enclosure_.pin(jumps[k], are_slid[k]);
+    }
 
     for (const Range& slope : enclosure_(terms_.call(system.drift, terms_.x, t))) doubts_.push_back(h * slope.doubt);
     const SparseEntries noise(terms_.diffusion(terms_.x, t));
@@ -98,19 +106,19 @@ class StepGraph {
   Exprs doubts_;
 };
 
-Function glance_of(const System& system, const std::optional<Function>& stop, bool watches_branches) {
+Function glance_of(const System& system, const std::optional<Function>& stop, const std::optional<SlidJumps>& slid) {
   if (!stop && !system.may_hide()) return {};
-  const Function glance = StepGraph(system, stop, watches_branches).glance();
+  const Function glance = StepGraph(system, stop, slid).glance();
   const bool is_idle = !stop && glance.nodes[glance.outputs[0]].op == Op::constant;
   return is_idle ? Function() : glance;
 }
 
 }  // namespace
 
-WatchPlan::WatchPlan(const System& system, const std::optional<Function>& stop, bool watches_branches)
-    : glance(glance_of(system, stop, watches_branches)),
+WatchPlan::WatchPlan(const System& system, const std::optional<Function>& stop, const std::optional<SlidJumps>& slid)
+    : glance(glance_of(system, stop, slid)),
       watches(glance.results > 0),
-      doubts([system, stop, watches_branches] { return Tape(StepGraph(system, stop, watches_branches).doubts()); }) {}
+      doubts([system, stop, slid] { return Tape(StepGraph(system, stop, slid).doubts()); }) {}
 
 void Watch::load(Params params) {
   params_.assign(params.begin(), params.end());

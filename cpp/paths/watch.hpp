@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/lazy.hpp"
-#include "model/system.hpp"
+#include "paths/sliding.hpp"
 #include "tape/machine.hpp"
 
 namespace driftwell {
@@ -14,7 +14,9 @@ struct WatchPlan {
   /// The results that concern a stop. The bulge is how far it strays from its chord, scaled to the middle of the step.
   enum { unresolved, stop_before, stop_after, stop_bulge };
 
-  WatchPlan(const System& system, const std::optional<Function>& stop, bool watches_branches);
+  /// A path lies on a jump throughout a step that slides on it, which hides nothing. With `slid`, the states' sizes
+  /// follow the other data.
+  WatchPlan(const System& system, const std::optional<Function>& stop, const std::optional<SlidJumps>& slid = {});
 
   Tape glance;
   /// Whether the model has any operation that can be unresolved. A polynomial has none.

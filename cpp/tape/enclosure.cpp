@@ -64,6 +64,11 @@ const Enclosure::Entry& Enclosure::entry(Expr y) {
       made = exact ? *exact : Entry{operation(y, ends), ends, true};
     }
   }
+  if (const auto pin = pins_.find(y.id); pin != pins_.end() && made.moves) {
+    const auto [low, high, doubt] = made.range;
+    const Expr holds = pin->second, first = made.ends[0];
+    made.range = {where(holds, first, low), where(holds, first, high), where(holds, graph_.zero(), doubt)};
+  }
   return entries_.emplace(y.id, std::move(made)).first->second;
 }
 

@@ -35,6 +35,8 @@ class Enclosure {
   /// terms are evaluated at those points, which makes x - y exact while the two move together.
   void move(Expr variable, const Exprs& points, Expr radius);
   void move(Expr variable, const Exprs& points) { move(variable, points, graph_.zero()); }
+  /// Takes a value to keep its first value wherever `condition`, which is not enclosed, holds.
+  void pin(Expr value, Expr condition) { pins_.emplace(value.id, condition); }
 
   std::vector<Range> operator()(const Exprs& values);
   /// Of a value that was enclosed: its values at the first point and at the last.
@@ -71,6 +73,7 @@ class Enclosure {
   Expr unresolved_;
   std::size_t point_count_ = 0;
   std::unordered_map<NodeId, Entry> entries_;
+  std::unordered_map<NodeId, Expr> pins_;
   std::unordered_map<NodeId, std::vector<Entry>> calls_;
 };
 

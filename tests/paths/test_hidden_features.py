@@ -122,3 +122,20 @@ def test_a_long_table_is_one_look_up(spacing):
         assert model.equations({}).functions["drift"].size < 20
     slope = (np.interp(0.1234 + 1e-7, knots, values) - np.interp(0.1234, knots, values)) / 1e-7
     assert model.jacobian([0.1234])[0, 0] == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.parametrize("width", [1e-2, 1e-4, 1e-6])
+@pytest.mark.parametrize(
+    "friction",
+    [
+        lambda x, t: -np.sign(x) + 0.3 * np.sin(t),
+        lambda x, t: np.where(x > np.sin(t), -2.0, 3.0),
+        lambda x, t: -np.sign(x) * (1 + abs(x)) + 1.2 * np.sin(t),
+    ],
+    ids=["at rest", "on a moving surface", "stick and slip"],
+)
+def test_a_path_that_slides_still_finds_a_narrow_box(friction, width):
+    drift = lambda x, t: [friction(x[0], t), 1, (abs(x[1] - 6.4) < width) / width]
+    ends = dw.simulate(dw.Model(drift, dim=3), [1, 0, 0], [0, 10], paths=3).x[:, 1]
+    alone = dw.simulate(dw.Model(lambda x, t: friction(x, t), dim=1), 1, [0, 10], method="euler", dt=1e-5).x[0, 1, 0]
+    np.testing.assert_allclose(ends, [[alone, 10, 2]] * 3, atol=1e-4)
