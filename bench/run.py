@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import pkgutil
+import sys
 from pathlib import Path
 
 from harness import HEADER
@@ -12,6 +13,7 @@ from harness import HEADER
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
 
 def main() -> None:

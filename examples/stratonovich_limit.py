@@ -3,6 +3,8 @@
 A fixed state is seen through dZ = H x dt + dB. The Ito reading of the same equation counts the quadratic term twice.
 """
 
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 
@@ -12,6 +14,8 @@ H, P0, TRUTH, END, STEPS = 2.0, 0.3, 5.0, 0.4, 4096
 grid = dw.Grid(-4, 7, 440)
 x = grid.axes[0]
 rng = np.random.default_rng(0)
+# As in the paper, the truth lies nine deviations from the prior, which every filter remarks on.
+warnings.filterwarnings("ignore", ".*contradict", dw.AccuracyWarning)
 fine = np.linspace(0, END, STEPS + 1)
 paths = H * TRUTH * fine + np.pad(rng.normal(0, np.sqrt(END / STEPS), (40, STEPS)).cumsum(axis=1), ((0, 0), (1, 0)))
 model = dw.Model(dim=1, observe=lambda x: H * x, obs_noise=dw.White(1.0))

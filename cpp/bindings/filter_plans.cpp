@@ -6,6 +6,8 @@
 #include "filters/gaussian/kalman.hpp"
 #include "filters/generalised/generalised.hpp"
 #include "filters/grid/grid.hpp"
+#include "filters/mixture/extension.hpp"
+#include "filters/mixture/mixture.hpp"
 #include "filters/particle/particle.hpp"
 
 namespace driftwell {
@@ -23,24 +25,43 @@ Sizes cloud_sizes(const FilterSetup& setup, Index size) {
   return {setup.system->dim(), setup.shown, setup.system->outputs()};
 }
 
-Localisation to_localisation(const ArrayOf<Index>& starts, const ArrayOf<Index>& outputs, const Array& weights,
-                             const Sizes& sizes) {
-  Localisation made{to_vector(starts), to_vector(outputs), to_vector(weights)};
-  if (made.starts.empty()) return made;
-  expect(starts.size() == sizes.dim + 1 && std::ranges::is_sorted(made.starts) && made.starts[0] == 0 &&
-             made.starts.back() == outputs.size() && weights.size() == outputs.size(),
-         "compressed rows, one a state");
-  for (const Index output : made.outputs) expect(output >= 0 && output < sizes.outputs, "outputs that exist");
+using CompressedRows = std::tuple<ArrayOf<Index>, ArrayOf<Index>, Array>;
+
+Taper to_taper(const CompressedRows& given, Index rows, Index columns) {
+  Taper made{to_vector(std::get<0>(given)), to_vector(std::get<1>(given)), to_vector(std::get<2>(given))};
+  expect(std::ssize(made.starts) == rows + 1 && std::ranges::is_sorted(made.starts) && made.starts[0] == 0 &&
+             made.starts.back() == std::ssize(made.neighbours) && made.weights.size() == made.neighbours.size(),
+         "compressed rows, one a point");
+  for (const Index neighbour : made.neighbours) expect(neighbour >= 0 && neighbour < columns, "neighbours that exist");
   return made;
+}
+
+void expect_known_resets(const System& system) {
+  expect(!system.jumps.are_random() && !system.jumps.are_unscheduled(), "resets at known times");
+}
+
+void bind_mixture(py::module_& module) {
+  using Plan = Checked<Index, Start>;
+  module.attr("all_bent") = mixture::kAllBent;
+  local_class<Plan>(module, "MixturePlan")
+      .def(py::init([](const FilterSetup& setup, double tol, Index budget, bool gives_up) {
+        expect_known_resets(*setup.system);
+        expect(tol > 0 && budget >= 0, "a tolerance and a budget");
+        return Plan{setup.system->dim(), mixture_plan(setup, {tol, budget, gives_up})};
+      }))
+      .def("__call__", [](const Plan& plan, const Array& params, const Start& prior) {
+        expect(prior.dim() == plan.shape, "a prior of the system's size");
+        return plan.start(to_span(params), prior);
+      });
 }
 
 void bind_kalman(py::module_& module) {
   using Plan = Checked<Index, Vector, Matrix, std::vector<Index>>;
   local_class<Plan>(module, "KalmanPlan")
-      .def(py::init([](const FilterSetup& setup, double r, double s, bool linearised) {
+      .def(py::init([](const FilterSetup& setup, double r, double s, bool linearised, double gate) {
         expect(setup.system->observe.results() > 0, "outputs");
-        expect(!setup.system->jumps.are_random() && !setup.system->jumps.are_unscheduled(), "resets at known times");
-        return Plan{setup.system->dim(), kalman_plan(setup, r, s, linearised)};
+        expect_known_resets(*setup.system);
+        return Plan{setup.system->dim(), kalman_plan(setup, r, s, linearised, gate)};
       }))
       .def("__call__", [](const Plan& plan, const Array& params, const Array& mean, const Array& factor,
                           const std::vector<Index>& diffuse) {
@@ -61,25 +82,28 @@ void bind_ensemble(py::module_& module) {
         expect(setup.system->observe.results() > 0, "outputs");
         return Plan{cloud_sizes(setup, size), ensemble_plan(setup, size)};
       }))
-      .def("__call__",
-           [](const Plan& plan, const Array& params, const Start& prior, double r, double s, const std::string& update,
-              double inflation, bool rotate, const Array& reference, const ArrayOf<Index>& starts,
-              const ArrayOf<Index>& outputs, const Array& weights, std::uint64_t seed) {
-             expect(prior.dim() == plan.shape.dim, "a prior of the system's size");
-             expect(reference.ndim() == 2 && reference.shape(1) == prior.dim(), "a reference of the system's size");
-             const auto kind = named<EnsembleUpdate>(update, {"sqrt", "stochastic", "deterministic"});
-             const Localisation localisation = to_localisation(starts, outputs, weights, plan.shape);
-             return plan.start(to_span(params), prior,
-                               {r, s, kind, inflation, rotate, to_matrix(reference), localisation, seed});
-           });
+      .def("__call__", [](const Plan& plan, const Array& params, const Start& prior, double r, double s,
+                          const std::string& update, double inflation, bool rotate, const Array& reference,
+                          const std::vector<CompressedRows>& tapers, std::uint64_t seed) {
+        expect(prior.dim() == plan.shape.dim, "a prior of the system's size");
+        expect(reference.ndim() == 2 && reference.shape(1) == prior.dim(), "a reference of the system's size");
+        const auto kind = named<EnsembleUpdate>(update, {"sqrt", "stochastic", "deterministic"});
+        const Index dim = plan.shape.dim, outputs = plan.shape.outputs;
+        Localisation localisation;
+        if (!tapers.empty())
+          localisation = {to_taper(tapers[0], dim, outputs), to_taper(tapers.at(1), outputs, outputs),
+                          to_taper(tapers.at(2), dim, dim)};
+        return plan.start(to_span(params), prior,
+                          {r, s, kind, inflation, rotate, to_matrix(reference), localisation, seed});
+      });
 }
 
 void bind_particle(py::module_& module) {
   using Plan = Checked<Sizes, Start, std::uint64_t>;
   module.attr("cloud_group") = Cloud::kGroup;
   local_class<Plan>(module, "ParticlePlan")
-      .def(py::init([](const FilterSetup& setup, Index size) {
-        return Plan{cloud_sizes(setup, size), particle_plan(setup, size)};
+      .def(py::init([](const FilterSetup& setup, Index size, std::optional<double> jitter) {
+        return Plan{cloud_sizes(setup, size), particle_plan(setup, size, jitter.value_or(kNaN))};
       }))
       .def("__call__", [](const Plan& plan, const Array& params, const Start& prior, std::uint64_t seed) {
         expect(prior.dim() == plan.shape.dim, "a prior of the system's size");
@@ -118,7 +142,7 @@ void check_start(const GeneralisedShape& shape, const GeneralisedStart& start) {
   expect(
       is_square(noise_cov, orders[0]) && is_square(obs_cov, orders[1] + 1) && is_square(cause_cov, cause_mean.size()),
       "covariances of those orders");
-  expect(start.companion ? start.companion->sizes == sizes : !needs_companion, "a companion for the same model");
+  expect(start.companion ? start.companion->sizes.matches(sizes) : !needs_companion, "a companion for the same model");
 }
 
 void bind_generalised_filter(py::module_& module) {
@@ -168,6 +192,7 @@ void bind_filter_plans(py::module_& module) {
         return FilterSetup{std::make_shared<const System>(std::move(system)), dim, shown, dt, smoothing};
       }));
   bind_kalman(module);
+  bind_mixture(module);
   bind_ensemble(module);
   bind_particle(module);
   bind_grid(module);

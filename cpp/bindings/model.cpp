@@ -134,7 +134,8 @@ void bind_model(py::module_& module) {
                              to_vector(periods), jumps.value_or(Jumps{}), std::move(draw_row)});
            }),
            "drift"_a, "noise"_a, "stratonovich"_a, "observe"_a, "obs_noise"_a, "obs_white"_a, "log_likelihood"_a,
-           "lower"_a, "upper"_a, "periods"_a, "jumps"_a = py::none(), "draw_row"_a = py::none());
+           "lower"_a, "upper"_a, "periods"_a, "jumps"_a = py::none(), "draw_row"_a = py::none())
+      .def_property_readonly("dim", &System::dim);
 
   local_class<NoiseJumps>(module, "NoiseJumps")
       .def(py::init<const System&>())

@@ -38,13 +38,8 @@ Estimate estimate_from_state(const py::tuple& state) {
 
 class Online {
  public:
-  Online(const Filter& prior, double time, const Array& inputs, bool full_cov, Index threads, py::object warn)
-      : stream_(prior.clone(), time, to_vector(inputs)),
-        full_cov_(full_cov),
-        threads_(threads),
-        warn_(std::move(warn)) {
-    expect(inputs.size() == prior.sizes.inputs, "a value for each input");
-  }
+  Online(Stream& stream, bool full_cov, Index threads, py::object warn)
+      : stream_(stream), full_cov_(full_cov), threads_(threads), warn_(std::move(warn)) {}
 
   /// Returns None, having done nothing, unless `t` is a number and `y` a plain row of floats.
   py::object update(py::handle t, py::handle y, py::handle inputs) {
@@ -87,21 +82,10 @@ class Online {
     });
   }
 
-  void forecast(const Timeline& timeline, const py::dict& arrays) {
+  std::unique_ptr<Stream> snapshot() {
     const BusyGuard turn(busy_);
-    const Sizes& sizes = stream_.filter().sizes;
-    expect(timeline.inputs.cols() == sizes.inputs, "a value for each input");
-    const Report report = report_into(arrays, sizes, timeline.saved);
-    double* const log_density = output(arrays["log_density"], timeline.saved);
-    run_released(py::none(), [&](Monitor& monitor) {
-      const std::vector<double> missing(timeline.saved * sizes.outputs, kNaN);
-      Team team(threads_, monitor);
-      Pacer pacer(monitor);
-      Stream(stream_).run(timeline, missing.data(), report, log_density, {team, pacer}, 1);
-    });
+    return std::make_unique<Stream>(stream_);
   }
-
-  const Stream& stream() const { return stream_; }
 
  private:
   struct BusyGuard {
@@ -134,7 +118,7 @@ class Online {
     return true;
   }
 
-  Stream stream_;
+  Stream& stream_;
   bool full_cov_, busy_ = false;
   Index threads_;
   /// Takes a tuple of warnings.
@@ -175,13 +159,10 @@ void bind_stream(py::module_& module) {
       });
 
   local_class<Online>(module, "Online")
-      .def(py::init<const Filter&, double, const Array&, bool, Index, py::object>())
+      .def(py::init<Stream&, bool, Index, py::object>(), py::keep_alive<1, 2>())
       .def("update", &Online::update)
       .def("run_through", &Online::run_through)
-      .def("forecast", &Online::forecast)
-      .def_property_readonly("extras", [](const Online& online) { return online.stream().filter().sizes.extras; })
-      .def_property_readonly("time", [](const Online& online) { return online.stream().time(); })
-      .def_property_readonly("log_likelihood", [](const Online& online) { return online.stream().log_likelihood(); });
+      .def("snapshot", &Online::snapshot, "A copy of the stream.");
 }
 
 }  // namespace driftwell

@@ -23,6 +23,7 @@ enum class Purpose : std::uint8_t {
   filter_process,
   filter_update,
   events,
+  belief,
 };
 
 struct StreamKey {
@@ -43,6 +44,12 @@ DRIFTWELL_INLINE B split_mix(B& state) {
   bits = (bits ^ (bits >> 30)) * B(0xbf58476d1ce4e5b9);
   bits = (bits ^ (bits >> 27)) * B(0x94d049bb133111eb);
   return bits ^ (bits >> 31);
+}
+
+/// Seed number `round` of those that one seed stands for.
+inline std::uint64_t derived_seed(std::uint64_t seed, Index round) {
+  std::uint64_t state = split_mix(seed) + std::uint64_t(round) * 0x9e3779b97f4a7c15;
+  return split_mix(state);
 }
 
 inline double to_uniform(std::uint64_t bits) { return (double(bits >> 12) + 0.5) * 0x1p-52; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/archive.hpp"
 #include "stepping/controller.hpp"
 
 namespace driftwell::density {
@@ -30,6 +31,16 @@ class SchemeChooser {
   double faber_proposal() const { return on_faber_ ? controller.proposal : set_aside_; }
   /// Forgets what was learnt from a density that has since been changed from outside.
   void restart();
+
+  void transfer(Archive archive) {
+    archive("step", controller.proposal);
+    archive("implicit", implicit_);
+    archive("on_faber", on_faber_);
+    archive("has_tried_implicit", has_tried_implicit_);
+    archive("set_aside", set_aside_);
+    archive("steps_until_retry", steps_until_retry_);
+    archive("retry_interval", retry_interval_);
+  }
 
  private:
   /// Faber steps are far longer than the others, so they have a proposal of their own.

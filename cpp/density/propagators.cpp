@@ -42,13 +42,32 @@ const Matrix* Propagators::find(Team& team, FokkerPlanckOperator& generator, dou
   }
   current_ = entry - entries_.begin();
   // In sweeps, the exponential costs about size^2 / 4, and a product with it size / 8.
-  if (entry->matrix.size() == 0 && entry->sweeps > size * (size + entry->legs) / 4) {
+  entry->is_worthwhile |= entry->sweeps > size * (size + entry->legs) / 4;
+  if (entry->matrix.size() == 0 && entry->is_worthwhile) {
     Transition transition;
-    transition.solve(dense_operator(team, generator), Matrix(), to - from, Transition::with_change);
+    transition.solve(dense_operator(team, generator), Matrix(), entry->interval, Transition::with_change);
     entry->matrix = std::move(transition.change);
     entry->matrix.diagonal().array() += 1;
+    sweeps_ = generator.sweeps;
   }
   return entry->matrix.size() ? &entry->matrix : nullptr;
+}
+
+void Propagators::transfer(Archive archive, const FokkerPlanckOperator& generator) {
+  if (std::exchange(changes_, generator.changes) != generator.changes) entries_.clear();
+  Index spent = generator.sweeps - sweeps_;
+  archive("spent", spent);
+  sweeps_ = generator.sweeps - spent;
+  archive.length("intervals", entries_, kMostIntervals);
+  archive("current", current_);
+  Archive::require(entries_.empty() || current_ < entries_.size(), "current");
+  for (Index k = 0; Entry& entry : entries_) {
+    const Archive own = archive.within("interval", k++);
+    own("length", entry.interval);
+    own("legs", entry.legs);
+    own("sweeps", entry.sweeps);
+    own("is_worthwhile", entry.is_worthwhile);
+  }
 }
 
 }  // namespace driftwell::density

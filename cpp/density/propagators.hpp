@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/archive.hpp"
 #include "density/operator.hpp"
 
 namespace driftwell::density {
@@ -10,10 +11,12 @@ class Propagators {
  public:
   /// Null unless there is one by now. Sweeps from this call to the next are charged to this interval.
   const Matrix* find(Team& team, FokkerPlanckOperator& generator, double from, double to);
+  void transfer(Archive archive, const FokkerPlanckOperator& generator);
 
  private:
   struct Entry {
-    double interval, legs = 0, sweeps = 0;
+    double interval = 0, legs = 0, sweeps = 0;
+    bool is_worthwhile = false;
     Matrix matrix = {};
   };
 

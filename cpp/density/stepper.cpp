@@ -26,6 +26,28 @@ void DensityState::note_edges(const Grid& grid) {
   for (int k = 0; k < 2 * grid.dim; ++k) edge_mass[k] = std::max(edge_mass[k], std::exp(log_survival) * now[k]);
 }
 
+void DensityState::transfer(Archive archive, const Grid& grid) {
+  std::vector<double> cells(grid.cells()), atoms;
+  grid.unpack(state.data(), 1, cells.data());
+  archive("cells", cells);
+  grid.pack(cells.data(), state.data());
+  grid.for_atoms([&](Index i, int, int, const Place&) { atoms.push_back(absorbed[i - grid.span]); });
+  archive("atoms", atoms);
+  grid.for_atoms(
+      [&, next = atoms.begin()](Index i, int, int, const Place&) mutable { absorbed[i - grid.span] = *next++; });
+  archive("log_survival", log_survival);
+  archive("spatial_error", spatial_error);
+  archive("error_rate", error_rate);
+  archive("explicit_steps", explicit_steps);
+  archive("disturbed", disturbed);
+  archive("smooth", smooth);
+  archive("monotone", monotone);
+  archive("disturbed_until", disturbed_until);
+  archive("unwatched", unwatched);
+  archive("unwatched_steps", unwatched_steps);
+  chooser.transfer(archive.within("chooser"));
+}
+
 Stepper::Stepper(std::shared_ptr<const Plan> given, Params params, const Function* fitness)
     : plan(std::move(given)), generator(*plan, params), work_(grid.size + kLanes), solver_(generator) {
   if (!fitness) return;

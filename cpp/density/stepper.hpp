@@ -42,6 +42,9 @@ struct DensityState {
     disturbed = true;
   }
 
+  /// Of a density under no selection.
+  void transfer(Archive archive, const Grid& grid);
+
   // What the stepper has learnt.
   bool disturbed = true, smooth = true, monotone = false;
   SchemeChooser chooser;
@@ -72,6 +75,9 @@ class Stepper {
   const Grid& grid = plan->grid;
   FokkerPlanckOperator generator;
   std::optional<Selection> selection;
+
+  /// The generator must be up to date.
+  void transfer(Archive archive) { propagators_.transfer(archive, generator); }
 
   /// Starts a run, over which the settings' tolerance is shared out.
   void begin(const Settings& settings);

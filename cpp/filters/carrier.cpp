@@ -63,6 +63,7 @@ Carrier::Carrier(const System& model, double dt) : totals_(model.jumps.totals) {
 }
 
 void Carrier::take_own_steps() {
+  takes_own_steps_ = true;
   scheme_ = [plans = std::make_shared<const ChoosingPlans>(*system_, std::nullopt)](const Ensemble& ensemble,
                                                                                     Context context) {
     const StepChoice choice =
@@ -73,7 +74,13 @@ void Carrier::take_own_steps() {
 
 void Carrier::start(Params params, std::uint64_t seed) {
   params_.assign(params.begin(), params.end());
-  seeds_ = split_mix(seed);
+  seed_ = seed;
+}
+
+void Carrier::transfer(Archive archive) {
+  archive("runs", runs_);
+  archive("takes_own_steps", takes_own_steps_);
+  if (takes_own_steps_ && !moves()) take_own_steps();
 }
 
 void Carrier::move(Matrix& points, double from, double to, const double* u, Context context) {
@@ -94,8 +101,8 @@ void Carrier::run(Matrix& points, std::vector<double> knots, const double* u, In
   rows.back() = 0;
   Timeline timeline{knots, rows, {held.data(), size, inputs}, 1, {}};
   if (event >= 0) timeline.due.emplace_back(0, event);
-  const Ensemble ensemble{timeline, {points, {}, count}, split_mix(seeds_), 0, count, RowMatrix(1, 0), params_, {}, {},
-                          0};
+  const Ensemble ensemble{
+      timeline, {points, {}, count}, derived_seed(seed_, runs_++), 0, count, RowMatrix(1, 0), params_, {}, {}, 0};
   RowMatrix ends(count, points.cols());
   Vector stop_times(count);
   const auto failed = std::make_unique_for_overwrite<bool[]>(count);

@@ -17,6 +17,7 @@ class Carrier {
   /// From now on, each point of a noisy flow sizes its own steps.
   void take_own_steps();
   void start(Params params, std::uint64_t seed);
+  void transfer(Archive archive);
 
   /// One point a row. A lost one ends as NaN.
   void move(Matrix& points, double from, double to, const double* u, Context context);
@@ -33,7 +34,9 @@ class Carrier {
   std::vector<Index> totals_;
   MakeScheme scheme_, still_;
   std::vector<double> params_;
-  std::uint64_t seeds_ = 0;
+  std::uint64_t seed_ = 0;
+  Index runs_ = 0;
+  bool takes_own_steps_ = false;
 };
 
 }  // namespace driftwell

@@ -57,7 +57,7 @@ void Cloud::start(Params params, const Start& prior, std::uint64_t seed) {
   params_.assign(params.begin(), params.end());
   movers_[0].stepper.machine.load(params);
   if (movers_[0].showing) movers_[0].showing->load(params);
-  carrier_.start(params, seed);
+  carrier_.start(params, seed_ = seed);
   if (probes_) probes_->load(params);
   if (!flows_.empty()) {
     flows_[0].load(params);
@@ -66,7 +66,7 @@ void Cloud::start(Params params, const Start& prior, std::uint64_t seed) {
   const Index dim = system_->dim();
   points.resize(size_, dim);
   for (Index first = 0; first < size_; first += kGroup) {
-    streams_.emplace_back(lanes_).restart({seed, Purpose::filter_process}, first);
+    streams_.emplace_back(Normals(lanes_), -1);
     const Index count = std::min(kGroup, size_ - first), width = round_up(count, kStreamLanes);
     std::vector<std::uint64_t> indices(width);
     std::iota(indices.begin(), indices.end(), first);
@@ -78,9 +78,46 @@ void Cloud::start(Params params, const Start& prior, std::uint64_t seed) {
   confine();
 }
 
+void Cloud::transfer(Archive archive) {
+  archive("points", points);
+  archive("round", round_);
+  carrier_.transfer(archive.within("carrier"));
+  if (probes_) probes_->transfer(archive.within("probes"));
+  for (Index group = 0; group < std::ssize(flows_); ++group) flows_[group].transfer(archive.within("flow", group));
+}
+
+Guide::Move Cloud::last_move() const {
+  Terms own(*system_);
+  const Jumps& jumps = system_->jumps;
+  const Method method = points_method(own, std::isfinite(dt_));
+  const bool is_plain = jumps.step ? !jumps.step->uses(Arg::draws) && !jumps.are_unscheduled() : !carrier_.moves();
+  const Index normals = !is_plain ? 0 : jumps.step ? own.noises() : normals_per_step(own, method);
+  return {normals, 0, 2 + system_->count(Arg::inputs),
+          [method](Terms& terms, const Exprs& draws, const Exprs&, const Exprs& shared) {
+            Terms inner(terms.system);
+            const Exprs normals = inner.graph.variables(std::ssize(draws));
+            const Expr h = inner.graph.variable();
+            const auto& map = terms.system.jumps.step;
+            const Exprs next =
+                map ? inner.call(*map, inner.x, inner.t) + inner.noise(inner.x, inner.t, normals)
+                    : Walls(inner).shown(step(inner, method, inner.x, inner.t, h, sqrt(h) * normals), inner.t + h);
+            const Function function = inner.function(inner.confined(next), {.step = {h}, .draws = normals});
+            return terms.call(
+                function, terms.x, shared[0],
+                {.step = {shared[1]}, .inputs = slice(shared, 2, std::ssize(shared) - 2), .draws = draws});
+          }};
+}
+
+Normals& Cloud::stream(Index group) {
+  auto& [normals, round] = streams_[group];
+  if (std::exchange(round, round_) != round_)
+    normals.restart({derived_seed(~seed_, round_), Purpose::filter_process}, group * kGroup);
+  return normals;
+}
+
 void Cloud::draw(Index group, Index rows, Index columns, Matrix& normals) {
   Vector flat(round_up(rows * columns, lanes_));
-  streams_[group].fill(flat.data(), flat.size() / lanes_);
+  stream(group).fill(flat.data(), flat.size() / lanes_);
   normals = Eigen::Map<Matrix>(flat.data(), rows, columns);
 }
 
@@ -142,11 +179,13 @@ void Cloud::move_block(Mover& mover, Index group, Index first, Index count, doub
     std::fill(std::copy_n(&points(first, k), count, row), row + width, points(first, k));
   }
   machine->set_live(count);
-  if (!probes_) mover.stepper.advance(from, to, step_count(to - from, dt_), streams_[group], pacer);
-  for (const auto [end, is_implicit, parts] : steps_) {
-    BlockStepper& stepper = is_implicit ? *mover.implicit : mover.stepper;
+  for (const Integrator::Taken& taken : steps_) {
+    BlockStepper& stepper = taken.is_implicit ? *mover.implicit : mover.stepper;
     hand_to(stepper.machine);
-    stepper.advance(std::exchange(from, end), end, parts, streams_[group], pacer);
+    const bool keeps = !last_step.empty() && &taken == &steps_.back();
+    stepper.advance(std::exchange(from, taken.end), taken.end, taken.parts, stream(group), pacer);
+    // The rows of the results now hold the state from before the last step.
+    for (Index k = 0; keeps && k < dim; ++k) std::copy_n(machine->result(k), count, &before_last_step(first, k));
   }
   const double* states = machine->argument(Arg::state);
   if (mover.showing) {
@@ -159,12 +198,28 @@ void Cloud::move_block(Mover& mover, Index group, Index first, Index count, doub
 }
 
 bool Cloud::move(double from, double to, const double* u, Context context) {
+  next_round();
+  last_step.clear();
+  const auto note_last_step = [&](double h) {
+    last_step = {to - h, h};
+    last_step.insert(last_step.end(), u, u + system_->count(Arg::inputs));
+  };
+  if (const double period = system_->jumps.period; keeps_last_step && system_->jumps.step) {
+    if (to - from > 1.5 * period) carrier_.move(points, std::exchange(from, to - period), to - period, u, context);
+    before_last_step = points;
+    if (points.allFinite()) note_last_step(period);
+  }
   if (carrier_.moves() || !flows_.empty()) {
     carrier_.moves() ? carrier_.move(points, from, to, u, context) : flow(from, to, u, context);
     return points.allFinite();
   }
   if (has_poles_) before_ = points;
   if (probes_) run_probes(from, to, u, context);
+  if (!probes_) steps_ = {{to, false, step_count(to - from, dt_)}};
+  if (keeps_last_step && !steps_.back().is_implicit) {
+    before_last_step.resize(points.rows(), points.cols());
+    note_last_step((to - (steps_.size() > 1 ? steps_.end()[-2].end : from)) / double(steps_.back().parts));
+  }
   const Index width = movers_[0].stepper.machine.width();
   const bool is_stiff = std::ranges::any_of(steps_, &Integrator::Taken::is_implicit);
   movers_.resize(std::max<Index>(context.team.size(), std::ssize(movers_)), movers_[0]);

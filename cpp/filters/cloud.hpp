@@ -3,6 +3,7 @@
 #include "filters/carrier.hpp"
 #include "filters/filter.hpp"
 #include "filters/integrator.hpp"
+#include "filters/particle/guide.hpp"
 #include "model/start.hpp"
 
 namespace driftwell {
@@ -16,8 +17,17 @@ class Cloud {
 
   Cloud(const FilterSetup& setup, Index size);
 
+  /// The last step of a move, which a filter may take again with other normals. Its `shared` numbers are its start, its
+  /// length and its inputs. It has no normals if the model's own draws or events decide it.
+  Guide::Move last_move() const;
+  /// Set this to keep the points from before that step, and its shared numbers, which are empty if it was another.
+  bool keeps_last_step = false;
+  Matrix before_last_step;
+  std::vector<double> last_step;
+
   /// Draws the points.
   void start(Params params, const Start& prior, std::uint64_t seed);
+  void transfer(Archive archive);
 
   /// One point a row.
   Matrix points;
@@ -42,7 +52,9 @@ class Cloud {
     });
   }
 
-  /// Standard normals from a group's streams.
+  /// Standard normals from a group's streams. Those start afresh in each round, so a count is all their state. Every
+  /// move begins one.
+  void next_round() { ++round_; }
   void draw(Index group, Index rows, Index columns, Matrix& normals);
 
   /// By steps of at most dt if that is given. Otherwise, under noise, by the steps that a few of the points find
@@ -51,6 +63,7 @@ class Cloud {
   bool move(double from, double to, const double* u, Context context);
   /// As in Filter, and with the same result as `move`.
   bool fire(Index event, double time, const double* u, Context context) {
+    last_step.clear();
     carrier_.fire(points, event, time, u, context);
     return points.allFinite();
   }
@@ -66,6 +79,7 @@ class Cloud {
     std::optional<Machine> showing;
   };
 
+  Normals& stream(Index group);
   void flow(double from, double to, const double* u, Context context);
   void run_probes(double from, double to, const double* u, Context context);
   void move_block(Mover& mover, Index group, Index first, Index count, double from, double to, Pacer& pacer);
@@ -80,7 +94,10 @@ class Cloud {
   Lazy<Tape> implicit_;
   std::vector<double> params_;
   std::vector<Mover> movers_;
-  std::vector<Normals> streams_;
+  /// Each with the round that it was started for.
+  std::vector<std::pair<Normals, Index>> streams_;
+  std::uint64_t seed_ = 0;
+  Index round_ = 0;
   std::optional<Integrator> probes_;
   /// One a group.
   std::vector<Integrator> flows_;

@@ -53,6 +53,8 @@ class PointMap {
  public:
   PointMap(const Terms& terms, const Exprs& values, Index points, const Exprs& data = {})
       : PointMap(Tape(terms.function(values, {.data = data})), points) {}
+  PointMap(const Tape& tape, Index points)
+      : machine_(tape, tape.width_for(points)), results_(tape.results), cost_(tape.cost) {}
 
   Index results() const { return results_; }
   double cost() const { return cost_; }
@@ -65,18 +67,28 @@ class PointMap {
     machine_.set(Arg::inputs, u);
     for (Index first = 0; first < points.rows(); first += width) {
       const Index live = std::min(width, points.rows() - first);
-      Eigen::Map<Matrix> in(machine_.argument(Arg::state), width, points.cols());
-      in.topRows(live) = points.middleRows(first, live);
-      if (live < width) in.bottomRows(width - live).rowwise() = points.row(first);
+      for (Index k = 0; k < points.cols(); ++k) {
+        double* const row = machine_.argument(Arg::state, k);
+        const double* const given = points.data() + k * points.outerStride() + first;
+        if (live < width) fill_row(row, width, *given);
+        copy_row(given, live, row);
+      }
       machine_.set_live(live);
       machine_.run();
-      values.middleRows(first, live) = Eigen::Map<Matrix>(machine_.result(0), width, results_).topRows(live);
+      for (Index k = 0; k < results_; ++k) copy_row(machine_.result(k), live, &values(first, k));
     }
   }
 
  private:
-  PointMap(const Tape& tape, Index points)
-      : machine_(tape, tape.width_for(points)), results_(tape.results), cost_(tape.cost) {}
+  /// For a few numbers, a call to memmove would cost more than the copy.
+  static void copy_row(const double* from, Index count, double* to) {
+    if (count < kLanes) {
+      for (Index i = 0; i < count; ++i) *static_cast<volatile double*>(to + i) = from[i];
+      return;
+    }
+    for (Index i = 0; i < count; i += kLanes)
+      store(to + std::min(i, count - kLanes), driftwell::load(from + std::min(i, count - kLanes)));
+  }
 
   Machine machine_;
   Index results_;

@@ -4,8 +4,10 @@
 #include <memory>
 #include <string>
 
+#include "core/archive.hpp"
 #include "core/errors.hpp"
 #include "core/threads.hpp"
+#include "filters/script.hpp"
 #include "paths/breakpoints.hpp"
 
 namespace driftwell {
@@ -46,7 +48,20 @@ struct Sizes {
   Index extras = 0;
   Index inputs = 0;
 
-  bool operator==(const Sizes&) const = default;
+  /// Whether they are those of one model.
+  bool matches(const Sizes& other) const {
+    return dim == other.dim && shown == other.shown && outputs == other.outputs && inputs == other.inputs;
+  }
+};
+
+/// What a run is to report beyond moments.
+struct Asked {
+  /// Of quantiles.
+  std::vector<double> levels = {};
+  /// How many paths a smoother draws, and what they hang on.
+  Index draws = 0;
+  std::uint64_t seed = 0;
+  Index series = 0;
 };
 
 /// Where one row's results go. Any pointer may be null, and is then skipped.
@@ -56,6 +71,11 @@ struct Report {
   /// The mean, variances and covariance of the row before it was seen, errors included.
   double *predicted = nullptr, *predicted_var = nullptr, *predicted_cov = nullptr;
   double* extras = nullptr;
+  /// Levels x shown, which only a belief that is not normal writes; and draws x dim.
+  double *quantiles = nullptr, *draws = nullptr;
+  const Asked* asked = nullptr;
+
+  bool is_wanted() const { return mean || quantiles || extras; }
 
   /// The place of a later row, if this is the start of arrays.
   Report at(Index row, const Sizes& sizes) const {
@@ -66,12 +86,19 @@ struct Report {
             shift(predicted, sizes.outputs),
             shift(predicted_var, sizes.outputs),
             shift(predicted_cov, sizes.outputs * sizes.outputs),
-            shift(extras, sizes.extras)};
+            shift(extras, sizes.extras),
+            quantiles ? shift(quantiles, std::ssize(asked->levels) * sizes.shown) : nullptr,
+            draws ? shift(draws, asked->draws * sizes.dim) : nullptr,
+            asked};
   }
 
   /// Writes a belief whose covariance is root' root, from the first columns of `root`.
   void set_belief(const Sizes& sizes, const double* centre, ConstMatrixRef root) const;
   void set_prediction(ConstVectorRef centre, ConstMatrixRef root) const;
+  /// From the first of some points, one a row.
+  void set_draws(const Sizes& sizes, ConstMatrixRef points) const {
+    RowMatrixMap(draws, asked->draws, sizes.dim) = points.topLeftCorner(asked->draws, sizes.dim);
+  }
 };
 
 /// A method's plan is a filter whose tapes are compiled, but which has neither parameters nor a belief. It is never
@@ -91,15 +118,29 @@ class Filter {
   /// Conditions on a row, even one that is all missing, and returns the log of its predictive density.
   /// If it throws, the belief is still the prediction.
   virtual double update(const Observation& row, const Report& report, Context context) = 0;
-  /// After the last update, overwrites every row's belief with the one given all rows.
-  virtual void smooth(const Report& first_row, Context context) = 0;
-  /// If the belief is a cloud: its points, one a row, each followed by its weight.
-  virtual Matrix cloud() const { return {}; }
+  /// Overwrites the belief of each row that it has kept with the one given all rows so far, or else draws paths. The
+  /// filter can go on afterwards.
+  virtual void smooth(std::span<const Report> reports, Context context) = 0;
+  /// Drops the oldest row that it has kept.
+  virtual void forget_row() = 0;
+  /// If the belief is not normal and has no grid: points, one a row, each followed by its weight. A mixture draws so
+  /// many.
+  virtual Matrix cloud(Index) { return {}; }
+  /// After a failure, goes back to the belief that the last row left, but with its totals cleared.
+  virtual void rewind() { expect(false, "a filter that can go back"); }
+  /// Saves or restores all that later rows hang on. The filter has been started.
+  virtual void transfer(Archive archive) = 0;
 
   Sizes sizes;
   /// Of each output, or zero.
   std::vector<double> periods;
-  bool needs_interval, has_totals;
+  bool needs_interval, has_totals, has_normal_errors;
+  /// An entry further than this many deviations from its prediction is skipped.
+  double gate = kInfinity;
+  /// What to do if the data contradict the belief. Null if the predicted variances are no error bars to check them by.
+  const char* advice = "Check the model, its noises and the prior.";
+  /// Where an adaptive filter records or replays its decisions, unless it is null.
+  Script* script = nullptr;
   Index events;
   /// Roughly in nanoseconds a row, for deciding what is worth a thread.
   double cost = 0;
@@ -131,8 +172,12 @@ struct Owned : std::unique_ptr<T> {
 };
 
 /// The difference of two angles, or of two plain numbers if `period` is zero.
-inline double wrapped(double difference, double period) {
-  return period > 0 ? difference - period * std::nearbyint(difference / period) : difference;
+template <class V>
+V wrapped(V difference, double period) {
+  return period > 0 ? difference - period * xsimd::nearbyint(difference / period) : difference;
 }
+
+/// The next state after the totals are cleared, and then after each event. Empty if the model has neither.
+std::vector<Exprs> resets_of(Terms& terms);
 
 }  // namespace driftwell

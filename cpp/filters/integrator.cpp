@@ -12,6 +12,7 @@ constexpr double kFirstPatience = 500, kFewestAnInterval = 40, kFewestUnderNoise
 constexpr double kImplicitTrial = 300;
 /// An error of this much halves a step of order 5.
 constexpr double kHalving = 14;
+constexpr double kFarShorter = 8;
 
 struct AllLost {
   double time;
@@ -57,7 +58,6 @@ Integrator::Integrator(const System& system, std::optional<Method> method, Index
       allowed_(dim_),
       patience_(kFirstPatience) {
   stepper_.machine.set_live(points);
-  normals_.restart({0, Purpose::pilot}, 0);
   if (tolerance == 0 || !is_watched(system)) return;
   if (const WatchPlan plan(system, std::nullopt); plan.watches) watch_.emplace(plan, stepper_.machine.width());
 }
@@ -135,18 +135,37 @@ void Integrator::review(double interval, const double* u) {
   if (is_implicit_ ? pace > explicit_pace_ : !(are_many && *implicit_)) return;
   if (is_implicit_) patience_ *= 4;
   if (!is_implicit_) explicit_pace_ = pace;
-  if (!other_) other_.emplace(**implicit_, stepper_.machine.width()).machine.load(params_);
-  std::copy_n(stepper_.state(), dim_ * stepper_.machine.width(), other_->state());
-  std::swap(stepper_, *other_);
-  is_implicit_ = !is_implicit_;
+  change_kind();
   stepper_.machine.set(Arg::inputs, u);
   stepper_.forget_step();
 }
 
-bool Integrator::replace_lost_points() {
+void Integrator::change_kind() {
+  if (!other_) other_.emplace(**implicit_, stepper_.machine.width()).machine.load(params_);
+  std::copy_n(stepper_.state(), dim_ * stepper_.machine.width(), other_->state());
+  std::swap(stepper_, *other_);
+  is_implicit_ = !is_implicit_;
+}
+
+void Integrator::transfer(Archive archive) {
+  bool is_implicit = is_implicit_;
+  archive("is_implicit", is_implicit);
+  if (is_implicit != is_implicit_ && *implicit_) change_kind();
+  archive("step", controller_.proposal);
+  archive("runs", runs_);
+  archive("attempts", attempts_);
+  archive("patience", patience_);
+  archive("covered", covered_);
+  archive("explicit_pace", explicit_pace_);
+}
+
+bool Integrator::replace_lost_points(bool strict) {
   const Eigen::Map<Matrix> results(stepper_.machine.result(0), stepper_.machine.width(), dim_);
   const Eigen::Map<Matrix> others(stepper_.machine.result(dim_), stepper_.machine.width(), dim_);
-  const auto is_sound = [&](Index i) { return (results.row(i) - others.row(i)).allFinite(); };
+  const auto is_sound = [&](Index i) {
+    const auto errors = (results.row(i) - others.row(i)).transpose().array();
+    return errors.allFinite() && (!strict || (errors.abs() <= allowed_.array()).all());
+  };
   Index sound = 0;
   while (sound < points_ && !is_sound(sound)) ++sound;
   const std::size_t before = lost_.size();
@@ -166,6 +185,7 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
         "belief's spread: give it bounds, a tighter prior or a smaller dt.");
   };
   Machine& machine = stepper_.machine;
+  if (is_noisy_) normals_.restart({std::uint64_t(runs_++), Purpose::pilot}, 0);
   machine.set(Arg::inputs, u);
   if (watch_) watch_->glance.set(Arg::inputs, u);
   stepper_.forget_step();
@@ -189,6 +209,8 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
       .complaint = "one prediction needs over 5 million steps",
       .remedy = "The model is exploding or too stiff, or a kernel is so narrow that White noise should stand for it."};
   std::vector<Step> hiding;
+  double longest = 0;
+  run_attempts_ = 0;
   const auto attempt_step = [&](const Step& step) {
     review(to - from, u);
     ++attempts_;
@@ -198,6 +220,13 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
     machine.run();
     pacer.tick(stepper_.cost() * double(machine.width()) + 50);
     double excess = error(std::max(2 * step.h / (to - from), 0.01));
+    ++run_attempts_;
+    const bool is_impatient = patient_attempts && (run_attempts_ > *patient_attempts || !lost_.empty());
+    if (is_impatient && excess > 1 && kFarShorter * step.h < longest) {
+      for (Index k = 0; k < dim_; ++k) allowed_[k] = tolerance_ * std::max(scales_[k], spread(stepper_.state(), k));
+      if (!replace_lost_points(true)) throw AllLost{step.from};
+      excess = kHalving;
+    }
     if (excess == kInfinity && step.is_shortest && !((taken || cloud_spreads) && replace_lost_points()))
       throw AllLost{step.from};
     if (watch_ && excess <= 1 && hides(step)) excess = kHalving;
@@ -212,11 +241,13 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
     integrate(controller_, from, to, limits, attempt_step, [&](const Step& step) {
       machine.flip();
       covered_ += step.h;
+      longest = std::max(longest, step.h);
       if (taken) taken->push_back({step.to, is_implicit_});
     });
   } catch (const AllLost& all) {
     if (!cloud_spreads) throw lost(all.time);
     points().setConstant(kNaN);
+    lost_.push_back(0);
   }
   for (const Index i : lost_) points().row(i).setConstant(kNaN);
   if (taken && !hiding.empty()) divide(*taken, from, hiding);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/archive.hpp"
 #include "paths/block_stepper.hpp"
 #include "paths/steps.hpp"
 #include "paths/watch.hpp"
@@ -20,6 +21,7 @@ class Integrator {
              bool tangents = false);
 
   void load(Params params);
+  void transfer(Archive archive);
 
   /// One point a row. It is valid until the next `run`.
   Eigen::Map<Matrix, 0, Eigen::OuterStride<>> points() {
@@ -28,6 +30,11 @@ class Integrator {
 
   /// Of each state, if the points are only some of a wider cloud. Points may then be lost, and end as NaN.
   std::optional<Vector> cloud_spreads;
+  /// Following a point until it explodes takes a hundred steps. So once a run has lost one, or has made this many
+  /// attempts, it gives up any point that needs far shorter steps than it has taken.
+  std::optional<Index> patient_attempts;
+  /// Of the last run, unless it lost points.
+  std::optional<Index> attempts_needed() const { return lost_.empty() ? std::optional(run_attempts_) : std::nullopt; }
 
   struct Taken {
     double end;
@@ -48,10 +55,12 @@ class Integrator {
   void describe(double gone, double left);
   /// Whether the step just attempted may have passed over more than the error allowed.
   bool hides(const Step& step);
-  /// Lets a sound point stand in for each one that the attempt lost. Returns false if there is none.
-  bool replace_lost_points();
+  /// Lets a sound point stand in for each one that the attempt lost, or that it got wrong if it is `strict`. Returns
+  /// false if there is none.
+  bool replace_lost_points(bool strict = false);
   /// Weighs the steps since the last review against those of the other kind.
   void review(double interval, const double* u);
+  void change_kind();
 
   /// The one in use, and the one of the other kind.
   BlockStepper stepper_;
@@ -61,7 +70,7 @@ class Integrator {
   std::vector<double> params_;
   std::vector<Index> lost_;
   Normals normals_;
-  Index points_, dim_;
+  Index points_, dim_, runs_ = 0, run_attempts_ = 0;
   bool is_noisy_, tangents_, is_implicit_ = false;
   double tolerance_, largest_;
   Controller<double> controller_;

@@ -5,6 +5,18 @@
 
 namespace driftwell {
 
+/// The outputs' means, then the variances of their errors.
+inline Exprs output_moments(Terms& terms) {
+  const Exprs errors = terms.graph.variables(terms.system.obs_noises());
+  Exprs values = terms.call(terms.system.observe, terms.x, terms.t);
+  for (const Gradient& row :
+       sparse_jacobian(terms.call(terms.system.obs_noise, terms.x, terms.t, {.draws = errors}), errors)) {
+    values.push_back(terms.graph.zero());
+    for (const Partial& entry : row) values.back() += entry.value * entry.value;
+  }
+  return values;
+}
+
 /// Predicts a row from weighted points, for outputs that follow a distribution of their own.
 class RowMoments {
  public:
@@ -12,12 +24,7 @@ class RowMoments {
   static std::optional<RowMoments> of(const System& system, Index points) {
     if (!system.log_likelihood || system.observe.results() == 0) return {};
     Terms terms(system);
-    const Exprs errors = terms.graph.variables(system.obs_noises());
-    Exprs values = terms.call(system.observe, terms.x, terms.t);
-    for (const Gradient& row :
-         sparse_jacobian(terms.call(system.obs_noise, terms.x, terms.t, {.draws = errors}), errors))
-      values.push_back(row.empty() ? terms.graph.zero() : row[0].value * row[0].value);
-    return RowMoments(PointMap(terms, values, points));
+    return RowMoments(PointMap(terms, output_moments(terms), points));
   }
 
   void load(Params params) { map_.load(params); }

@@ -8,7 +8,7 @@ from ._support.native import build_info, core
 from ._tracing.callback import callback
 from .data.timeline import Signal
 from .errors import AccuracyWarning, NumericalError, TraceError
-from .filters import EnsembleKalman, Kalman, Localisation, OnlineFilter, Particle, filter, smooth
+from .filters import EnsembleKalman, Kalman, Localisation, Mixture, OnlineFilter, Particle, filter, smooth
 from .model import Model
 from .model.events import Event
 from .model.noise import Coloured, Independent, White
@@ -65,6 +65,7 @@ __all__ = [
     "Independent",
     "Kalman",
     "Localisation",
+    "Mixture",
     "Model",
     "NumericalError",
     "OnlineFilter",

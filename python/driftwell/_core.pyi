@@ -161,6 +161,8 @@ class System:
         draw_row: Function | None = None,
     ) -> None: ...
     def __reduce__(self) -> None: ...
+    @property
+    def dim(self) -> int: ...
 
 class NoiseJumps:
     def __init__(self, arg0: System) -> None: ...
@@ -311,9 +313,46 @@ class DensityStepper:
 
 class Filter:
     def __reduce__(self) -> None: ...
-    def cloud(self) -> numpy.typing.NDArray[numpy.float64]: ...
+
+class Asked:
+    def __init__(
+        self,
+        levels: collections.abc.Sequence[typing.SupportsFloat | typing.SupportsIndex],
+        draws: typing.SupportsInt | typing.SupportsIndex,
+        seed: typing.SupportsInt | typing.SupportsIndex,
+        series: typing.SupportsInt | typing.SupportsIndex,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class Stream:
+    def __init__(
+        self,
+        arg0: Filter,
+        arg1: typing.SupportsFloat | typing.SupportsIndex,
+        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> None:
+        """
+        It moves the filter itself.
+        """
+    def __reduce__(self) -> None: ...
+    def check(
+        self,
+        arg0: typing.SupportsFloat | typing.SupportsIndex,
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> None: ...
+    def cloud(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> numpy.typing.NDArray[numpy.float64]: ...
+    def copy(self) -> Stream: ...
+    def restore(
+        self, arg0: collections.abc.Mapping[str, typing.Annotated[numpy.typing.ArrayLike, numpy.float64]]
+    ) -> None: ...
+    def rewind(self) -> None: ...
+    def state(self) -> dict: ...
     @property
     def extras(self) -> int: ...
+    @property
+    def log_likelihood(self) -> float: ...
+    @property
+    def time(self) -> float: ...
 
 class Estimate:
     @staticmethod
@@ -342,24 +381,15 @@ class Estimate:
 
 class Online:
     def __init__(
-        self,
-        arg0: Filter,
-        arg1: typing.SupportsFloat | typing.SupportsIndex,
-        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        arg3: bool,
-        arg4: typing.SupportsInt | typing.SupportsIndex,
-        arg5: typing.Any,
+        self, arg0: Stream, arg1: bool, arg2: typing.SupportsInt | typing.SupportsIndex, arg3: typing.Any
     ) -> None: ...
     def __reduce__(self) -> None: ...
-    def forecast(self, arg0: Timeline, arg1: dict) -> None: ...
     def run_through(self, arg0: Timeline, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> None: ...
+    def snapshot(self) -> Stream:
+        """
+        A copy of the stream.
+        """
     def update(self, arg0: typing.Any, arg1: typing.Any, arg2: typing.Any) -> typing.Any: ...
-    @property
-    def extras(self) -> int: ...
-    @property
-    def log_likelihood(self) -> float: ...
-    @property
-    def time(self) -> float: ...
 
 class FilterSetup:
     def __init__(
@@ -386,6 +416,18 @@ class KalmanPlan:
         arg1: typing.SupportsFloat | typing.SupportsIndex,
         arg2: typing.SupportsFloat | typing.SupportsIndex,
         arg3: bool,
+        arg4: typing.SupportsFloat | typing.SupportsIndex,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class MixturePlan:
+    def __call__(self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64], arg1: Start) -> Filter: ...
+    def __init__(
+        self,
+        arg0: FilterSetup,
+        arg1: typing.SupportsFloat | typing.SupportsIndex,
+        arg2: typing.SupportsInt | typing.SupportsIndex,
+        arg3: bool,
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
@@ -400,10 +442,14 @@ class EnsemblePlan:
         arg5: typing.SupportsFloat | typing.SupportsIndex,
         arg6: bool,
         arg7: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        arg8: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
-        arg9: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
-        arg10: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        arg11: typing.SupportsInt | typing.SupportsIndex,
+        arg8: collections.abc.Sequence[
+            tuple[
+                typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
+                typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
+                typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+            ]
+        ],
+        arg9: typing.SupportsInt | typing.SupportsIndex,
     ) -> Filter: ...
     def __init__(self, arg0: FilterSetup, arg1: typing.SupportsInt | typing.SupportsIndex) -> None: ...
     def __reduce__(self) -> None: ...
@@ -415,7 +461,12 @@ class ParticlePlan:
         arg1: Start,
         arg2: typing.SupportsInt | typing.SupportsIndex,
     ) -> Filter: ...
-    def __init__(self, arg0: FilterSetup, arg1: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def __init__(
+        self,
+        arg0: FilterSetup,
+        arg1: typing.SupportsInt | typing.SupportsIndex,
+        arg2: typing.SupportsFloat | typing.SupportsIndex | None,
+    ) -> None: ...
     def __reduce__(self) -> None: ...
 
 class GridPlan:
@@ -590,14 +641,20 @@ def replicate(
     arg6: typing.Any,
 ) -> tuple[numpy.typing.NDArray[numpy.float64], numpy.typing.NDArray[numpy.float64]]: ...
 def run_filter(
-    arg0: Filter,
+    arg0: Stream,
     arg1: Timeline,
     arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg3: dict,
-    arg4: bool,
-    arg5: typing.SupportsInt | typing.SupportsIndex,
-    arg6: typing.Any,
-) -> str: ...
+    arg4: typing.SupportsInt | typing.SupportsIndex | None,
+    arg5: Asked | None,
+    arg6: collections.abc.Sequence[typing.Annotated[numpy.typing.ArrayLike, numpy.float64]] | None,
+    arg7: typing.SupportsInt | typing.SupportsIndex,
+    arg8: typing.Any,
+) -> tuple[str, list]:
+    """
+    Returns a warning, and a script a series. Scripts that are given are replayed, and an empty list asks for new ones.
+    """
+
 def run_moments(
     arg0: System,
     arg1: Scheme,
@@ -665,6 +722,7 @@ def zigzag(
 
 adaptive_methods: tuple
 affine: int
+all_bent: int
 cloud_group: int
 cov_not_kept: str
 eigen_version: str

@@ -135,7 +135,9 @@ def test_a_long_table_is_one_look_up(spacing):
     ids=["at rest", "on a moving surface", "stick and slip"],
 )
 def test_a_path_that_slides_still_finds_a_narrow_box(friction, width):
-    drift = lambda x, t: [friction(x[0], t), 1, (abs(x[1] - 6.4) < width) / width]
+    def drift(x, t):
+        return [friction(x[0], t), 1, (abs(x[1] - 6.4) < width) / width]
+
     ends = dw.simulate(dw.Model(drift, dim=3), [1, 0, 0], [0, 10], paths=3).x[:, 1]
     alone = dw.simulate(dw.Model(lambda x, t: friction(x, t), dim=1), 1, [0, 10], method="euler", dt=1e-5).x[0, 1, 0]
     np.testing.assert_allclose(ends, [[alone, 10, 2]] * 3, atol=1e-4)

@@ -1,17 +1,12 @@
 #pragma once
 
+#include "filters/ensemble/localisation.hpp"
 #include "filters/filter.hpp"
 #include "model/start.hpp"
 
 namespace driftwell {
 
 enum class EnsembleUpdate { sqrt, stochastic, deterministic };
-
-/// For each state, the outputs that its analysis uses and their weights, in compressed rows.
-struct Localisation {
-  std::vector<Index> starts, outputs;
-  std::vector<double> weights;
-};
 
 struct EnsembleOptions {
   double r, s;

@@ -31,6 +31,22 @@ class ExactPredictor : public Predictor {
     offset_.load(params);
   }
 
+  void transfer(Archive archive) override {
+    archive.optional("drift", drift_, size_, size_);
+    archive.optional("diffusion", diffusion_, size_, size_);
+    archive.length("steps", steps_, drift_.size() && diffusion_.size() ? kRemembered : 0);
+    archive("current", current_);
+    archive("replaced", replaced_);
+    Archive::require(steps_.empty() || current_ < steps_.size(), "current");
+    for (Index k = 0; Step& step : steps_) {
+      bool reused = step.reused;
+      archive.within("step", k)("interval", step.interval);
+      archive.within("step", k++)("reused", reused);
+      if (archive.reads()) make(step, step.interval);
+      if (reused) reuse(step);
+    }
+  }
+
   bool repeat(double from, double to, const double* u, Vector& mean) override {
     if (matrices_.refresh(nullptr, from, u)) load_matrices();
     if (steps_.empty() || !same_interval(to - from, steps_[current_].interval, to)) return false;
@@ -63,37 +79,40 @@ class ExactPredictor : public Predictor {
   };
 
   void load_matrices() {
-    drift_ = matrices_.matrix(size_, size_).transpose();
     const Eigen::Map<const Matrix> root(matrices_.values() + size_ * size_, noises_, size_);
-    diffusion_.resize(size_, size_);
-    multiply_transposed(root, root, diffusion_);
+    Matrix drift = matrices_.matrix(size_, size_).transpose(), diffusion(size_, size_);
+    multiply_transposed(root, root, diffusion);
+    if (!steps_.empty() && drift == drift_ && diffusion == diffusion_) return;
+    drift_.swap(drift);
+    diffusion_.swap(diffusion);
     steps_.clear();
+  }
+
+  void make(Step& step, double interval) {
+    transition_.solve(drift_, diffusion_, interval, Transition::with_integral);
+    step = {interval, transition_.change.transpose(), transition_.integral.transpose(), pivoted_root(transition_.cov),
+            false};
+  }
+
+  /// A triangular root is quicker to add to a belief, which pays once it is used again.
+  Step& reuse(Step& step) {
+    if (std::exchange(step.reused, true) || step.noise.rows() < size_) return step;
+    Triangulariser triangulariser;
+    triangulariser.stack(size_, size_) = step.noise;
+    step.noise = triangulariser.reduce();
+    return step;
   }
 
   const Step& step_for(double interval, double time) {
     for (current_ = 0; current_ < steps_.size(); ++current_) {
-      Step& step = steps_[current_];
-      if (!same_interval(interval, step.interval, time)) continue;
-      // A triangular root is quicker to add to a belief, which pays once it is used again.
-      if (!std::exchange(step.reused, true) && step.noise.rows() == size_) {
-        Triangulariser triangulariser;
-        triangulariser.stack(size_, size_) = step.noise;
-        step.noise = triangulariser.reduce();
-      }
-      return step;
+      if (same_interval(interval, steps_[current_].interval, time)) return reuse(steps_[current_]);
     }
     if (steps_.size() < kRemembered)
       steps_.emplace_back();
     else
       current_ = ++replaced_ % kRemembered;
-    transition_.solve(drift_, diffusion_, interval, Transition::with_integral);
-    Step& step = steps_[current_];
-    step.interval = interval;
-    step.change = transition_.change.transpose();
-    step.integral = transition_.integral.transpose();
-    step.noise = pivoted_root(transition_.cov);
-    step.reused = false;
-    return step;
+    make(steps_[current_], interval);
+    return steps_[current_];
   }
 
   void move_mean(const double* u, bool new_step, Vector& mean) {

@@ -3,19 +3,14 @@
 #include "core/errors.hpp"
 #include "core/linalg.hpp"
 #include "filters/gaussian/diffuse.hpp"
+#include "filters/gaussian/smoother.hpp"
 #include "filters/observation_noise.hpp"
 
 namespace driftwell {
 namespace {
 
-/// What is left of a variable, relative to its whole spread, that can only be rounding.
-constexpr double kRounding = 1e-13;
-/// Exact rows can shrink a direction step by step to nothing, and a smoother magnifies its rounding on the way back.
-/// Dropping it at the root of epsilon balances the two errors.
-constexpr double kLeastSmoothed = 1e-8;
-/// In deviations.
+/// The outputs at the updated mean may miss their linear fit by so many of its deviations.
 constexpr double kMostMiss = 5;
-constexpr int kMostRefits = 50;
 
 Owned<Predictor> predictor_of(const FilterSetup& setup, Terms& terms, bool linearised) {
   const Jumps& jumps = setup.system->jumps;
@@ -27,24 +22,9 @@ Owned<Predictor> predictor_of(const FilterSetup& setup, Terms& terms, bool linea
                              jacobian(terms.noise(terms.x, terms.t, w), w), jumps.period, linearised));
 }
 
-/// For the totals, and then each event.
-std::vector<Owned<Predictor>> resets_of(const FilterSetup& setup, Terms& terms, bool linearised) {
-  std::vector<Owned<Predictor>> resets;
-  const auto add = [&](const Exprs& next) {
-    resets.emplace_back(map_predictor(setup.system, terms, next, {}, 0, linearised));
-  };
-  const Jumps& jumps = setup.system->jumps;
-  if (jumps.totals.empty() && jumps.events.empty()) return resets;
-  Exprs cleared = terms.x;
-  for (const Index total : jumps.totals) cleared[total] = terms.graph.zero();
-  add(cleared);
-  for (const Event& event : jumps.events) add(terms.call(event.reset, terms.x, terms.t));
-  return resets;
-}
-
 class Kalman : public Filter {
  public:
-  Kalman(const FilterSetup& setup, Terms& terms, double r, double s, bool linearised)
+  Kalman(const FilterSetup& setup, Terms& terms, double r, double s, bool linearised, double gate)
       : Filter(setup),
         system_(setup.system),
         size_(system_->dim()),
@@ -56,12 +36,17 @@ class Kalman : public Filter {
         affine_(dependence(outputs(terms), terms.x) <= Dependence::affine),
         by_points_(!affine_ && !linearised),
         predictor_(predictor_of(setup, terms, linearised)),
-        resets_(resets_of(setup, terms, linearised)),
         obs_noise_(*system_),
         slopes_(terms, by_points_ ? Exprs{} : jacobian(outputs(terms), terms.x)),
         level_(terms, outputs(terms)),
         at_points_(terms, by_points_ ? outputs(terms) : Exprs{}, 2 * size_ + 1) {
     cost = double((exact_ ? 1 : 10) * (size_ + sizes.outputs) * size_ * size_) / 8 + (exact_ ? 100 : 3000);
+    for (const Exprs& next : resets_of(terms))
+      resets_.emplace_back(map_predictor(system_, terms, next, {}, 0, linearised));
+    this->gate = gate;
+    sizes.extras = gate < kInfinity ? sizes.outputs : 0;
+    if (!exact_ || !affine_)
+      advice = "Check the model and the prior, or leave method out if one Gaussian cannot hold the belief.";
   }
 
   void start(Params params, const Vector& mean, const Matrix& root, const std::vector<Index>& diffuse) {
@@ -94,16 +79,21 @@ class Kalman : public Filter {
     ++moves_;
   }
 
-  double update(const Observation& row, const Report& report, Context) override {
-    const bool changed =
-        obs_noise_.read(row, belief_.mean.data()) | slopes_.refresh(belief_.mean.data(), row.time, row.u);
-    const bool repeats = settled_ && moves_ == 1 && !changed && !report.predicted_cov;
-    settled_ = repeats;
-    predict_outputs(row, !repeats);
-    if (!repeats) prepare_gain(report);
+  double update(const Observation& given, const Report& report, Context) override {
+    Observation row = given;
+    const auto prepare = [&](bool may_repeat) {
+      const bool changed =
+          obs_noise_.read(row, belief_.mean.data()) | slopes_.refresh(belief_.mean.data(), row.time, row.u);
+      settled_ = settled_ && moves_ == 1 && !changed && may_repeat;
+      predict_outputs(row, !settled_);
+      if (!settled_) prepare_gain(report);
+    };
+    prepare(!report.predicted_cov);
     copy(seen_.mean.data(), sizes.outputs, report.predicted);
     copy(variances_.data(), sizes.outputs, report.predicted_var);
-    const double log_density = by_points_ && s_ == 0 ? move_mean_and_refit(row) : move_mean(row);
+    if (gate < kInfinity && skip_outliers(row, report)) prepare(false);
+    const bool repeats = settled_;
+    const double log_density = affine_ ? move_mean(row) : move_mean_and_check(row);
 
     if (repeats) {
       belief_.root.swap(other_root_);
@@ -120,7 +110,7 @@ class Kalman : public Filter {
       cache.set_belief(sizes, nullptr, belief_.root);
     }
     moves_ = 0;
-    if (smoothing_) links_at_row_.push_back(std::ssize(links_));
+    if (smoothing_) smoother_.end_row();
     copy(belief_.mean.data(), sizes.shown, report.mean);
     copy(cached_.data(), sizes.shown, report.std);
     copy(cached_.data() + sizes.shown, sizes.dim * sizes.dim, report.cov);
@@ -128,41 +118,38 @@ class Kalman : public Filter {
     return log_density;
   }
 
-  void smooth(const Report& report, Context context) override {
-    Belief belief = belief_;
-    Matrix carried(size_, size_);
-    for (Index row = std::ssize(links_at_row_) - 1; row >= 0; --row) {
-      for (; std::ssize(links_) > links_at_row_[row]; links_.pop_back()) {
-        const Link& link = links_.back();
-        const Vector surprise = belief.mean - link.after;
-        belief.mean = link.before;
-        add_transposed_product(link.gain, surprise.data(), belief.mean.data());
-        multiply(belief.root, link.gain, carried);
-        triangulariser_.stack(2 * size_, size_) << carried, link.rest;
-        belief.root = triangulariser_.reduce();
-        if (flat_.rows() + link.flat.rows() > 0) carry_flat_back(link);
-        context.pacer.tick(cost);
-      }
-      belief_.mean = belief.mean;
-      confine();
-      report.at(row, sizes).set_belief(sizes, belief_.mean.data(), belief.root);
-      report_flat(flat_, sizes, report.at(row, sizes));
-    }
+  void smooth(std::span<const Report> reports, Context context) override {
+    smoother_.smooth(belief_, flat_, *system_, sizes, reports, context.pacer);
+  }
+  void forget_row() override { smoother_.forget_row(); }
+
+  void transfer(Archive archive) override {
+    archive("mean", belief_.mean);
+    archive("root", belief_.root);
+    archive.rows("flat", flat_);
+    archive("moves", moves_);
+    archive("settled", settled_);
+    archive("has_exact_rows", has_exact_rows_);
+    archive.optional("other_root", other_root_, size_, size_);
+    archive.optional("last_posterior", last_posterior_, size_, size_);
+    settled_ &= !smoothing_ && other_root_.size() > 0;
+    predictor_->transfer(archive.within("predictor"));
   }
 
  private:
-  /// The state before a prediction, given the state after it: before + gain' (state - after), with the root `rest`.
-  struct Link {
-    Vector before, after;
-    Matrix gain, rest, flat = {};
-  };
-
-  void carry_flat_back(const Link& link) {
-    Matrix rows(flat_.rows() + link.flat.rows(), size_);
-    rows.topRows(flat_.rows()) = flat_.lazyProduct(link.gain);
-    if (link.flat.rows() > 0) rows.bottomRows(link.flat.rows()) = link.flat;
-    flat_ = rows;
-    tidy_flat(flat_, flat_.cwiseAbs().maxCoeff());
+  /// Makes the entries beyond the gate missing, and returns whether there were any.
+  bool skip_outliers(Observation& row, const Report& report) {
+    gated_.assign(row.y, row.y + sizes.outputs);
+    bool any = false;
+    for (Index k = 0; k < sizes.outputs; ++k) {
+      const bool is_out = std::abs(wrapped(row.y[k] - seen_.mean[k], periods[k])) >
+                          gate * std::sqrt(variances_[k]) + kRounding * std::abs(row.y[k]);
+      if (is_out) gated_[k] = kNaN;
+      if (report.extras) report.extras[k] = is_out;
+      any |= is_out;
+    }
+    row.y = gated_.data();
+    return any;
   }
 
   void map(Predictor& predictor, double from, double to, const double* u, Context context) {
@@ -188,30 +175,11 @@ class Kalman : public Filter {
     }
   }
 
-  /// Links the belief to its image, whose flat rows are `flat`. Returns the image's root, if there are none.
-  Matrix link(const Matrix& flat) {
-    StridedRows stack = triangulariser_.stack(size_ + moved_.rest.rows(), 2 * size_);
-    stack.leftCols(size_) << moved_.slope, moved_.rest;
-    stack.topRightCorner(size_, size_) = belief_.root;
-    const Vector floors = (has_exact_rows_ ? kLeastSmoothed : kRounding) * stack.leftCols(size_).colwise().norm();
-    Matrix both(flat.rows(), 2 * size_);
-    if (flat.rows() > 0) both << flat, flat_;
-    const std::vector<FlatPivot> pivots =
-        flat.rows() > 0 ? eliminate_flat(both, stack, size_) : std::vector<FlatPivot>();
-    const StridedRows joint = triangulariser_.reduce(floors);
-    insert_pivots(pivots, joint);
-    Matrix root = joint.topLeftCorner(size_, size_);
-    links_.push_back(
-        {belief_.mean, moved_.mean, joint.topRightCorner(size_, size_), joint.bottomRightCorner(size_, size_), both});
-    back_substitute(root, links_.back().gain);
-    return root;
-  }
-
   void absorb(Predictor& predictor) {
     const bool is_flat = flat_.rows() > 0;
     Matrix flat = is_flat ? predictor.carried(flat_) : Matrix();
     if (is_flat) flat = (flat.array().abs() > kRounding * flat.cwiseAbs().maxCoeff()).select(flat, 0.0);
-    if (smoothing_) other_root_ = link(flat);
+    if (smoothing_) other_root_ = smoother_.link(belief_, moved_, flat_, flat, has_exact_rows_);
     smoothing_ && !is_flat ? belief_.root.swap(other_root_)
                            : predictor.take_root(moved_, triangulariser_, belief_.root);
     if (is_flat) tidy_flat(flat_ = flat, 0);
@@ -222,14 +190,14 @@ class Kalman : public Filter {
       const double excess = 2 * belief_.root.col(k).norm() / (system_->upper[k] - system_->lower[k]);
       if (!(excess > 1)) continue;
       belief_.root.col(k) /= excess;
-      if (smoothing_) links_.back().gain.row(k) *= excess;
+      if (smoothing_) smoother_.narrow(k, excess);
     }
   }
 
-  void fit_outputs(const Observation& row, const Vector& mean, const Matrix& root) {
+  void fit_outputs(const Observation& row) {
     points_.resize(2 * size_ + 1, size_);
     values_.resize(points_.rows(), sizes.outputs);
-    const Vector radii = place_points(mean, root, *system_, points_);
+    const Vector radii = place_points(belief_.mean, belief_.root, *system_, points_);
     at_points_(points_, row.time, row.u, values_);
     for (Index k = 0; k < sizes.outputs; ++k) {
       const double centre = values_(0, k);
@@ -240,7 +208,7 @@ class Kalman : public Filter {
   }
 
   void predict_outputs(const Observation& row, bool with_spread) {
-    if (by_points_) return fit_outputs(row, belief_.mean, belief_.root);
+    if (by_points_) return fit_outputs(row);
     level_.refresh(belief_.mean.data(), row.time, row.u);
     seen_.mean.resize(sizes.outputs);
     copy(level_.values(), sizes.outputs, seen_.mean.data());
@@ -357,62 +325,22 @@ class Kalman : public Filter {
     return log_scale_ - squares / 2;
   }
 
-  /// How a state fares as the outcome of an update from `prior`.
-  struct Verdict {
-    /// Twice the negative log of the posterior density, less a constant.
-    double cost;
-    /// Whether the outputs there are as their linear fit says, within its own errors.
-    bool fits;
-  };
-  Verdict judge(const Observation& row, const Vector& prior, const Vector& state) {
-    level_.refresh(state.data(), row.time, row.u);
-    Vector moved = state - prior, errors(obs_noise_.count());
-    whiten(belief_.root, moved.data());
-    bool fits = true;
-    for (Index k = 0; k < obs_noise_.count(); ++k) {
-      const Index output = obs_noise_.seen()[k];
+  /// A row can take the mean far from the sigma points, to where their fit is wrong.
+  double move_mean_and_check(const Observation& row) {
+    Vector moved = -belief_.mean;
+    const double log_density = move_mean(row);
+    if (!warning.empty()) return log_density;
+    whiten(belief_.root, (moved += belief_.mean).data());
+    level_.refresh(belief_.mean.data(), row.time, row.u);
+    for (const Index output : obs_noise_.seen()) {
       const double value = level_.values()[output], noise = obs_noise_.deviations()[output];
       const double miss = wrapped(value - seen_.mean[output] - seen_.slope.col(output).dot(moved), periods[output]);
-      fits &= miss * miss <= kMostMiss * kMostMiss * (noise * noise / r_ + seen_.rest.col(output).squaredNorm());
-      errors[k] = wrapped(row.y[output] - value, periods[output]);
-    }
-    whiten(obs_noise_.root(), errors.data());
-    return {moved.squaredNorm() + r_ * errors.squaredNorm(), fits};
-  }
-
-  /// A row can take the mean far from the sigma points, to where their fit is wrong. The update is then made again
-  /// from the prior, with the fit taken about the posterior (Garcia-Fernandez et al., 2015), until that settles.
-  double move_mean_and_refit(const Observation& row) {
-    const Vector prior = belief_.mean;
-    double log_density = move_mean(row);
-    Verdict verdict = judge(row, prior, belief_.mean);
-    if (verdict.fits || (obs_noise_.root().diagonal().array() == 0).any()) return log_density;
-    Vector centre = prior, step;
-    double cost = judge(row, prior, prior).cost;
-    for (int round = 0; round < kMostRefits; ++round) {
-      // The mean is not the mode, so a step may cost a little.
-      step = belief_.mean - centre;
-      for (int halving = 0; !(verdict.cost <= cost + double(size_ + 3)) && halving < 60; ++halving)
-        verdict = judge(row, prior, centre + (step /= 2));
-      centre += step;
-      cost = verdict.cost;
-      const Matrix root = posterior_root_;
-      fit_outputs(row, centre, root);
-      back_substitute(root, seen_.slope);
-      seen_.mean += seen_.slope.transpose() * (prior - centre);
-      const Matrix slopes = seen_.slope;
-      multiply(belief_.root, slopes, seen_.slope);
-      belief_.mean = prior;
-      prepare_gain({});
-      log_density = move_mean(row);
-      verdict = judge(row, prior, belief_.mean);
-      whiten(posterior_root_, (step = belief_.mean - centre).data());
-      if (step.norm() < 1e-5) break;
-    }
-    if (!verdict.fits && warning.empty()) {
+      const double allowed =
+          noise * noise / r_ + seen_.rest.col(output).squaredNorm() + 1e-4 * seen_.slope.col(output).squaredNorm();
+      if (miss * miss <= kMostMiss * kMostMiss * allowed) continue;
       warning = "At t = " + to_text(row.time) +
                 " no Gaussian belief fitted the observation, since observe bends too much across it. Give a tighter "
-                "prior, or use Particle or GridFilter.";
+                "prior, or leave method out.";
     }
     return log_density;
   }
@@ -452,15 +380,15 @@ class Kalman : public Filter {
   double log_scale_ = 0;
   Triangulariser triangulariser_;
 
-  std::vector<Link> links_;
-  std::vector<Index> links_at_row_;
+  std::vector<double> gated_;
+  GaussianSmoother smoother_;
 };
 
 }  // namespace
 
-KalmanPlan kalman_plan(const FilterSetup& setup, double r, double s, bool linearised) {
+KalmanPlan kalman_plan(const FilterSetup& setup, double r, double s, bool linearised, double gate) {
   Terms terms(*setup.system);
-  return plan_of(Kalman(setup, terms, r, s, linearised));
+  return plan_of(Kalman(setup, terms, r, s, linearised, gate));
 }
 
 }  // namespace driftwell

@@ -63,6 +63,11 @@ class NonlinearPredictor : public Predictor {
     noise_.load(params);
   }
 
+  void transfer(Archive archive) override {
+    archive("step", controller_.proposal);
+    flow_.transfer(archive.within("integrator"));
+  }
+
   void advance(double from, double to, const double* u, const Belief& belief, Image& image, Pacer& pacer,
                const Absorb& absorb) override {
     if (noises_ == 0) {
@@ -70,7 +75,6 @@ class NonlinearPredictor : public Predictor {
       flow_.run(from, to, u, pacer);
       land(image);
       gather_root(image);
-      widen(image, image.rest.rows());
       return absorb(to);
     }
     const StepLimits limits{.shortest = std::max({shortest_, 1e-6 * (to - from), 8 * kEpsilon * std::abs(to)})};
@@ -82,11 +86,7 @@ class NonlinearPredictor : public Predictor {
     integrate(controller_, from, to, limits, attempt_step, [&](const Step& step) { absorb(step.to); });
   }
 
-  void take_root(const Image&, Triangulariser& triangulariser, Matrix& root) override {
-    if (widening_.rows() == 0) return root.swap(root_);
-    triangulariser.stack(widening_.rows() + size_, size_) << widening_, root_;
-    root = triangulariser.reduce();
-  }
+  void take_root(const Image&, Triangulariser&, Matrix& root) override { root.swap(root_); }
 
  private:
   void launch(const Belief& belief) {
@@ -178,29 +178,12 @@ class NonlinearPredictor : public Predictor {
     }
     const double bend = length * std::sqrt((misses / (variances + 1e-20 * image.mean.array().square())).maxCoeff() / 6);
     const double share = (transition_.cov.diagonal().array() / variances).head(dim_).maxCoeff();
-    widen(image, misfit);
     return (error + share * std::expm1(bend)) / (affine_ && !system_->is_bounded() ? 1e-4 : 0.03);
   }
 
   const Matrix& gather_root(const Image& image) {
     Predictor::take_root(image, triangulariser_, root_);
     return root_;
-  }
-
-  /// The misfit of the points' linear fit is no independent noise: it recurs from step to step. Its covariance Omega is
-  /// therefore raised by Omega / gamma, with gamma^2 = tr(P^-1 Omega) / dim, which keeps a chaotic model on track.
-  void widen(Image& image, Index misfits) {
-    widening_.resize(0, size_);
-    if (affine_ || linearised_) return;
-    auto misfit = image.rest.topRows(misfits);
-    Matrix whitened = misfit.leftCols(dim_), root = root_.topLeftCorner(dim_, dim_);
-    for (Index k = 0; k < dim_; ++k) root(k, k) *= root(k, k) > 1e-12 * root.col(k).norm();
-    whiten_rows(root, whitened);
-    const double gamma = whitened.norm() / std::sqrt(double(dim_));
-    if (gamma > 0) {
-      widening_ = misfit / std::sqrt(gamma);
-      misfit *= std::sqrt(1 + 1 / gamma);
-    }
   }
 
   std::shared_ptr<const System> system_;
@@ -215,8 +198,8 @@ class NonlinearPredictor : public Predictor {
   std::vector<std::vector<std::pair<Index, Index>>> reached_;
   Vector radii_;
   Matrix points_, noise_values_, diffusion_, opening_;
-  /// The last image's root before it was widened, and the rows that widening added.
-  Matrix root_, widening_;
+  /// Of the last image.
+  Matrix root_;
   Transition transition_;
   Triangulariser triangulariser_;
 };

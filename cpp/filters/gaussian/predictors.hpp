@@ -12,6 +12,7 @@ class Predictor {
   virtual ~Predictor() = default;
   virtual std::unique_ptr<Predictor> clone() const = 0;
   virtual void load(Params params) = 0;
+  virtual void transfer(Archive) {}
 
   /// If the move is the same linear map as the last one, applies it to the mean alone and returns true.
   virtual bool repeat(double, double, const double*, Vector&) { return false; }

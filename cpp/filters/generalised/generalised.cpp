@@ -48,6 +48,7 @@ class Generalised : public Filter {
   void start(Params params, const GeneralisedStart& prior) {
     energy_.load(params, prior.noises);
     if (prior.companion) companion_.reset(prior.companion->clone().release());
+    if (!companion_ || !options_.embedding) advice = nullptr;
     prior_deviations_ = prior.deviations;
     Vector mu = Vector::Zero(size_);
     mu.head(sizes.dim) = prior.mean;
@@ -93,7 +94,27 @@ class Generalised : public Filter {
     return log_density;
   }
 
-  void smooth(const Report&, Context) override { throw std::logic_error("Generalised does not smooth."); }
+  void smooth(std::span<const Report>, Context) override { expect(false, "a filter that smooths"); }
+  void forget_row() override {}
+
+  void transfer(Archive archive) override {
+    if (companion_) companion_->transfer(archive.within("companion"));
+    window_.transfer(archive.within("window"));
+    for (Index k = 0; Track& track : tracks_) {
+      const Archive own = archive.within("track", k++);
+      own("mu", track.mu);
+      own("score", track.score);
+      own("step", track.controller.proposal);
+    }
+    archive("best", best_);
+    archive("rows", rows_);
+    archive("prior_deviations", prior_deviations_);
+    archive("scales", scales_);
+    archive("scaled", scaled_);
+    archive("gap_cov", gap_cov_);
+    archive.optional("root", root_, size_, size_);
+    Archive::require(best_ < tracks_.size() && (rows_ == 0 || root_.size() > 0), "best");
+  }
 
  private:
   struct Interval {

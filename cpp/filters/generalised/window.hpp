@@ -17,6 +17,20 @@ class Window {
   /// Takes in a row, and those that it may look ahead to.
   void take(const Observation& row);
 
+  void transfer(Archive archive) {
+    archive("unit", unit_);
+    archive("taken_ahead", taken_ahead_);
+    archive.length("intervals", intervals_, 1000);
+    for (Index k = 0; double& interval : intervals_) archive.within("interval", k++)("length", interval);
+    for (Index k = 0; std::deque<Sample>& own : samples_) {
+      Matrix rows(std::ssize(own), 2);
+      for (Index i = 0; i < rows.rows(); ++i) rows.row(i) << own[i].time, own[i].value;
+      archive.within("output", k++).rows("samples", rows);
+      own.resize(rows.rows());
+      for (Index i = 0; i < rows.rows(); ++i) own[i] = {rows(i, 0), rows(i, 1)};
+    }
+  }
+
   /// The median of the last few intervals, so that a stream knows it as soon as a batch does. Zero before the first.
   double unit() const { return unit_; }
 

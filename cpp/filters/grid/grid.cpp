@@ -1,10 +1,13 @@
 #include "filters/grid/grid.hpp"
 
+#include <deque>
+
 #include "core/errors.hpp"
 #include "density/resolution.hpp"
 #include "density/stepper.hpp"
 #include "density/summary.hpp"
 #include "filters/grid/likelihood.hpp"
+#include "filters/random_draws.hpp"
 
 namespace driftwell {
 namespace {
@@ -58,30 +61,44 @@ class GridFilter : public Filter {
     }
     write(belief_, report);
     if (warning.empty()) diagnose(row, seen, team);
+    row_time_ = row.time;
+    row_inputs_.assign(row.u, row.u + sizes.inputs);
     if (setup_.smoothing) past_.push_back({belief_, seen ? weights_ : Buffer(), std::exchange(legs_, {})});
     return log_density;
   }
 
   /// The smoothed density is the filtered one times the expectation of all later rows' weights.
-  void smooth(const Report& report, Context context) override {
+  void smooth(std::span<const Report> reports, Context context) override {
     Team alone(1, context.team.monitor());
     Team& team = team_for(context, alone);
+    if (reports[0].draws) return draw(reports, team, context.pacer);
     DensityState later(grid_);
     std::fill_n(later.state.begin(), grid_.size, 1.0);
     for (Index row = std::ssize(past_) - 1; row > 0; --row) {
-      const Row& next = past_[row];
-      for (std::size_t i = 0; i < next.weights.size(); ++i) later.state[i] *= next.weights[i];
+      const Buffer& weights = past_[row].weights;
+      for (std::size_t i = 0; i < weights.size(); ++i) later.state[i] *= weights[i];
       scale(team, later.state.data(), grid_.size, 1 / l1_norm(team, later.state.data(), grid_.size));
-      for (auto leg = next.legs.rbegin(); leg != next.legs.rend(); ++leg)
-        begin(leg->to - leg->from).pull_back(team, later, leg->from, leg->to, leg->inputs.data());
-      for (Index i = 0; i < grid_.size; ++i) belief_[i] = past_[row - 1].belief[i] * std::max(later.state[i], 0.0);
-      const double sum = total(team, belief_.data(), grid_.size);
+      const double sum = look_back(row, later, team);
       if (!(sum > 0))
         throw NumericalError("The smoother lost the density, as later rows contradict earlier ones on this grid.");
       scale(team, belief_.data(), grid_.size, 1 / sum);
-      write(belief_, report.at(row - 1, sizes));
+      if (reports[row - 1].is_wanted()) write(belief_, reports[row - 1]);
       context.pacer.tick(cost);
     }
+  }
+  void forget_row() override { past_.pop_front(); }
+
+  void transfer(Archive archive) override {
+    density_.transfer(archive, grid_);
+    archive("moved", moved_);
+    archive("row_time", row_time_);
+    row_inputs_.resize(sizes.inputs);
+    archive("row_inputs", row_inputs_);
+    if (!moved_) return;
+    Monitor monitor;
+    Team alone(1, monitor);
+    stepper().generator.update(alone, row_time_, row_inputs_.data());
+    stepper().transfer(archive.within("propagators"));
   }
 
  private:
@@ -99,6 +116,50 @@ class GridFilter : public Filter {
     Lazy() = default;
     Lazy(const Lazy&) : std::unique_ptr<density::Stepper>() {}
   };
+
+  /// Carries a function of the state at a row back to the row before, and sets `belief_` to its product with the
+  /// filtered belief there. Returns the sum of that.
+  double look_back(Index row, DensityState& later, Team& team) {
+    for (auto leg = past_[row].legs.rbegin(); leg != past_[row].legs.rend(); ++leg)
+      begin(leg->to - leg->from).pull_back(team, later, leg->from, leg->to, leg->inputs.data());
+    for (Index i = 0; i < grid_.size; ++i) belief_[i] = past_[row - 1].belief[i] * std::max(later.state[i], 0.0);
+    return total(team, belief_.data(), grid_.size);
+  }
+
+  /// Backward sampling, with one adjoint solve for each cell that holds a path. A path keeps its place within cells.
+  void draw(std::span<const Report> reports, Team& team, Pacer& pacer) {
+    const Index count = reports[0].asked->draws;
+    RandomDraws random(*reports[0].asked);
+    Matrix within(count, grid_.dim), points(count, grid_.dim);
+    for (double& share : within.reshaped()) share = random.uniform() - 0.5;
+    std::map<Index, std::tuple<int, int, Place>> atoms;
+    grid_.for_atoms([&](Index i, int axis, int side, const Place& place) { atoms[i] = {axis, side, place}; });
+    std::vector<Index> cells = random.choose(past_.back().belief, count);
+    for (Index row = std::ssize(past_) - 1;; --row) {
+      std::map<Index, std::vector<Index>> paths;
+      for (Index path = 0; path < count; ++path) paths[cells[path]].push_back(path);
+      for (const auto& [cell, own] : paths) {
+        auto [wall, side, place] =
+            cell < grid_.span ? std::tuple(-1, 0, grid_.place_of(cell / grid_.pitch)) : atoms.at(cell);
+        if (wall < 0) place[grid_.last] = cell % grid_.pitch;
+        for (int k = 0; k < grid_.dim; ++k) {
+          const Axis& axis = grid_.axes[k];
+          for (const Index path : own)
+            points(path, k) =
+                k == wall ? (side ? axis.upper : axis.lower) : axis.centre(place[k]) + axis.spacing() * within(path, k);
+        }
+        if (row == 0) continue;
+        DensityState later(grid_);
+        later.state[cell] = 1;
+        if (!(look_back(row, later, team) > 0)) continue;
+        const std::vector<Index> before = random.choose(belief_, std::ssize(own));
+        for (std::size_t j = 0; j < own.size(); ++j) cells[own[j]] = before[j];
+        pacer.tick(cost);
+      }
+      reports[row].set_draws(sizes, points);
+      if (row == 0) return;
+    }
+  }
 
   density::Stepper& stepper() {
     if (!stepper_) stepper_.reset(new density::Stepper(plan_, params_, nullptr));
@@ -210,7 +271,9 @@ class GridFilter : public Filter {
   std::array<double, kMostAxes * kMostAxes> cov_{};
   bool moved_ = false;
   std::vector<Leg> legs_;
-  std::vector<Row> past_;
+  std::deque<Row> past_;
+  double row_time_ = 0;
+  std::vector<double> row_inputs_;
 };
 
 }  // namespace

@@ -1,50 +1,47 @@
 #pragma once
 
+#include <deque>
+
 #include "filters/filter.hpp"
+#include "filters/random_draws.hpp"
 
 namespace driftwell {
 
-/// Weighted sums about a reference point near the mean, which can be added group by group.
-struct WeightedSums {
-  double weight = 0;
-  Vector first;
-  /// Square, or one column for the diagonal alone.
-  Matrix second;
-
-  void measure(ConstMatrixRef offsets, ConstVectorRef weights, bool full);
-  void operator+=(const WeightedSums& other) {
-    weight += other.weight;
-    first += other.first;
-    second += other.second;
-  }
-
-  /// The mean's offset from the reference, and the covariance.
-  Vector mean() const { return first / weight; }
-  Matrix cov() const;
-};
-
-/// Writes a belief with a full covariance, or with its diagonal alone in one column.
-void write_moments(const Report& report, const Sizes& sizes, const Vector& mean, const Matrix& cov);
-
-/// The particles of every row and whom they descend from, for smoothing.
+/// The particles of every row and whom they descend from, for drawing whole paths.
 ///
-/// Tracing the last particles back is exact but soon leaves one ancestor. So each row is weighted by the latest row
-/// whose ancestors in it are still many, and what the rows beyond that one add is passed back by linear regression.
+/// Tracing the last particles back is exact, but soon leaves one ancestor. The past hangs only on the present state, so
+/// once the ancestors are few, each path goes on through the ancestry of a near neighbour. What separates the two is
+/// carried back by linear regression, so that the path has no seam. That needs no transition density.
 class Genealogy {
  public:
   using Parents = std::vector<std::int32_t>;
 
-  /// `parents` indexes the previous row's particles, and is empty if they were not resampled.
-  void add(const Matrix& points, const Vector& weights, Parents parents);
-  void smooth(const Report& report, const Sizes& sizes, Pacer& pacer) const;
+  /// A model with draws may have states that are whole numbers, which no regression may move.
+  explicit Genealogy(std::shared_ptr<const System> system) : system_(std::move(system)) {}
+
+  /// `parents` indexes the previous row's particles, and is empty if they were not resampled. They may then have got
+  /// `jitters`. `moved` has the points before a sharp row jittered them again, if it did.
+  void add(const Matrix& points, const Vector& weights, Parents parents, Matrix jitters, Matrix moved);
+  void forget_row() { rows_.pop_front(); }
+  void smooth(std::span<const Report> reports, const Sizes& sizes, std::uint64_t seed, Pacer& pacer);
 
  private:
   struct Generation {
     Matrix points;
     Vector weights;
     Parents parents;
+    Matrix jitters, moved;
+    /// Found when they are first needed: the regression of the parents on these, and the points by neighbourhood.
+    Matrix gain = {};
+    Parents sorted = {};
   };
-  std::vector<Generation> rows_;
+
+  const Matrix& gain(Index row);
+  /// Replaces each of `places` by a draw from its neighbourhood.
+  void hop(Generation& generation, std::vector<Index>& places, RandomDraws& random) const;
+
+  std::shared_ptr<const System> system_;
+  std::deque<Generation> rows_;
 };
 
 }  // namespace driftwell

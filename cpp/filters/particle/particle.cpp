@@ -7,36 +7,40 @@
 #include "filters/cloud.hpp"
 #include "filters/observation_noise.hpp"
 #include "filters/particle/genealogy.hpp"
+#include "filters/particle/kernel.hpp"
 #include "filters/row_moments.hpp"
+#include "filters/weighted_sums.hpp"
 
 namespace driftwell {
 namespace {
 
-constexpr int kMostStages = 50;
-/// A row that moves the mean by more deviations than this has taken it where no particle was.
-constexpr double kFarthest = 4.5;
+/// The weights have collapsed if they are worth fewer particles than this.
+constexpr double kFewest = 5;
+/// A row is sharp if it would leave this share of them.
+constexpr double kFewLeft = 0.03;
 
 class Particle : public Filter {
  public:
-  Particle(const FilterSetup& setup, Terms& terms, Index size)
+  Particle(const FilterSetup& setup, Terms& terms, Index size, double jitter)
       : Filter(setup),
         system_(setup.system),
         count_(size),
         size_(system_->dim()),
         smoothing_(setup.smoothing),
-        may_jitter_(!system_->jumps.are_random()),
-        affine_(dependence(terms.drift(terms.x, terms.t), terms.x) <= Dependence::affine),
+        jitter_(std::isnan(jitter) && (terms.noises() > 0 || system_->jumps.are_random()) ? 0 : jitter),
         cloud_(setup, size),
         obs_noise_(*system_, true),
         row_moments_(RowMoments::of(*system_, size)),
-        noise_rates_(terms, noise_rates(terms)),
-        fresh_noise_(Vector::Zero(size_)) {
+        step_guide_(jitter_ == 0 ? Guide::of(system_, cloud_.last_move()) : std::nullopt),
+        kernel_guide_(Guide::of(system_, Kernels::move(size_))),
+        genealogy_(system_) {
     sizes.extras = 1;
+    advice = "Check the model and the prior, or use more particles.";
     const Exprs y = terms.graph.variables(system_->log_likelihood ? sizes.outputs : 0);
     const Exprs values = terms.call(system_->log_likelihood.value_or(system_->observe), terms.x, terms.t, {.data = y});
     workers_.push_back({PointMap(terms, values, size, y), {}, {}});
     cost = cloud_.cost() + double(size) * (workers_[0].map.cost() + 5);
-    for (const Expr rate : terms.drift(terms.x, terms.t)) still_.push_back(rate.is_zero());
+    cloud_.keeps_last_step = step_guide_.has_value();
     total_ = effective_ = double(size);
   }
 
@@ -45,51 +49,86 @@ class Particle : public Filter {
     cloud_.start(params, prior, seed);
     obs_noise_.load(params);
     if (row_moments_) row_moments_->load(params);
-    noise_rates_.load(params);
+    for (std::optional<Guide>* guide : {&step_guide_, &kernel_guide_}) {
+      if (*guide) (*guide)->load(params);
+    }
     workers_[0].map.load(params);
     groups_.resize(cloud_.groups());
     weight_before_.resize(cloud_.groups() + 1);
-    mean_ = cloud_.points.row(0);
+    // A truncated normal has no such proposal.
+    if (prior.points.rows() > 1 || prior.root.size() == 0 || system_->is_bounded() || !kernel_guide_) return;
+    prior_.resize(1 + size_, size_);
+    prior_ << prior.points,
+        prior.root.cols() == 1 ? Matrix(Vector(prior.root).asDiagonal()) : Matrix(prior.root.transpose());
   }
 
   std::unique_ptr<Filter> clone() const override { return std::make_unique<Particle>(*this); }
 
   void predict(double from, double to, const double* u, Context context) override {
     allocate(context.team);
+    prior_ = {};
     // Resampling waits until here, since it only adds noise to the estimate of the row before.
-    if (effective_ < double(count_) / 2) resample(false, context.team);
-    noise_rates_.refresh(mean_.data(), from, u);
-    fresh_noise_ +=
-        (to - from) / (system_->jumps.step ? system_->jumps.period : 1) * ConstVectorMap(noise_rates_.values(), size_);
+    if (effective_ < double(count_) / 2) resample(context.team);
     if (!cloud_.move(from, to, u, context)) drop_lost(to, context.team);
   }
 
   void fire(Index event, double time, const double* u, Context context) override {
     allocate(context.team);
+    prior_ = {};
     // Copies of a particle should not share the draws of a reset.
-    if (!may_jitter_ && event != kTotals && effective_ < double(count_) / 2) resample(false, context.team);
+    if (system_->jumps.are_random() && event != kTotals && effective_ < double(count_) / 2) resample(context.team);
     if (!cloud_.fire(event, time, u, context)) drop_lost(time, context.team);
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
-    allocate(context.team);
+    Team& team = context.team;
+    allocate(team);
     if (row_moments_) row_moments_->write(cloud_.points, weights_.head(count_), row, report);
     obs_noise_.read(row);
-    score(row, &report, context.team);
-    double log_density = obs_noise_.count() > 0 ? weigh(row, context.team) : 0;
-    const Matrix cov = measure(report.cov, context.team);
-    write_moments(report, sizes, mean_, cov);
+    if (jitter_ != 0 && obs_noise_.count() > 0 && effective_ < double(count_) / 2) resample(team);
+    score(row, &report, team);
+    Matrix moved;
+    const double log_density = obs_noise_.count() > 0 ? weigh(row, moved, team) : 0;
+    cloud_.last_step.clear();
+    if (report.mean) {
+      const Matrix cov = measure(report.cov, team);
+      write_moments(report, sizes, mean_, cov);
+    }
+    write_quantiles(report, sizes, cloud_.points, weights_.head(count_));
     if (report.extras) *report.extras = effective_;
-    if (smoothing_) genealogy_.add(cloud_.points, weights_.head(count_), std::exchange(parents_, {}));
+    if (smoothing_)
+      genealogy_.add(cloud_.points, weights_.head(count_), std::exchange(parents_, {}), std::exchange(jitters_, {}),
+                     std::move(moved));
+    // A row at the same time must not draw again what a smoother has kept.
+    if (smoothing_ || obs_noise_.count() > 0) prior_ = {};
     return log_density;
   }
 
-  Matrix cloud() const override {
+  Matrix cloud(Index) override {
     if (weights_.size() == 0) return {};
     return (Matrix(count_, size_ + 1) << cloud_.points, weights_.head(count_)).finished();
   }
 
-  void smooth(const Report& report, Context context) override { genealogy_.smooth(report, sizes, context.pacer); }
+  void smooth(std::span<const Report> reports, Context context) override {
+    genealogy_.smooth(reports, sizes, seed_, context.pacer);
+  }
+  void forget_row() override { genealogy_.forget_row(); }
+
+  void transfer(Archive archive) override {
+    Monitor monitor;
+    Team alone(1, monitor);
+    allocate(alone);
+    cloud_.transfer(archive);
+    archive("log_weights", log_weights_.head(count_));
+    archive("weights", weights_.head(count_));
+    archive("weight_before", weight_before_);
+    archive("total", total_);
+    archive("effective", effective_);
+    archive("resamplings", resamplings_);
+    archive("heaviest_group", heaviest_group_);
+    Archive::require(heaviest_group_ >= 0 && heaviest_group_ < cloud_.groups(), "heaviest_group");
+    archive.optional("prior", prior_, 1 + size_, size_);
+  }
 
  private:
   struct Worker {
@@ -100,15 +139,6 @@ class Particle : public Filter {
     WeightedSums sums;
     double top, total, squares;
   };
-
-  static Exprs noise_rates(Terms& terms) {
-    Exprs rates;
-    for (const Gradient& row : terms.diffusion(terms.x, terms.t)) {
-      rates.push_back(terms.graph.zero());
-      for (const Partial& entry : row) rates.back() += entry.value * entry.value;
-    }
-    return rates;
-  }
 
   template <class Task>
   void for_groups(Team& team, Task task) {
@@ -205,13 +235,13 @@ class Particle : public Filter {
     obs_noise_.widen(*report);
   }
 
-  /// The weights that the likelihood to this power would give, in `trial_`. A NaN likelihood counts as zero.
-  Group try_power(double power, Team& team) {
+  /// The weights that the likelihoods would give, in `trial_`. A NaN likelihood counts as zero.
+  Group try_weights(Team& team) {
     log_weights_.tail(log_weights_.size() - count_).setConstant(-kInfinity);
     for_groups(team, [&](Index group, Index first, Index count, Worker&) {
       Batch top = -kInfinity;
       for (Index i = first; i < first + count; i += kLanes) {
-        const Batch value = mul_add(Batch(power), load(&log_likelihoods_[i]), load(&log_weights_[i]));
+        const Batch value = load(&log_likelihoods_[i]) + load(&log_weights_[i]);
         const Batch valid = xsimd::select(value < kInfinity, value, Batch(-kInfinity));
         store(&trial_[i], valid);
         top = xsimd::max(top, valid);
@@ -238,72 +268,85 @@ class Particle : public Filter {
     return all;
   }
 
-  static double effective_size(const Group& all) { return all.total * all.total / all.squares; }
-
   /// Takes the trial weights, and returns the log of the mean likelihood.
-  double accept(double power, const Group& all, Team& team) {
+  double accept(const Group& all, Team& team) {
     for_groups(team, [&](Index, Index first, Index count, Worker&) {
-      log_weights_.segment(first, count).array() += power * log_likelihoods_.segment(first, count).array() - all.top;
+      log_weights_.segment(first, count).array() += log_likelihoods_.segment(first, count).array() - all.top;
     });
     heaviest_group_ = std::ranges::max_element(groups_, {}, &Group::top) - groups_.begin();
     for (Index k = 0; k < cloud_.groups(); ++k) weight_before_[k + 1] = weight_before_[k] + groups_[k].total;
     weights_.swap(trial_);
-    effective_ = effective_size(all);
+    effective_ = all.total * all.total / all.squares;
     return all.top + std::log(all.total / std::exchange(total_, all.total));
   }
 
-  /// A row that would leave only a few particles is taken in stages, with a resampling after each.
-  double weigh(const Observation& row, Team& team) {
-    const double fewest = std::max(double(count_) / 100, std::min(double(count_) / 4, 20.0));
-    double log_density = 0, remaining = 1;
-    Vector origin, variances;
-    for (int stage = 0;; ++stage) {
-      Group all = try_power(remaining, team);
-      if (all.top == -kInfinity) {
-        throw NumericalError(row.time, obs_noise_.count() < sizes.outputs && system_->log_likelihood && !row_moments_
-                                           ? "log_likelihood is not finite on a partly missing row. Leave such entries "
-                                             "out: np.where(np.isnan(y), 0, terms).sum()."
-                                           : "no particle could have given the observation. Check the likelihood and "
-                                             "the prior, or use more particles.");
+  /// Takes a move again, by a guide, and sets the likelihoods times the factors on the weights.
+  template <class Origins>
+  void propose(Guide& guide, Origins origins, const Observation& row, Team& team) {
+    guide.prepare(team.size());
+    for_groups(team, [&](Index group, Index first, Index count, Worker& worker) {
+      cloud_.draw(group, count, guide.draws(), worker.values);
+      worker.work.resize(count, size_ + 1);
+      guide.propose(&worker - workers_.data(), origins(first, count), worker.values, row, worker.work);
+      for (Index i = 0; i < count; ++i) {
+        const bool is_sound = worker.work.row(i).allFinite();
+        if (is_sound) cloud_.points.row(first + i) = worker.work.row(i).head(size_);
+        trial_[first + i] = is_sound ? worker.work(i, size_) : -kInfinity;
       }
-      double power = remaining;
-      if (effective_size(all) < (stage ? double(count_) / 4 : fewest) && stage < kMostStages && may_jitter_) {
-        if (stage == 0) {
-          variances = measure(false, team);
-          origin = mean_;
-        }
-        double low = -60, high = 0;
-        const double target = effective_size(try_power(remaining * std::exp(low), team)) / 2;
-        for (int halving = 0; halving < 9; ++halving) {
-          const double middle = (low + high) / 2;
-          (effective_size(try_power(remaining * std::exp(middle), team)) < target ? high : low) = middle;
-        }
-        all = try_power(power = remaining * std::exp(high), team);
-      }
-      log_density += accept(power, all, team);
-      if ((remaining -= power) <= 0) break;
-      resample(true, team);
-      score(row, nullptr, team);
-    }
-    if ((origin.size() || !may_jitter_) && warning.empty()) {
-      if (origin.size()) measure(false, team);
-      if (effective_ < std::min(fewest, 5.0) ||
-          (origin.size() && ((mean_ - origin).array().square() > kFarthest * kFarthest * variances.array()).any())) {
-        warning = "At t = " + to_text(row.time) +
-                  " the particles' weights collapsed, since the observation lies far from "
-                  "all of them. Check it and the prior, or use more particles or another method.";
-      }
-    }
-    return log_density;
+    });
+    score(row, nullptr, team);
+    log_likelihoods_.head(count_) += trial_.head(count_);
   }
 
-  /// Silverman's, in deviations.
-  double bandwidth() const { return std::pow(4 / (double(size_ + 2) * double(count_)), 1 / double(size_ + 4)); }
+  /// Draws the particles again, if the row is sharp. Returns them as they were, or nothing.
+  Matrix redraw(const Observation& row, Team& team) {
+    cloud_.next_round();
+    if (!cloud_.last_step.empty()) {
+      if (!step_guide_->is_worthwhile(cloud_.before_last_step, row, cloud_.last_step)) return {};
+      Matrix before = cloud_.points;
+      propose(
+          *step_guide_, [&](Index first, Index count) { return cloud_.before_last_step.middleRows(first, count); }, row,
+          team);
+      return before;
+    }
+    if (prior_.size() == 0 && jitter_ == 0) return {};
+    if (!kernel_guide_) return {};
+    // Kernels are dear, so they wait for a row that would leave few particles.
+    if (prior_.size() == 0) {
+      const Group all = try_weights(team);
+      if (all.total * all.total > all.squares * effective_ * kFewLeft) return {};
+    }
+    const Kernels kernels =
+        prior_.size() > 0
+            ? Kernels{prior_.row(0).replicate(count_, 1), std::vector<std::int32_t>(count_), {prior_.bottomRows(size_)}}
+            : kernels_of(cloud_.points, weights_.head(count_), effective_, jitter_);
+    if (!kernel_guide_->is_worthwhile(kernels.origins(0, std::min<Index>(count_, 64)), row, {})) return {};
+    Matrix before = cloud_.points;
+    propose(*kernel_guide_, [&](Index first, Index count) { return kernels.origins(first, count); }, row, team);
+    return before;
+  }
 
-  /// What the model's own noise has lately fallen short of the bandwidth by, in the state that it reaches least.
-  double needed_jitter(const Matrix& cov) const {
-    const double supplied = ((fresh_noise_.array() + 1e-300) / cov.diagonal().array()).minCoeff();
-    return std::sqrt(std::max(bandwidth() * bandwidth() - supplied, 0.0));
+  /// Sets `moved` to the particles before any jitter.
+  double weigh(const Observation& row, Matrix& moved, Team& team) {
+    Matrix before = redraw(row, team);
+    const Group all = try_weights(team);
+    if (all.top == -kInfinity) {
+      if (before.size() > 0) cloud_.points.swap(before);
+      throw NumericalError(row.time, obs_noise_.count() < sizes.outputs && system_->log_likelihood && !row_moments_
+                                         ? "log_likelihood is not finite on a partly missing row. Leave such entries "
+                                           "out: np.where(np.isnan(y), 0, terms).sum()."
+                                         : "no particle could have given the observation. Check the likelihood and "
+                                           "the prior, or use more particles.");
+    }
+    if (jitter_ != 0) moved = std::move(before);
+    const double log_density = accept(all, team);
+    if (effective_ < std::min(double(count_) / 4, kFewest) && warning.empty()) {
+      warning =
+          "At t = " + to_text(row.time) +
+          " the particles' weights collapsed, since the observation lies far from nearly all of them. Check it and "
+          "the prior, or use more particles or another method.";
+    }
+    return log_density;
   }
 
   /// Systematically: the weights are laid end to end, and new particle k descends from the one that covers k + offset.
@@ -326,38 +369,33 @@ class Particle : public Filter {
     });
   }
 
-  /// Resampling, then a Gaussian jitter, with a pull towards the mean that keeps the covariance as it was.
-  /// Between rows, nonlinear states that move are not pulled, since chaos would otherwise thin the cloud to a line.
-  void resample(bool within_row, Team& team) {
-    const Matrix cov = may_jitter_ ? measure(true, team) : Matrix();
-    const double jitter = !may_jitter_ ? 0 : within_row ? std::max(bandwidth(), 0.5) : needed_jitter(cov);
-    const bool inflate = !within_row && !affine_;
+  void resample(Team& team) {
+    const Kernels kernels =
+        jitter_ != 0 ? kernels_of(cloud_.points, weights_.head(count_), effective_, jitter_) : Kernels();
     choose_parents(team);
-    const Matrix root = jitter > 0 ? Matrix(jitter * pivoted_root(cov)) : Matrix();
+    cloud_.next_round();
     spare_.resize(count_, size_);
     for_groups(team, [&](Index group, Index first, Index count, Worker& worker) {
-      for (Index k = 0; k < size_; ++k) {
-        for (Index i = first; i < first + count; ++i) spare_(i, k) = cloud_.points(chosen_[i], k);
-      }
       log_weights_.segment(first, count).setZero();
       weights_.segment(first, count).setOnes();
-      if (root.size() == 0) return;
-      cloud_.draw(group, count, root.rows(), worker.values);
-      worker.work.resize(count, size_);
-      multiply(worker.values, root, worker.work);
+      const Matrix& centres = jitter_ != 0 ? kernels.centres : cloud_.points;
       for (Index k = 0; k < size_; ++k) {
-        auto column = spare_.col(k).segment(first, count).array();
-        const double pull = inflate && !still_[k] ? 0 : 1 - std::sqrt(1 - jitter * jitter);
-        column += worker.work.col(k).array() + pull * (mean_[k] - column);
+        for (Index i = first; i < first + count; ++i) spare_(i, k) = centres(chosen_[i], k);
       }
+      if (jitter_ == 0) return;
+      cloud_.draw(group, count, size_, worker.values);
+      kernels.add_noise({&chosen_[first], std::size_t(count)}, worker.values, spare_.middleRows(first, count));
       cloud_.confine(spare_.middleRows(first, count));
     });
+    if (smoothing_ && jitter_ != 0) {
+      if (jitters_.size() > 0) cloud_.points -= jitters_;
+      jitters_ = spare_ - cloud_.points(chosen_, Eigen::seqN(0, size_));
+    }
     cloud_.points.swap(spare_);
     if (smoothing_) {
       for (Index i = 0; i < count_ && !parents_.empty(); ++i) chosen_[i] = parents_[chosen_[i]];
       parents_ = chosen_;
     }
-    fresh_noise_.setZero();
     total_ = effective_ = double(count_);
   }
 
@@ -370,7 +408,8 @@ class Particle : public Filter {
       log_likelihoods_[i] = cloud_.points.row(i).allFinite() ? 0 : -kInfinity;
       if (log_likelihoods_[i] < 0) cloud_.points.row(i) = cloud_.points.row(sound);
     }
-    accept(1, try_power(1, team), team);
+    cloud_.last_step.clear();
+    accept(try_weights(team), team);
     if (warning.empty())
       warning = "By t = " + to_text(time) + " some particles had left the finite numbers, and were dropped. " + remedy;
   }
@@ -378,19 +417,20 @@ class Particle : public Filter {
   std::shared_ptr<const System> system_;
   Index count_, size_;
   std::uint64_t seed_ = 0, resamplings_ = 0;
-  /// Jitter would take counts off the whole numbers, and a model with draws parts its particles by itself.
-  bool smoothing_, may_jitter_, affine_;
-  /// The states with no drift.
-  std::vector<bool> still_;
+  bool smoothing_;
+  double jitter_;
   Cloud cloud_;
   ObservationNoise obs_noise_;
   std::optional<RowMoments> row_moments_;
-  Coefficients noise_rates_;
+  std::optional<Guide> step_guide_, kernel_guide_;
+  /// The mean and then the root of a normal prior, while the particles are still draws from it.
+  Matrix prior_;
   /// Padded to whole batches. The weights are the exponentials of their logarithms, and sum to `total_`.
   Vector log_weights_, log_likelihoods_, weights_, trial_;
   double total_, effective_;
-  /// The variance that noise has added to each state since the last resampling.
-  Vector fresh_noise_, mean_;
+  /// For a smoother: how far each particle was jittered when it was resampled, if it has been since the last row.
+  Matrix jitters_;
+  Vector mean_;
   Matrix spare_;
   std::vector<Group> groups_;
   /// The sum of the weights before each group, and after the last.
@@ -403,9 +443,9 @@ class Particle : public Filter {
 
 }  // namespace
 
-FilterPlan<Start, std::uint64_t> particle_plan(const FilterSetup& setup, Index size) {
+FilterPlan<Start, std::uint64_t> particle_plan(const FilterSetup& setup, Index size, double jitter) {
   Terms terms(*setup.system);
-  return plan_of(Particle(setup, terms, size));
+  return plan_of(Particle(setup, terms, size, jitter));
 }
 
 }  // namespace driftwell

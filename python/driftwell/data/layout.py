@@ -13,6 +13,7 @@ Axes: TypeAlias = tuple[str, ...]
 _CELL = "cell"
 _EXTRAS: dict[str, Axes] = {
     "atoms": ("time", "state", "side"),
+    "gated": ("time", "output"),
     "coords": ("time", "order", "state"),
     "coords_std": ("time", "order", "state"),
     "coords_cov": ("time", "coordinate", "coordinate2"),

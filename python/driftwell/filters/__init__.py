@@ -1,9 +1,10 @@
 """Bayesian filtering and smoothing."""
 
-from .batch import filter, smooth
+from .calls import filter, smooth
 from .ensemble import EnsembleKalman, Localisation
 from .kalman import Kalman
+from .mixture import Mixture
 from .online import OnlineFilter
 from .particle import Particle
 
-__all__ = ["EnsembleKalman", "Kalman", "Localisation", "OnlineFilter", "Particle", "filter", "smooth"]
+__all__ = ["EnsembleKalman", "Kalman", "Localisation", "Mixture", "OnlineFilter", "Particle", "filter", "smooth"]

@@ -206,8 +206,13 @@ class Carried(NamedTuple):
 
     def extend(self, points: Array, factor: Array) -> tuple[Array, Array]:
         """Adds the carried states to points, and to a factor of a covariance or a vector of deviations."""
-        if not self.factors:
+        if not self.factors or points.shape[1] == self.system.dim:
             return points, factor
+        if points.shape[1] + len(self.mean) != self.system.dim:
+            raise ValueError(
+                "The prior is a result whose coloured noise or causes have other hidden states than here. Use the same "
+                "model and method, or give dw.Gaussian(result.mean[-1], result.cov[-1]), which forgets the noise."
+            )
         blocks, size = [factor, *self.factors], len(factor) + len(self.mean)
         points = np.hstack([points, np.tile(self.mean, (len(points), 1))])
         if all(block.ndim == 1 for block in blocks):

@@ -61,8 +61,9 @@ class Localisation:
     def __post_init__(self) -> None:
         checks.positive(self.radius, "The radius of Localisation")
 
-    def weights(self, equations: Equations) -> tuple[Any, Any, Array]:
-        """In compressed rows: where each state's entries start, their outputs and their weights."""
+    def tapers(self, equations: Equations, smoothing: bool) -> list[tuple[Any, Any, Array]]:
+        """The outputs near each state, those near each output, and for a smoother the states near each state. Each is
+        in compressed rows: where a point's entries start, its neighbours and their weights."""
         from scipy.spatial import KDTree
 
         dim, period = equations.dim, self.period
@@ -78,9 +79,14 @@ class Localisation:
             outputs = self._placed(self.output_positions, "output_positions", equations.outputs)
         trees = [KDTree(np.where(box > 0, points % turn % turn, points), boxsize=box) for points in (states, outputs)]
         width = _HALF_WIDTH * self.radius
-        pairs = trees[0].sparse_distance_matrix(trees[1], 2 * width, output_type="ndarray")
-        pairs = pairs.take(np.argsort(pairs["i"] * len(outputs) + pairs["j"]))
-        return np.searchsorted(pairs["i"], np.arange(dim + 1)), pairs["j"], _gaspari_cohn(pairs["v"] / width)
+
+        def taper(own: Any, others: Any) -> tuple[Any, Any, Array]:
+            pairs = own.sparse_distance_matrix(others, 2 * width, output_type="ndarray")
+            pairs = pairs.take(np.argsort(pairs["i"] * others.n + pairs["j"]))
+            return np.searchsorted(pairs["i"], np.arange(own.n + 1)), pairs["j"], _gaspari_cohn(pairs["v"] / width)
+
+        between_states = taper(trees[0], trees[0]) if smoothing else (np.zeros(dim + 1, int), [], np.empty(0))
+        return [taper(*trees), taper(trees[1], trees[1]), between_states]
 
     @staticmethod
     def _placed(given: Any, name: str, count: int) -> Array:
@@ -145,7 +151,7 @@ class EnsembleKalman(RandomMethod):
             )
         carried = Carried.of(equations)
         states = dim + len(carried.mean)
-        each = (8 + 2 * problem.smoothing * problem.rows) * states + 8 * problem.outputs + self.rotate * self.size
+        each = (8 + 2 * problem.kept_rows) * states + 8 * problem.outputs + self.rotate * self.size
         require_memory(8.0 * self.size * each, f"{self.size:,} members", "Use fewer, or do not rotate or smooth them.")
         reference = np.empty((0, states))
         if self.reference is not None:
@@ -154,17 +160,17 @@ class EnsembleKalman(RandomMethod):
             require_memory(64.0 * dim * states, "reference", "It adds a member a state: drop it, and use inflation.")
             root = covariance.factor(covariance.as_matrix(self.reference, dim)).T
             reference = np.pad(root[root.any(axis=1)], ((0, 0), (0, states - dim)))
-        weights: tuple[Any, Any, Any] = ([], [], [])
+        tapers = []
         if isinstance(self.localisation, Localisation):
             if carried.factors or not equations.has_independent_errors:
                 raise ValueError(
                     "localisation needs white noise, no unknown causes, and errors that are independent between "
                     "outputs. Drop it, or give obs_noise a diagonal cov."
                 )
-            weights = self.localisation.weights(equations)
+            tapers = self.localisation.tapers(equations, problem.smoothing)
         plan, start = (
             problem.plan(core.EnsemblePlan, carried.system, self.size),
-            carried.start(problem.started(self.size, self.seed), self.size),
+            carried.start(problem.whole or problem.started(self.size, self.seed), self.size),
         )
-        options = (self.r, self.s, self.update, self.inflation, bool(self.rotate), reference, *weights, self.seed)
+        options = (self.r, self.s, self.update, self.inflation, bool(self.rotate), reference, tapers, self.seed)
         return plan(carried.params, start, *options)

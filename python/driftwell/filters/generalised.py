@@ -13,6 +13,7 @@ from ..model.starts import moments_of
 from .carried import cause_priors
 from .kalman import Kalman
 from .method import Method, Problem
+from .mixture import Mixture
 
 __all__ = ["Generalised"]
 
@@ -90,12 +91,11 @@ class Generalised(Method):
     def row_length(self, outputs: int) -> int:
         return outputs * (self._orders[1] + 1 if self.embedding == "measured" else 1)
 
-    def for_likelihood(self) -> Method:
+    def for_likelihood(self) -> None:
         if self.embedding == "measured":
             raise ValueError(
                 "A likelihood needs the outputs alone. Pass those columns of y, without measured derivatives."
             )
-        return Kalman()
 
     def build(self, problem: Problem) -> Any:
         problem.require_flow("Generalised")
@@ -112,7 +112,9 @@ class Generalised(Method):
             cov[:, own, :, own] = np.einsum("ij,ab->iajb", equations.kernels[role].covariance(cause_order + 1), spread)
         prior, companion = moments_of(problem.started(), "prior"), None
         if self.rate == "auto" or self.errors == "calibrated":
-            companion = Kalman().build(replace(problem, outputs=equations.outputs))
+            companion = (Kalman() if equations.is_linear else Mixture(budget=1)).build(
+                replace(problem, outputs=equations.outputs)
+            )
         options: dict[str, Any] = {
             "orders": self._orders,
             "exact": self.flow == "exact",
@@ -148,7 +150,7 @@ class Generalised(Method):
         if not all(kernel.stationary for kernel in kernels.values()):
             raise ValueError("Generalised needs stationary kernels. Use one such as dw.kernels.Gaussian(width).")
         if problem.smoothing:
-            raise ValueError('Generalised does not smooth. Use Kalman, or filter with lookahead="centred".')
+            raise ValueError('Generalised does not smooth. Leave method out, or filter with lookahead="centred".')
         if problem.timeline is None and self._rows_ahead:
             raise ValueError("OnlineFilter has no later rows to look at. Use lookahead=0.")
         if (entries := (self.order + 1) * max(problem.shown, problem.equations.outputs)) > _MOST_ENTRIES:

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._support import checks
 from .._support.checks import Array
 from .._support.native import core
 from ..density.grid import Grid
 from ..density.setting import check_fit
 from ..density.start import masses_of
+from ..model.starts import Density
 from .method import Method, Problem, check_family
 
 __all__ = ["GridFilter"]
@@ -46,7 +49,7 @@ class GridFilter(Method):
             equations,
             grid,
             "GridFilter",
-            8 + 2 * problem.outputs + problem.rows * (1 + 2 * problem.smoothing),
+            8 + 2 * problem.outputs + problem.rows + 2 * problem.kept_rows,
         )
         if "obs_noise" in equations.kernels or not (
             equations.functions["obs_noise"].uses("draws")
@@ -72,3 +75,21 @@ class GridFilter(Method):
         grid, rows = self.grid, values.shape[:-1]
         p, atoms = values[..., : grid.size], values[..., grid.size :]
         return {"p": p.reshape(rows + grid.shape), "atoms": atoms.reshape(*rows, grid.dim, 2), "grid": grid}
+
+    def blank(self, problem: Problem) -> Density:
+        return Density(np.ones(self.grid.shape))
+
+    def quantiles(self, result: Any, levels: Array) -> Array:
+        """Mass is spread evenly within a cell."""
+        grid, found = self.grid, np.empty((len(levels), *result.mean.shape))
+        volume = np.prod((grid.upper - grid.lower) / grid.shape)
+        for k in range(grid.dim):
+            masses = volume * result.p.sum(axis=tuple(j - grid.dim for j in range(grid.dim) if j != k))
+            stuck = result.atoms[..., k, :]
+            # What has stuck to the walls of other axes is taken to lie like the rest along this one.
+            masses *= (1 - stuck.sum(-1, keepdims=True)) / masses.sum(-1, keepdims=True).clip(1e-300)
+            below = np.concatenate([stuck[..., :1], masses], axis=-1).cumsum(-1)
+            edges = np.linspace(grid.lower[k], grid.upper[k], grid.shape[k] + 1)
+            for row in np.ndindex(below.shape[:-1]):
+                found[:, *row, k] = np.interp(levels, below[row], edges)
+        return found

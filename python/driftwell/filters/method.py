@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from .._support import checks
 from .._support.checks import Array, Shape
 from .._support.native import core
@@ -12,7 +14,7 @@ from ..data.timeline import Timeline
 from ..model import Model
 from ..model.equations import Equations
 from ..model.starts import Density, Gaussian, Samples
-from ..paths.starts import Start, is_drawn, resolved
+from ..paths.starts import Start, resolved
 from ..results.estimates import Cause
 
 
@@ -26,6 +28,8 @@ class Problem:
         timeline: Of a batch; a stream has none. A method may use it to check sizes, but must not let it change any
             row's result, or streaming would not match.
         opening: Of a stream: its first time and inputs.
+        lag: How many later rows a smoother uses, if not all.
+        whole: The prior with the hidden states of coloured noise and causes, if it has them.
         shown: The states and the entries of the unknown causes.
     """
 
@@ -38,6 +42,8 @@ class Problem:
     smoothing: bool = False
     timeline: Timeline | None = None
     opening: Timeline | None = None
+    lag: int | None = None
+    whole: Gaussian | Samples | None = None
     equations: Equations = field(init=False)
     shown: int = field(init=False)
     has_outputs: bool = field(init=False)
@@ -63,6 +69,15 @@ class Problem:
     def rows(self) -> int:
         return 0 if self.timeline is None else len(self.timeline.times)
 
+    @property
+    def kept_rows(self) -> int:
+        """How many a smoother holds at once."""
+        return self.smoothing * (self.rows if self.lag is None else min(self.rows, self.lag + 1))
+
+    def bare(self) -> "Problem":
+        """Without its prior and its times."""
+        return replace(self, prior="result", whole=None, timeline=None)
+
     def plan(self, kind: Callable[..., Any], system: Any, *options: Any) -> Any:
         """A compiled filter of that kind, which serves every prior and every value of the held parameters."""
 
@@ -80,22 +95,20 @@ class Problem:
         assert timeline is not None
         return resolved(self.prior, self.model, "prior", timeline, count, seed)
 
-    @property
-    def needs_particles(self) -> bool:
-        return bool(self.equations.obstacle) or is_drawn(self.prior, self.model)
-
     def require_flow(self, method: str) -> None:
         if described := self.model.jumps.described():
-            others = "Particle" if self.equations.obstacle else "Kalman, EnsembleKalman or Particle"
+            others = "Particle" if self.equations.random_jumps else "Mixture, Kalman, EnsembleKalman or Particle"
             raise ValueError(f"{method} cannot take a model with {described}. Use {others}.")
 
     def require_outputs(self, method: str) -> None:
         if families := self.equations.families:
             raise ValueError(
-                f"{method} needs normal errors, but observe gives {families[0]}. Use Particle or GridFilter."
+                f"{method} needs normal errors, but observe gives {families[0]}. Use Mixture, Particle or GridFilter."
             )
         if not self.has_outputs:
-            raise ValueError(f"{method} needs observe and obs_noise. For a log_likelihood, use Particle or GridFilter.")
+            raise ValueError(
+                f"{method} needs observe and obs_noise. For a log_likelihood, use Mixture, Particle or GridFilter."
+            )
 
     def beliefs(self, arrays: dict[str, Array]) -> dict[str, Any]:
         """The fields of `Beliefs` that come from a core's arrays."""
@@ -128,6 +141,8 @@ class Problem:
 class Method:
     """A way of filtering. Methods are immutable descriptions, so one can serve many calls."""
 
+    has_normal_beliefs = True
+
     def settled(self) -> "Method":
         """With whatever is left to chance decided, so that every piece of a call agrees."""
         return self
@@ -140,9 +155,13 @@ class Method:
         """How many entries a row of data has, for a model with that many outputs."""
         return outputs
 
-    def for_likelihood(self) -> "Method":
-        """The method that gives this one's marginal likelihood."""
+    def for_likelihood(self) -> "Method | None":
+        """The method that gives this one's marginal likelihood, or None for the default."""
         return self
+
+    def blank(self, problem: Problem) -> Start:
+        """Any prior that it can take, for a filter whose state is about to be restored."""
+        return Gaussian(np.clip(0.0, *problem.model.bounds), 0)
 
     def build(self, problem: Problem) -> Any:
         """The `core.Filter`, holding the prior. Refuses, by name, a problem that it cannot take."""
@@ -161,6 +180,7 @@ class RandomMethod(Method):
     """A dataclass with a `seed`, which may be None."""
 
     seed: int | None
+    has_normal_beliefs = False
 
     def settled(self) -> "RandomMethod":
         return replace(self, seed=checks.seed_value(self.seed))  # type: ignore[type-var]

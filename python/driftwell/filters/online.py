@@ -1,6 +1,6 @@
 """Filtering one row at a time."""
 
-import math
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,26 +10,32 @@ import numpy as np
 from .._support import checks
 from .._support.checks import Array
 from .._support.native import core
-from .._support.resources import require_memory, thread_count
+from .._support.resources import thread_count
 from ..data.labels import entry_labels
-from ..data.timeline import Clock, Signal, Timeline, check_steps
-from ..errors import warn_of
+from ..data.timeline import Clock, Timeline
+from ..errors import NumericalError, warn_of
 from ..model import Model
-from ..paths.starts import with_start
 from ..results.base import keeps_cov
 from ..results.estimates import Forecast
-from .batch import chosen_method, default_method
+from .batch import checked_method
+from .default import HEIR, first_choice, gives_up, settled_choice
+from .ending import Ending, opened, restored, with_prior
 from .method import Method, Problem
+from .schedule import Schedule
+from .source import forecast
+
+_LEAST_INHERITED = 200
+"""The effective size below which particles do not take over."""
 
 
 class OnlineFilter:
-    """Takes rows as they arrive, and matches `filter` row for row.
+    """Takes rows as they arrive, and matches `filter` row for row under the same method.
 
     Args:
         model: The dynamics and the observations.
         prior: The state at `t0`.
         t0: A number, or a datetime with a `time_unit`.
-        method: By default `Kalman()`.
+        method: By default, that of `filter`. If a mixture cannot hold the belief, particles take over from that row.
         dt: The largest inner step. With none, the library chooses accurate ones.
         time_unit: The model's unit of time, such as `"1h"`, if times are datetimes.
         full_cov: Keep `cov` above 32 states too.
@@ -49,30 +55,36 @@ class OnlineFilter:
         threads: int | None = None,
     ) -> None:
         checks.instance_of(model, "model", Model)
-        self._model, self._prior = with_start(model, None, prior, "prior")
-        self._method, self._is_default = chosen_method(method), method is None
-        self._has_schedule = bool(model.jumps.period) or "at" in model.jumps.triggers
-        self._has_fired_at = -math.inf
-        self._clock = Clock.of(t0, time_unit, "t0")
-        self._t0 = checks.real_number(self._clock.numbers(t0, "t0"), "t0")
-        self._dt = None if dt is None else self._clock.step(dt)
-        self._with_cov, self._threads = keeps_cov(full_cov, model.dim), thread_count(threads)
-        self._inputs: dict[str, Array] = {}
-        self._core: Any = None
-        self._quick: Any = lambda t, y, inputs: None
+        model, self._prior, self._origin = with_prior(model, None, prior)
+        clock = Clock.of(t0, time_unit, "t0")
+        schedule = Schedule(model, clock, checks.real_number(clock.numbers(t0, "t0"), "t0"))
+        self._prepare(schedule, checked_method(method), keeps_cov(full_cov, model.dim), threads)
+        self._dt = None if dt is None else clock.step(dt)
         # Otherwise the first row shows the shapes of the inputs and the data, and which causes are supplied.
         if not model.inputs and not model.causes and not model.has_likelihood:
-            self._adopt(*self._started({}, model.equations({}).outputs))
+            self._adopt(self._started({}, model.equations({}).outputs))
+
+    def _prepare(self, schedule: Schedule, method: Method | None, with_cov: bool, threads: int | None) -> None:
+        self._schedule, self._method, self._with_cov, self._threads = schedule, method, with_cov, thread_count(threads)
+        self._has_events = bool(schedule.model.jumps.period) or "at" in schedule.model.jumps.triggers
+        self._live: Ending | None = None
+        self._core: Any = None
+        self._quick: Any = lambda t, y, inputs: None
 
     @property
     def t(self) -> float:
         """The time of the belief, as a number."""
-        return self._t0 if self._core is None else self._core.time
+        return self._schedule.t0 if self._live is None else self._live.stream.time
 
     @property
     def log_likelihood(self) -> float:
         """Of all the rows so far."""
-        return 0.0 if self._core is None else self._core.log_likelihood
+        return 0.0 if self._live is None else self._live.stream.log_likelihood
+
+    @property
+    def method(self) -> Method | None:
+        """The one in use. A default that needs the shapes of the first row is None until then."""
+        return self._method and settled_choice(self._method)
 
     def update(self, t: Any, y: Any, inputs: Mapping[str, Any] | None = None) -> Any:
         """Moves to time `t` and takes one row. Bad input leaves the filter as it was.
@@ -86,25 +98,14 @@ class OnlineFilter:
             The row's `t`, `mean`, `std`, `cov`, `innovations`, `innovation_var` and `log_density`, and the unknown
             causes' `cause_mean` and `cause_std`.
         """
-        if inputs is None and (estimate := self._quick(t, y, None)) is not None:
-            return estimate
-        time = checks.real_number(self._clock.numbers(t, "t"), "t")
-        values = {name: checks.real_array(v, f"inputs[{name!r}]") for name, v in self._merged(inputs).items()}
-        self._model.check_outputs(entry_labels(y))
-        row = None if y is None else np.atleast_1d(checks.real_array(y, "y", missing=True))
-        problem, online = self._current(values, 1 if row is None else row.size)
-        row = np.full(problem.outputs, np.nan) if row is None else row
-        if row.shape != (problem.outputs,):
-            raise ValueError(f"y has shape {row.shape}, but a row has {problem.outputs} outputs.")
-        held = _flattened(values)
-        problem.equations.check_noise(np.array([time]), held[None])
-        if self._has_schedule and time >= self.t:
-            online.run_through(self._way_to(time, values, inputs or {}).native(), row)
-            self._has_fired_at = time
-        estimate = online.update(time, row, held)
-        self._adopt(problem, online)
-        self._inputs = {name: value.copy() for name, value in values.items()}
-        return estimate
+        try:
+            if inputs is None and (estimate := self._quick(t, y, None)) is not None:
+                return estimate
+            return self._take(t, y, inputs)
+        except NumericalError:
+            if self._live is None or not gives_up(self._live.method):
+                raise
+        return self._hand_over(self._live, t, y, inputs)
 
     def forecast(self, times: Any, inputs: Mapping[str, Any] | None = None) -> Forecast:
         """The state and the outputs at later times. The filter itself does not move.
@@ -113,103 +114,118 @@ class OnlineFilter:
             times: No earlier than the last update.
             inputs: As in `filter`. Until the first of `times`, and if left out, they keep their last values.
         """
-        numbers = self._clock.rising(times)
-        if numbers[0] < self.t:
-            raise ValueError(
-                f"times starts at {numbers[0]:g}, but the filter has reached {self.t:g}. Use smooth for the past."
-            )
-        signals = {}
-        for name, given in self._merged(inputs).items():
-            if isinstance(given, Signal):
-                signals[name] = Signal(self._clock.rising(given.times), given.values)
-            elif inputs is None or name not in inputs:
-                signals[name] = Signal([self.t], given[None])
-            else:
-                rows = Timeline.of(numbers, {name: given})
-                values = rows.inputs.reshape(len(numbers), *rows.shapes[name])
-                first = self._inputs.get(name, values[0])
-                before = np.nextafter(self.t, -math.inf) - 1e-3 * (numbers[-1] - self.t)
-                signals[name] = Signal(
-                    np.r_[before, numbers], np.concatenate([np.broadcast_to(first, values[:1].shape), values])
-                )
-        timeline = self._scheduled(
-            Timeline.of(numbers, signals, t0=self.t, period=self._model.jumps.period), inputs or {}
-        )
-        problem, online = self._current({name: np.zeros(shape) for name, shape in timeline.shapes.items()}, 1)
-        shapes = problem.row_shapes(self._with_cov) | {"log_density": ()}
-        shapes |= {"predicted_cov": (problem.outputs,) * 2} if problem.has_outputs else {}
-        shapes |= {"extras": (online.extras,)} if online.extras else {}
-        require_memory(
-            8.0 * len(numbers) * sum(map(math.prod, shapes.values())), "The forecast", "Ask for fewer times."
-        )
-        arrays = {name: np.empty((len(numbers), *shape)) for name, shape in shapes.items()}
-        online.forecast(timeline.native(), arrays)
-        return Forecast(
-            t=timeline.times,
-            **problem.beliefs(arrays),
-            predicted_cov=arrays.get("predicted_cov"),
-            extras=self._method.extras(problem, arrays["extras"]) if online.extras else {},
-            coords_of={"time": self._clock.labels(times), "state": self._model.names},
-        )
+        timeline = self._schedule.ahead(self.t, times, inputs)
+        ending = self._started(timeline.inputs_at(0), 1) if self._live is None else self._snapshot(self._live)
+        return forecast([ending], timeline, self._with_cov, self._threads, gives_up(ending.method))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a checkpoint, from which `load` goes on bit for bit. If that fails, an older file is left whole.
+
+        Args:
+            path: Of the file, which is a NumPy archive and holds no code.
+        """
+        from .checkpoint import Checkpoint, write
+
+        if self._live is None:
+            raise ValueError("The filter needs the shapes of its first row before it can be saved. Call update first.")
+        ending = self._snapshot(self._live)
+        write(path, Checkpoint(ending.problem, ending.method, self._schedule, self._with_cov, ending.state()))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], model: Model, *, threads: int | None = None) -> "OnlineFilter":
+        """The filter that `save` wrote, in this version of the library or an earlier one.
+
+        Args:
+            path: Of the checkpoint.
+            model: The one that the filter ran, with the same parameters. Any other is refused.
+            threads: By default, every core.
+        """
+        from .checkpoint import read, unusable
+
+        checks.instance_of(model, "model", Model)
+        problem, method, schedule, with_cov, state = read(path, model)
+        try:
+            stream = restored(problem, method, state)
+        except ValueError as error:
+            raise unusable(path, str(error).rstrip(".")) from None
+        loaded = cls.__new__(cls)
+        loaded._prepare(schedule, method, with_cov, threads)
+        loaded._adopt(Ending(problem, method, stream))
+        return loaded
 
     def __repr__(self) -> str:
-        return f"OnlineFilter({type(self._method).__name__}, t={self.t:g})"
+        return f"OnlineFilter({type(self._method).__name__ if self._method else 'default'}, t={self.t:g})"
 
-    def _scheduled(self, timeline: Timeline, given: Mapping[str, Any]) -> Timeline:
-        """With the events that have yet to fire. One that an input triggers needs that to be `given` anew."""
-        ats = [None if isinstance(at, str) and at not in given else at for at in self._model.jumps.times]
-        marked = timeline.with_events(ats, self._clock)
+    def _snapshot(self, live: Ending) -> Ending:
+        return replace(live, stream=self._core.snapshot())
 
-        def is_new(knot: int, event: int) -> bool:
-            if isinstance(at := ats[event], str) and not isinstance(given[at], Signal):
-                return bool(marked.rows[knot] >= 0)
-            return bool(marked.knots[knot] > self._has_fired_at)
-
-        return replace(marked, due=[due for due in marked.due if is_new(*due)])
-
-    def _way_to(self, time: float, values: dict[str, Array], given: Mapping[str, Any]) -> Timeline:
-        """From the last row to the next, which is itself left out."""
-        check_steps(np.array([time]), self._t0, self._model.jumps.period, "t")
-        rows = {name: np.stack([self._inputs.get(name, value), value]) for name, value in values.items()}
-        timeline = Timeline.of([self.t, time], rows, period=self._model.jumps.period)
-        marked = self._scheduled(timeline, given)
-        last = len(marked.knots) - 1
-        due = [
-            (knot, event)
-            for knot, event in marked.due
-            if knot == last or not isinstance(self._model.jumps.times[event], str)
-        ]
-        return replace(marked, rows=np.full(last + 1, -1), due=due)
-
-    def _merged(self, inputs: Any) -> dict[str, Any]:
-        return self._model.given_inputs(
-            self._inputs | dict(inputs) if hasattr(inputs, "keys") else inputs or self._inputs
+    def _take(self, t: Any, y: Any, inputs: Mapping[str, Any] | None) -> Any:
+        schedule = self._schedule
+        time = checks.real_number(schedule.clock.numbers(t, "t"), "t")
+        values = {name: checks.real_array(v, f"inputs[{name!r}]") for name, v in schedule.merged(inputs).items()}
+        schedule.model.check_outputs(entry_labels(y))
+        row = None if y is None else np.atleast_1d(checks.real_array(y, "y", missing=True))
+        live = self._live or self._started(values, 1 if row is None else row.size)
+        problem, known = live.problem, {name: value.shape for name, value in values.items()}
+        if known != problem.known:
+            raise ValueError(f"The inputs have the shapes {known}, but began as {problem.known}. Keep them the same.")
+        row = np.full(problem.outputs, np.nan) if row is None else row
+        if row.shape != (problem.outputs,):
+            raise ValueError(f"y has shape {row.shape}, but a row has {problem.outputs} outputs.")
+        held = _flattened(values)
+        problem.equations.check_noise(np.array([time]), held[None])
+        live.stream.check(time, row)
+        way = schedule.way_to(self.t, time, values, inputs or {}) if self._has_events else None
+        if live is not self._live:
+            self._adopt(live)
+        if way is not None:
+            self._core.run_through(way.native(), row)
+            self._schedule = replace(schedule, has_fired_at=time) if not gives_up(live.method) else schedule
+        estimate = self._core.update(time, row, held)
+        fired = schedule.has_fired_at if way is None else time
+        self._schedule = Schedule(
+            schedule.model, schedule.clock, schedule.t0, {k: v.copy() for k, v in values.items()}, fired
         )
+        return estimate
 
-    def _started(self, values: dict[str, Array], outputs: int) -> tuple[Problem, Any]:
-        known = {name: value.shape for name, value in values.items()}
-        problem = Problem(self._model, self._prior, known, outputs, self._t0, self._dt)
-        problem.opening = Timeline.of([self._t0], {name: value[None] for name, value in values.items()})
-        self._method = default_method(problem) if self._is_default else self._method
-        problem = replace(problem, outputs=self._method.row_length(problem.equations.outputs))
-        prior = self._method.build(problem)
-        warn_of(self._method.warnings(problem))
-        return problem, core.Online(prior, self._t0, _flattened(values), self._with_cov, self._threads, warn_of)
+    def _hand_over(self, live: Ending, t: Any, y: Any, inputs: Mapping[str, Any] | None) -> Any:
+        """Particles take the row that a mixture gave up on. If they collapse, the mixture goes on as best it can."""
+        live.stream.rewind()
+        schedule, state = self._schedule, live.state()
+        stream = opened(replace(live.problem, t0=self.t), HEIR, state["inputs"], live)
+        stream.restore(stream.state() | {name: v for name, v in state.items() if not name.startswith("filter.")})
+        warnings: list[str] = []
+        self._adopt(Ending(live.problem, HEIR, stream), warnings.extend)
+        try:
+            estimate = self._take(t, y, inputs)
+            if stream.state()["filter.effective"] >= _LEAST_INHERITED:
+                self._adopt(Ending(live.problem, HEIR, stream))
+                warn_of(warnings)
+                return estimate
+        except (NumericalError, ValueError):
+            pass
+        self._schedule, method = schedule, settled_choice(live.method)
+        self._adopt(Ending(live.problem, method, restored(live.problem, method, state)))
+        return self._take(t, y, inputs)
 
-    def _current(self, values: dict[str, Array], outputs: int) -> tuple[Problem, Any]:
-        if self._core is None:
-            return self._started(values, outputs)
-        if (known := {name: value.shape for name, value in values.items()}) != self._problem.known:
-            raise ValueError(
-                f"The inputs have the shapes {known}, but began as {self._problem.known}. Keep them the same."
-            )
-        return self._problem, self._core
+    def _started(self, values: dict[str, Array], outputs: int) -> Ending:
+        model, t0 = self._schedule.model, self._schedule.t0
+        problem = Problem(
+            model, self._prior, {name: value.shape for name, value in values.items()}, outputs, t0, self._dt
+        )
+        if self._prior in ("stationary", "function"):
+            problem.opening = Timeline.of([t0], {name: value[None] for name, value in values.items()})
+        method = self._method or first_choice(problem)
+        problem.outputs = method.row_length(problem.equations.outputs)
+        stream = opened(problem, method, _flattened(values), self._origin)
+        warn_of(method.warnings(problem))
+        return Ending(problem, method, stream)
 
-    def _adopt(self, problem: Problem, online: Any) -> None:
-        self._problem: Problem = problem
-        self._core = online
-        if self._clock.unit is None and not self._has_schedule:
-            self._quick = online.update
+    def _adopt(self, live: Ending, warn: Any = warn_of) -> None:
+        self._live, self._method = live, live.method
+        self._core = core.Online(live.stream, self._with_cov, self._threads, warn)
+        if self._schedule.clock.unit is None and not self._has_events:
+            self._quick = self._core.update
 
 
 def _flattened(values: dict[str, Array]) -> Array:

@@ -13,22 +13,27 @@ from .method import Problem, RandomMethod
 
 @dataclass(frozen=True)
 class Particle(RandomMethod):
-    """The bootstrap particle filter, for any likelihood. It reports `effective_size`, `(times,)`.
+    """The particle filter, for any likelihood. It reports `effective_size`, `(times,)`.
 
-    It resamples when half the particles' worth is left, jitters them by as much as the model's noise fails to, and
-    takes a sharp observation in stages. A model with draws, jumps or reactions gets neither, so counts stay whole.
+    It resamples when half the particles' worth is left, and proposes with an eye on a sharp row. Unless it jitters, its
+    estimate of the likelihood is unbiased.
 
     Attributes:
         size: The number of particles.
         seed: None draws a fresh one.
+        jitter: The width, from 0 to 1 deviations, of a kernel that parts the copies of a particle. It keeps the mean
+            and the covariance of each peak. By default there is one only if the model has no noise at all.
     """
 
     size: int
     seed: int | None = None
+    jitter: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", checks.whole_number(self.size, "size", 2, 10**9))
         checks.seed_value(self.seed)
+        if self.jitter is not None and not 0 <= checks.real_number(self.jitter, "jitter") <= 1:
+            raise ValueError(f"jitter must be from 0 to 1, in deviations of the belief, but got {self.jitter:g}.")
 
     def warnings(self, problem: Problem) -> list[str]:
         return markov_warnings(problem.equations)
@@ -37,18 +42,19 @@ class Particle(RandomMethod):
         if "obs_noise" in problem.equations.kernels:
             raise ValueError(
                 "Particle cannot take Coloured observation noise, which leaves no independent error to weigh the "
-                "particles by. Use Kalman, EnsembleKalman or Generalised."
+                "particles by. Use Mixture, Kalman, EnsembleKalman or Generalised."
             )
         carried = Carried.of(problem.equations)
         states = problem.model.dim + len(carried.mean)
-        copies = 4 + problem.smoothing * problem.rows
+        copies = 5 + problem.kept_rows
         require_memory(8.0 * self.size * copies * (states + 2), f"{self.size:,} particles", "Use fewer, or fewer rows.")
-        matrices = 5 + self.size / core.cloud_group + problem.smoothing * (20 + problem.rows)
+        matrices = 5 + self.size / core.cloud_group + problem.smoothing * 20 + problem.kept_rows
         size = 8.0 * (matrices * states**2 + 2 * problem.has_outputs * problem.outputs**2)
         require_memory(size, "The covariances of the particles", "For so many states or outputs, use EnsembleKalman.")
         assert self.seed is not None
-        plan = problem.plan(core.ParticlePlan, carried.system, self.size)
-        return plan(carried.params, carried.start(problem.started(self.size, self.seed), self.size), self.seed)
+        plan = problem.plan(core.ParticlePlan, carried.system, self.size, self.jitter and float(self.jitter))
+        prior = problem.whole or problem.started(self.size, self.seed)
+        return plan(carried.params, carried.start(prior, self.size), self.seed)
 
     def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
         return {"effective_size": values[..., 0]}

@@ -1,5 +1,6 @@
 """Choosing a model, an order and a sampling interval."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 from .._support import checks
 from .._support.checks import Array
 from ..data.timeline import Clock
-from ..errors import NumericalError
-from ..filters.batch import filter, smooth
+from ..errors import AccuracyWarning, NumericalError
+from ..filters.calls import filter, smooth
 from ..filters.generalised import MOST_ORDER, Generalised
 from ..model import Model
 from ..results.estimates import Posterior
@@ -55,7 +56,7 @@ def choose_order(
     method: Generalised | None = None,
     **options: Any,
 ) -> OrderChoice:
-    """The order of generalised filtering whose means lie nearest the Kalman smoother's. It needs no true states.
+    """The order of generalised filtering whose means lie nearest the default smoother's. It needs no true states.
 
     Free energy, which the paper advises, is reported too. It is no guide: it changes with the order mostly through the
     number of derivatives and their units.
@@ -80,7 +81,8 @@ def choose_order(
     scores = np.full((len(methods), 2), np.inf)
     for row, candidate in zip(scores, methods):
         try:
-            result = filter(model, times, y, method=candidate, **options)
+            with warnings.catch_warnings(action="ignore", category=AccuracyWarning):  # a poor order is only scored
+                result = filter(model, times, y, method=candidate, **options)
         except NumericalError:
             continue
         gaps = (result.mean - reference.mean)[settled] / spread

@@ -12,17 +12,21 @@ from .._support.checks import Array
 from .._support.executor import Progress
 from .._support.resources import progress_bar
 from ..errors import NumericalError, warn_of
-from ..filters.batch import Batch, chosen_method
+from ..filters.batch import Batch, Request, checked_method
+from ..filters.default import settled_choice
 from ..filters.method import Method
+from ..filters.mixture import Mixture
 from ..model import Model
 from ..results.fits import Fit, fingerprint
 from .parameters import Parameters
-from .search import Minimum, Search
+from .search import Cost, Minimum, Search
 
 _MOST_NOISE = 0.5
 """In the log-likelihood. It is what a standard error's distance from the maximum costs."""
 _MOST_SEED_NOISE, _SEEDS = 1.0, 12
 """Across seeds, part of the noise is common to all values. Twelve seeds give a deviation to about a fifth."""
+_MOST_REPLAYS, _LEAST_GAIN = 6, 0.05
+"""A mixture's search ends once a fresh set of decisions gains less than this in log-likelihood."""
 
 
 class _Likelihood:
@@ -31,7 +35,16 @@ class _Likelihood:
     def __init__(self, batch: Batch, parameters: Parameters, executor: Any, progress: Progress) -> None:
         self._batch, self._parameters, self._executor, self._progress = batch, parameters, executor, progress
         self._found: dict[bytes, tuple[float, str]] = {}
+        self._request: Request | None = None
         self.evaluations = 0
+
+    def use(self, method: Method, deciding_at: Array | None = None) -> None:
+        """A mixture's likelihood jumps where a split or a merge changes, so it can replay those of one point."""
+        self._batch, self._found, self._request = replace(self._batch, method=method), {}, None
+        if deciding_at is not None:
+            self.evaluations += 1
+            run = self._batch.with_model(self.model(deciding_at)).run(self._executor, None, Request(scripts=[]))
+            self._request = Request(scripts=list(run.arrays["scripts"]))
 
     def model(self, values: Array) -> Model:
         return self._batch.problem.model.for_call(self._parameters.named(values))
@@ -42,8 +55,8 @@ class _Likelihood:
             self.evaluations += 1
             if self._progress:  # the number of runs is unknown, so the bar closes in on its end
                 self._progress(1 - math.exp(-self.evaluations / (50 * len(values))))
-            arrays, warning = self._batch.with_model(self.model(values)).run(self._executor, None)
-            self._found[key] = float(arrays["log_density"].sum()), warning
+            run = self._batch.with_model(self.model(values)).run(self._executor, None, self._request)
+            self._found[key] = float(run.arrays["log_density"].sum()), run.warning
         return self._found[key]
 
     def noise(self, values: Array) -> float:
@@ -52,7 +65,7 @@ class _Likelihood:
         for method in batch.method.reseeded(_SEEDS):
             self.evaluations += 1
             try:
-                totals.append(replace(batch, method=method).run(self._executor, None)[0]["log_density"].sum())
+                totals.append(replace(batch, method=method).run(self._executor).arrays["log_density"].sum())
             except NumericalError:
                 return math.inf
         return float(np.std(totals, ddof=1)) if totals else 0.0
@@ -92,10 +105,12 @@ def fit(
         free: The names of the parameters to fit, or a dict from each name to its bounds `(low, high)`, its `Gaussian`
             prior, or None. Variances, deviations and widths stay positive by themselves.
         method: The filter that gives the likelihood. A random one keeps its seed throughout. `Generalised` is fitted by
-            its Kalman filter's likelihood, since free energy gives errors that are far too small.
+            the default's likelihood, since free energy gives errors that are far too small.
     """
-    method = None if method is None else chosen_method(method).for_likelihood()
+    method = checked_method(method)
+    method = method and method.for_likelihood()
     batch = Batch.of(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor)
+    batch.method = settled_choice(batch.method)
     parameters, count = Parameters.of(batch.problem.model, free), int(np.isfinite(batch.y).sum())
     if count == 0:
         raise ValueError("Every entry of y is missing, so there is nothing to fit.")
@@ -108,7 +123,10 @@ def fit(
             total = likelihood.tried(values)
             return -total - parameters.log_prior(values) if total > -math.inf else math.inf
 
-        minimum = Search(cost, start, parameters.is_bounded).run()
+        if isinstance(batch.method, Mixture):
+            minimum = _search_mixture(batch.method, likelihood, parameters, cost, start)
+        else:
+            minimum = Search(cost, start, parameters.is_bounded).run()
         values = parameters.values(minimum.point)
         log_likelihood, warning = likelihood(values)
         seed_noise = likelihood.noise(values)
@@ -143,6 +161,37 @@ def fit(
         _fingerprint=fingerprint(batch.y),
         coords_of={"parameter": parameters.labels()},
     )
+
+
+def _search_mixture(
+    method: Mixture, likelihood: _Likelihood, parameters: Parameters, cost: Cost, point: Array
+) -> Minimum:
+    """One component finds the neighbourhood cheaply. Each search after that replays the decisions at its start."""
+    value = cost(point)
+    likelihood.use(replace(method, budget=1))
+    if math.isfinite(cost(point)):
+        rough = Search(cost, point, parameters.is_bounded).approach()
+        likelihood.use(method)
+        point, value = min((point, value), (rough, cost(rough)), key=lambda pair: pair[1])
+    best = None
+    for _ in range(_MOST_REPLAYS):
+        likelihood.use(method, parameters.values(point))
+        minimum = Search(cost, point, parameters.is_bounded).run()
+        promised = value - minimum.value
+        likelihood.use(method)
+        if promised < _LEAST_GAIN and math.isfinite(cost(minimum.point)):
+            return minimum
+        # Far from where they were made, the decisions may promise more than there is.
+        steps = (point + share * (minimum.point - point) for share in (1, 0.5, 0.2, 0.05))
+        better = next((step for step in steps if cost(step) < value + _LEAST_GAIN), None)
+        best = replace(
+            minimum, point=point if better is None else better, converged=minimum.converged and promised < 0.5
+        )
+        if better is None:
+            break
+        point, value = better, cost(better)
+    assert best is not None
+    return best
 
 
 def _starting_point(parameters: Parameters, likelihood: _Likelihood) -> tuple[Parameters, Array]:

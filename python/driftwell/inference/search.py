@@ -62,6 +62,13 @@ class Search:
         self._widest = np.where(logarithmic, 4.0, 1e9 * self._scales)
         self._flat, self._noise = np.zeros(len(start), bool), 0.0
 
+    def approach(self) -> Array:
+        """A point near the minimum."""
+        self._scan(self._logarithmic)
+        self._rescale()
+        self._descend()
+        return self.point
+
     def run(self) -> Minimum:
         self._scan(self._logarithmic)
         for _ in range(_ROUNDS):

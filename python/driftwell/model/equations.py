@@ -102,7 +102,7 @@ class Equations:
         params: The values for that group.
         is_shared: Whether other values of parameters may share all but those.
         causes: The shapes of the unknown causes.
-        obstacle: What only particles can follow, for a message. It is empty if there is nothing.
+        random_jumps: What only members or particles can follow, for a message. It is empty if there is nothing.
         uses_time: Whether the dynamics do.
         structural: The parameters that the functions looked at, when they were traced with these shapes.
         kernels: By role, as in `Outline.noises`, with their `widths` as numbers.
@@ -211,7 +211,7 @@ class Equations:
                 more = {name: scope.variable(n) for name, n in outline.partner_shape(role, shapes.outputs).items()}
                 define(role, _vector(term(scope, values | more), role, 1), data=scope.join(*more.values()))
 
-        self.obstacle = self._obstacle()
+        self.random_jumps = self._random_jumps()
         self.uses_time = any(self.functions[role].uses("time") for role in ("drift", "noise", "causes"))
         self.widths = {role: part(scope, values).constants() for role, part in parts.items() if type(role) is tuple}
         self.kernels = self._resolved_kernels()
@@ -365,11 +365,9 @@ class Equations:
 
         is_additive = not self.functions["noise"].uses("state") and "draw_row" not in self.functions
         roles = ("drift", "observe", *self.jump_roles)
-        return is_additive and not self.obstacle and self.cached("is_linear", lambda: all(map(is_affine, roles)))
+        return is_additive and not self.random_jumps and self.cached("is_linear", lambda: all(map(is_affine, roles)))
 
-    def _obstacle(self) -> str:
-        if self.families:
-            return f"{' and '.join(self.families)} observations"
+    def _random_jumps(self) -> str:
         if self.jumps.are_unscheduled:
             return "reactions" if self.jumps.changes else "events at a threshold or a rate"
         return next((f"the draws of {role}" for role in self.jump_roles if self.functions[role].uses("draws")), "")

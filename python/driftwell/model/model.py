@@ -206,8 +206,10 @@ class Model:
         """For a solver that follows only a drift and a noise."""
         if described := self.jumps.described():
             raise ValueError(
-                f"The model has {described}, which only simulate and the Kalman, EnsembleKalman and Particle filters "
-                "can follow. Use one of those." + ' Or give dw.reactions kind="langevin".' * bool(self.jumps.changes)
+                f"The model has {described}, which only simulate and the Mixture, Kalman, EnsembleKalman and Particle "
+                "filters can follow. Use one of those."
+                + ' Or give dw.reactions kind="langevin".'
+                * bool(self.jumps.changes)
             )
         return self.equations(inputs)
 
@@ -245,6 +247,10 @@ class Model:
     @property
     def has_likelihood(self) -> bool:
         return "log_likelihood" in self._parts
+
+    @property
+    def is_bounded(self) -> bool:
+        return self._is_bounded
 
     def holds(self, points: Array) -> bool:
         """Whether they all lie within the bounds."""

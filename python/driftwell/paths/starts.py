@@ -17,7 +17,8 @@ from ..model.equations import START_ROLES
 from ..model.starts import Density, Gaussian, Samples, distribution, is_deferred
 
 Start: TypeAlias = Gaussian | Samples | Density | str
-"""A string is `"stationary"` or `"diffuse"`, or `"function"` if the model has taken the start among its parts."""
+"""A string is `"stationary"` or `"diffuse"`, or `"function"` if the model has taken the start among its parts, or
+`"result"` if a filter's earlier belief stands in for it."""
 
 
 def with_start(

@@ -24,6 +24,12 @@ class Trace:
     std: Array | None = None
     truth: Array | None = None
     data: Array | None = None
+    edges: Array | None = None
+    """Of the interval, `(2, times)`, if the belief's own quantiles are known."""
+
+    def interval(self, width: float) -> Any:
+        assert self.mean is not None and self.std is not None
+        return self.mean + np.outer([-width, width], self.std) if self.edges is None else self.edges
 
 
 def _column(values: Array | None, k: int) -> Any:
@@ -57,12 +63,16 @@ def _cause_traces(view: View, truths: Mapping[str, Any]) -> Iterator[Trace]:
             yield Trace(label, mean[:, k], std[:, k], _column(truth, k))
 
 
-def _traces(view: View, truth: Any, true_causes: Any, states: Any, outputs: Any) -> list[Trace]:
+def _traces(view: View, truth: Any, true_causes: Any, states: Any, outputs: Any, level: float) -> list[Trace]:
     mean, data = view["mean"], view["y"]
     true = view.aligned(truth, "truth", mean)
     everything = states is None and outputs is None
     shown = view.chosen("state", mean.shape[1], states if everything or states is not None else [])
     traces = {k: Trace(name, mean[:, k], view["std"][:, k], _column(true, k)) for k, name in shown.items()}
+    if traces and hasattr(view.result, "_source"):
+        edges = np.stack([view.pick(edge) for edge in view.result.quantile([(1 - level) / 2, (1 + level) / 2])])
+        for k, trace in traces.items():
+            trace.edges = edges[..., k]
     fitted = view["predicted" if data is None else "fitted"]
     seen, own_panels = data if fitted is None else fitted, []
     if seen is not None:
@@ -97,7 +107,7 @@ def estimate(
 ) -> Any:
     (view,), width = View.each(result, index), deviations(level)
     checks.instance_of(true_causes, "true_causes", Mapping, type(None))
-    traces = _traces(view, truth, true_causes, states, outputs)
+    traces = _traces(view, truth, true_causes, states, outputs, level)
     axes, times = canvas.panels(ax, len(traces)), view.times
     shared = len(set(axes)) < len(axes)
     word = "mean" if not hasattr(result, "predicted") else "forecast" if view["y"] is None else "estimate"
@@ -109,8 +119,8 @@ def estimate(
             name = name if not shared else trace.name if label is None else f"{name}: {trace.name}"
             colour = canvas.line(panel, times, trace.mean, label=name, **{"linewidth": 1.2} | style)
             if trace.std is not None:
-                reach = width * trace.std
-                canvas.band(panel, times, trace.mean - reach, trace.mean + reach, colour, canvas.interval_label(level))
+                low, high = trace.interval(width)
+                canvas.band(panel, times, low, high, colour, canvas.interval_label(level))
         if trace.truth is not None:
             canvas.line(panel, times, trace.truth, label="truth", **canvas.TRUTH)
         if ax is None:
@@ -133,7 +143,7 @@ def _look_past_vague_prior(ax: Any, trace: Trace, width: float) -> None:
     """The first few intervals may be a thousand times wider than the rest, which would flatten the picture."""
     if trace.mean is None or trace.std is None or not np.isfinite(trace.mean + trace.std).all():
         return
-    edges = trace.mean + np.outer([-width, width], trace.std)
+    edges = trace.interval(width)
     settled = edges[:, len(trace.mean) // 10 :].ravel()
     shown = np.concatenate([values for values in (settled, trace.mean, trace.truth, trace.data) if values is not None])
     least, most = np.nanmin(shown), np.nanmax(shown)

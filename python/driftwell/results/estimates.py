@@ -1,12 +1,13 @@
 """The results of filtering, smoothing and forecasting."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
+from .._support import checks
 from .._support.checks import Array
 from ..model.starts import Density, Gaussian, Samples
 from .base import Result, full_covariance
@@ -33,6 +34,7 @@ class Beliefs(Result):
         causes: Each unknown cause's estimate.
         predicted: The outputs' mean before the row was seen, `(times, obs)`. None for a model with a `log_likelihood`,
             as is all else that concerns outputs.
+        method: The one that gave it, such as what the default chose.
         extras: What only this method reports. Each entry is an attribute too.
     """
 
@@ -42,7 +44,37 @@ class Beliefs(Result):
     causes: dict[str, Cause]
     predicted: Array | None
     extras: dict[str, Any] = field(default_factory=dict)
+    method: Any
     _cov: Array | None
+    _source: Any
+
+    def quantile(self, levels: Any) -> Array:
+        """Quantiles of each state, from the belief itself. Unless that is normal or on a grid, the filter runs again.
+
+        Args:
+            levels: A number or a list of them, between 0 and 1.
+
+        Returns:
+            Shape `(levels, times, dim)`, or `(times, dim)` for one number. Many series come after the levels.
+        """
+        given = checks.real_array(levels, "levels")
+        if given.ndim > 1 or not given.size or not ((given > 0) & (given < 1)).all():
+            raise ValueError(f"levels must lie between 0 and 1, such as [0.05, 0.95], but got {levels!r:.60}.")
+        return self._source.quantiles(self, given.ravel()).reshape(given.shape + self.mean.shape)
+
+    def sample(self, count: int, seed: int | None = None) -> Array:
+        """Joint paths from a smoother or a forecast, which runs again to draw them.
+
+        Args:
+            count: How many.
+            seed: None draws a fresh one.
+
+        Returns:
+            Shape `(count, times, dim)`. Many series come first.
+        """
+        return self._source.paths(
+            checks.whole_number(count, "count"), checks.seed_value(seed), isinstance(self, Forecast)
+        )
 
     @property
     def cov(self) -> Array:
@@ -53,13 +85,6 @@ class Beliefs(Result):
         if name in vars(self).get("extras", ()):
             return self.extras[name]
         return object.__getattribute__(self, name)
-
-
-class Ending(NamedTuple):
-    """What a result needs to be a start: the states that its last row cleared, and any weighted points."""
-
-    totals: tuple[int, ...]
-    cloud: Array | None
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -86,24 +111,21 @@ class Posterior(Beliefs):
     innovation_var: Array | None
     log_density: Array
     log_likelihood: Any
-    _ending: Ending | None = None
     _periods: Array
     _outputs_at: Callable[["Posterior"], Array] | None
 
+    def forecast(self, times: Any, inputs: Mapping[str, Any] | None = None) -> "Forecast":
+        """The state and the outputs at later times, from the whole belief after the last row.
+
+        Args:
+            times: No earlier than the last row.
+            inputs: As in `filter`. Until the first of `times`, and if left out, they keep their last values.
+        """
+        return self._source.forecast(self, times, inputs)
+
     def as_start(self) -> Gaussian | Samples | Density:
-        """The belief after the last row, in its own shape. A call takes this if the result is its start or prior."""
-        if self._ending is None or not np.isfinite(self.std[-1]).all():
-            raise ValueError(
-                "This result cannot be a start: it holds many series, a diffuse belief, or the hidden states of "
-                "coloured noise or causes. Use OnlineFilter, which can go on and forecast."
-            )
-        kept = ~np.isin(np.arange(self.mean.shape[1]), self._ending.totals)
-        if (cloud := self._ending.cloud) is not None:
-            ends = cloud[:, -1].cumsum()
-            return Samples(kept * cloud[ends.searchsorted(ends[-1] * (np.arange(len(ends)) + 0.5) / len(ends)), :-1])
-        if "p" in self.extras:
-            return Density(self.extras["p"][-1])
-        return Gaussian(kept * self.mean[-1], np.outer(kept, kept) * self.cov[-1])
+        """The belief after the last row, in its own shape. A call takes this if the result is its start."""
+        return self._source.as_start()
 
     @functools.cached_property
     def innovations(self) -> Array | None:
@@ -122,7 +144,7 @@ class Posterior(Beliefs):
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Forecast(Beliefs):
-    """What `OnlineFilter.forecast` returns.
+    """What `forecast` returns, of a result or of an `OnlineFilter`.
 
     Attributes:
         predicted_cov: The covariance of a row at each time, errors included, `(times, obs, obs)`.
