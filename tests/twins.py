@@ -36,12 +36,13 @@ def experiment(system, seeds=5, cycles=1000):
 EXPERIMENTS = {}
 
 
-def scores(system, method, run=dw.filter):
+def scores(system, method, run=dw.filter, cycles=1000):
     """For each seed, the time average of the RMS error after the burn-in."""
     drift, prior, h, _, variance, burn_in = SETUPS[system]
     if system not in EXPERIMENTS:
         EXPERIMENTS[system] = experiment(system)
     times, truth, y = EXPERIMENTS[system]
+    times, truth, y = times[:cycles], truth[:, :cycles], y[:, :cycles]
     model = dw.Model(drift, dim=truth.shape[-1], obs_noise=dw.Independent(variance))
     errors = run(model, times, y, prior=prior, t0=0, dt=h, method=method).mean - truth
     return np.sqrt((errors**2).mean(axis=-1))[:, times > burn_in].mean(axis=1)

@@ -100,8 +100,8 @@ def draw_prior(case, count, rng):
 
 
 def bootstrap(case, functions, y, count, substeps, seed, history=None):
-    """The mean and the deviation at each row, (2, rows, dim), and the log-likelihood. A row is whole or missing. The list
-    `history` gets each row's points, weights and parents."""
+    """The mean and the deviation at each row, (2, rows, dim), and the log-likelihood. A row is whole or missing. The
+    list `history` gets each row's points, weights and parents."""
     (move, log_likelihoods), rng = functions, np.random.Generator(np.random.SFC64(seed))
     points, log_weights = draw_prior(case, count, rng), np.full(count, -math.log(count))
     moments, total, weights = np.empty((len(y), 2, points.shape[1])), 0.0, np.ones(count) / count

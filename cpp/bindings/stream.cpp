@@ -82,9 +82,9 @@ class Online {
     });
   }
 
-  std::unique_ptr<Stream> snapshot() {
+  py::object while_idle(const py::object& read) {
     const BusyGuard turn(busy_);
-    return std::make_unique<Stream>(stream_);
+    return call_python(read, py::cast(stream_, py::return_value_policy::reference));
   }
 
  private:
@@ -162,7 +162,8 @@ void bind_stream(py::module_& module) {
       .def(py::init<Stream&, bool, Index, py::object>(), py::keep_alive<1, 2>())
       .def("update", &Online::update)
       .def("run_through", &Online::run_through)
-      .def("snapshot", &Online::snapshot, "A copy of the stream.");
+      .def("while_idle", &Online::while_idle,
+           "Calls a function of the stream, which no other thread may move meanwhile.");
 }
 
 }  // namespace driftwell

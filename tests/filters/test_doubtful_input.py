@@ -24,10 +24,10 @@ def test_a_kernel_that_its_markov_form_misses_is_reported(method):
 
 
 def test_a_streamed_row_whose_labels_swap_the_states_is_refused():
-    online = dw.OnlineFilter(PAIR, prior=dw.Gaussian(0, 1), t0=0)
+    online = dw.OnlineFilter(PAIR, prior=dw.Gaussian([96, 0], 1), t0=0)
     with pytest.raises(ValueError, match="in that order"):
         online.update(0, pd.Series({"I": 2, "S": 98}))
-    assert online.update(0, pd.Series({"S": 98, "I": 2})).mean == pytest.approx([49, 1])
+    assert online.update(0, pd.Series({"S": 98, "I": 2})).mean == pytest.approx([97, 1])
 
 
 def test_integer_times_whose_gaps_a_float_would_lose_are_refused():

@@ -13,6 +13,11 @@ def static(dim, **options):
     return dw.Model(**{"dim": dim, "obs_noise": dw.Independent(1.0)} | options)
 
 
+# Ten members lose Lorenz-63 now and then, for a while.
+SPELLS = pytest.mark.filterwarnings("ignore:.*contradict:driftwell.AccuracyWarning")
+
+
+@SPELLS
 @pytest.mark.parametrize(
     ("system", "method", "listed"),
     [
@@ -27,6 +32,7 @@ def test_twin_experiments_reach_dappers_scores(system, method, listed):
     assert np.median(twins.scores(system, method)) == pytest.approx(listed, rel=0.1)
 
 
+@SPELLS
 @pytest.mark.parametrize(("system", "size"), [(63, 10), (96, 30)])
 def test_smoothing_improves_on_filtering_in_chaos(system, size):
     method = dw.EnsembleKalman(size, inflation=1.02, rotate=True, seed=0)
@@ -123,3 +129,23 @@ def test_the_smoother_reaches_the_first_row_under_a_vague_prior():
     post = dw.smooth(model, times, 2 * times + 1, prior=dw.Gaussian(0, 1e12), method=method)
     design = np.vander(times, 2, increasing=True)
     assert post.std[0] == pytest.approx(np.sqrt(np.diag(np.linalg.inv(design.T @ design))), rel=0.01)
+
+
+@pytest.mark.parametrize("observe", [None, lambda x: x % (2 * np.pi), lambda x: np.arctan2(np.sin(x), np.cos(x))])
+@pytest.mark.parametrize("centre", [0, 3])
+def test_a_vague_ensemble_finds_an_angle(observe, centre):
+    model = static(1, observe=observe, obs_noise=dw.Independent(0.01), obs_period=2 * np.pi)
+    post = dw.filter(model, range(50), [1.0] * 50, prior=dw.Gaussian(centre, 3), method=dw.EnsembleKalman(200, seed=0))
+    assert (np.sin((post.mean[-1, 0] - 1) / 2), post.std[-1, 0]) == pytest.approx((0, 0.1 / 50**0.5), abs=2e-3)
+
+
+@pytest.mark.parametrize(("coupling", "radius"), [(0, 1), (0.8, 2)])
+def test_localisation_holds_in_the_smoother_and_the_likelihood(coupling, radius):
+    model = static(60, drift=lambda x: coupling * np.roll(x, 1) - x, noise=dw.White(2.0))
+    times, prior = np.arange(40.0), dw.Gaussian(0, 1)
+    y = dw.simulate(model, prior, times, seed=0).y[0]
+    exact = dw.smooth(model, times, y, prior=prior)
+    post = dw.smooth(model, times, y, prior=prior, method=dw.EnsembleKalman(30, localisation=radius, seed=0))
+    assert np.sqrt(np.mean(((post.mean - exact.mean) / exact.std) ** 2)) < 0.5
+    assert post.std.mean() == pytest.approx(exact.std.mean(), rel=0.12)
+    assert post.log_likelihood == pytest.approx(exact.log_likelihood, abs=0.05 * y.size)

@@ -9,6 +9,7 @@ from gaussian_reference import FULL_ROWS, OSCILLATOR, ROWS, TIMES
 METHODS = {
     "kalman": (dw.Kalman(), 1e-9),
     "extended": (dw.Kalman(moments="linearised"), 1e-9),
+    "mixture": (dw.Mixture(), 1e-9),
     "sqrt": (dw.EnsembleKalman(40_000, seed=0), 0.025),
     "stochastic": (dw.EnsembleKalman(40_000, update="stochastic", seed=0), 0.025),
     "particle": (dw.Particle(200_000, seed=0), 0.025),
@@ -130,7 +131,7 @@ def forced_pendulum():
 
 
 @pytest.mark.parametrize("dt", [None, 0.05])
-@pytest.mark.parametrize("method", SMALL, ids=lambda method: type(method).__name__)
+@pytest.mark.parametrize("method", [*SMALL, dw.Mixture(1e-2)], ids=lambda method: type(method).__name__)
 def test_streaming_series_and_threads_all_give_the_same_rows(method, dt):
     model, push = forced_pendulum(), np.sin(TIMES * 3)
     options = {"prior": UNIT, "method": method, "dt": dt, "t0": -1}
@@ -193,7 +194,10 @@ def test_bad_rows_leave_a_stream_as_it_was():
         ({"method": "kalman"}, r"dw.Kalman\(\)"),
         ({"model": walk(obs_noise=None)}, "no observations"),
         ({"model": walk(obs_noise=dw.White(1.0))}, "no interval ends"),
-        ({"model": walk(obs_noise=None, log_likelihood=lambda x, y: x * y)}, "Kalman needs observe"),
+        (
+            {"model": walk(obs_noise=None, log_likelihood=lambda x, y: x * y), "method": dw.Kalman()},
+            "Kalman needs observe",
+        ),
         ({"model": walk(obs_noise=dw.Independent(0)), "method": dw.Particle(10)}, "exact observation"),
         ({"model": walk(obs_noise=dw.Coloured(1, dw.kernels.Gaussian(1))), "method": dw.Particle(10)}, "Coloured"),
         ({"prior": dw.Density(lambda x: 1)}, "needs a grid"),
@@ -230,7 +234,7 @@ def test_a_long_gap_between_reflecting_bounds_ends_uniform(method):
 
 
 def test_a_gaussian_belief_is_never_wider_than_its_bounds_allow():
-    post = dw.smooth(walk(bounds=(0, 1)), [0, 100], [np.nan] * 2, prior=dw.Gaussian(0.5, 0.01))
+    post = dw.smooth(walk(bounds=(0, 1)), [0, 100], [np.nan] * 2, prior=dw.Gaussian(0.5, 0.01), method=dw.Kalman())
     assert post.std[:, 0] == pytest.approx([0.1, 0.5])
 
 

@@ -120,13 +120,18 @@ def test_coefficients_that_change_in_time():
 
 
 @pytest.mark.parametrize(("calculus", "growth"), [("ito", 0.1), ("stratonovich", 0.1 + 0.125)])
-def test_state_dependent_noise_has_the_moments_of_geometric_brownian_motion(calculus, growth):
+@pytest.mark.parametrize(("method", "tol"), [(dw.Kalman(), 1e-3), (None, 1e-2)])
+def test_state_dependent_noise_has_the_moments_of_geometric_brownian_motion(calculus, growth, method, tol):
     noise = dw.White(diffusion=lambda x: 0.5 * x, calculus=calculus)
     result = dw.filter(
-        dw.Model(lambda x: 0.1 * x, dim=1, noise=noise, obs_noise=dw.Independent(1)), [0, 3], [np.nan] * 2, prior=2
+        dw.Model(lambda x: 0.1 * x, dim=1, noise=noise, obs_noise=dw.Independent(1)),
+        [0, 3],
+        [np.nan] * 2,
+        prior=2,
+        method=method,
     )
     assert result.mean[1, 0] == pytest.approx(2 * np.exp(3 * growth), rel=1e-7)
-    assert result.cov[1, 0, 0] == pytest.approx(4 * np.exp(6 * growth) * np.expm1(0.75), rel=1e-3)
+    assert result.cov[1, 0, 0] == pytest.approx(4 * np.exp(6 * growth) * np.expm1(0.75), rel=tol)
 
 
 def test_noise_in_a_double_well_stays_in_the_wells_over_a_long_gap():
@@ -175,13 +180,15 @@ def test_sigma_points_stay_within_the_bounds():
 def test_bounds_do_not_bias_a_linear_drift():
     noise = dw.White(diffusion=lambda x: 0.5 * np.sqrt(x))
     model = dw.Model(lambda x: 0.04 - x, dim=1, noise=noise, obs_noise=dw.Independent(1), bounds=(0, None))
-    result = dw.filter(model, [0, 1], [np.nan] * 2, prior=0.04)
+    result = dw.filter(model, [0, 1], [np.nan] * 2, prior=0.04, method=dw.Kalman())
     assert (result.mean[1, 0], result.cov[1, 0, 0]) == pytest.approx((0.04, 0.00432), rel=2e-3)
 
 
 def test_an_exploding_prediction_is_an_error():
     with pytest.raises(dw.NumericalError, match="left the finite numbers"):
-        dw.filter(dw.Model(lambda x: x**2, dim=1, obs_noise=dw.Independent(1)), [0, 5], [2, 2], prior=UNIT)
+        dw.filter(
+            dw.Model(lambda x: x**2, dim=1, obs_noise=dw.Independent(1)), [0, 5], [2, 2], prior=UNIT, method=dw.Kalman()
+        )
 
 
 @pytest.mark.parametrize(
@@ -243,9 +250,37 @@ def test_the_default_filter_is_accurate_and_calibrated_on_each_family(name, refe
     assert 0.8 < family.coverage(result) < 0.97
 
 
+@pytest.mark.filterwarnings("ignore:.*contradict:driftwell.AccuracyWarning")  # a level may be nine deviations out
 @pytest.mark.parametrize(("variance", "level"), [(4, 100), (25, 100), (1, 1e4), (4, 30)])
 def test_a_broad_prior_on_a_log_scale_does_not_overshoot_for_good(variance, level):
     model = dw.Model(dim=1, observe=lambda x: np.exp(x), obs_noise=dw.Independent(1.0))
     post = dw.filter(model, range(12), [level] * 12, prior=dw.Gaussian(0, variance))
     assert abs(post.mean[-1, 0] - np.log(level)) < post.std[-1, 0]
     assert 0.95 < post.std[-1, 0] * level * np.sqrt(12) < 2  # the first rows may be discounted
+
+
+def test_it_is_the_textbook_unscented_filter_with_no_widening():
+    def step(x):
+        return np.array([x[0] + np.sin(x[1]), x[1] - 0.3 * x[0] ** 2])
+
+    def transformed(function, mean, cov):
+        """Central differences at sqrt(3) deviations (Norgaard, Poulsen and Ravn, 2000)."""
+        offsets, centre = 3**0.5 * np.linalg.cholesky(cov).T, function(mean)
+        out, back = (np.array([function(mean + sign * row) for row in offsets]) - centre for sign in (1, -1))
+        return centre + (out + back).sum(axis=0) / 6, (out.T @ out + back.T @ back) / 6, offsets.T @ (out - back) / 6
+
+    mean, cov = np.array([0.5, 0.2]), 0.3 * np.eye(2)
+    model = dw.Model(
+        step=step, dim=2, noise=dw.Independent(0.1), observe=lambda x: np.tanh(x[:1]), obs_noise=dw.Independent(0.2)
+    )
+    post = dw.filter(model, [1, 2, 3], [0.3] * 3, prior=dw.Gaussian(mean, cov), t0=0, method=dw.Kalman())
+    for _ in range(3):
+        mean, cov, _ = transformed(step, mean, cov)
+        seen, spread, cross = transformed(lambda x: np.tanh(x[:1]), mean, cov := cov + 0.1 * np.eye(2))
+        mean, cov = mean + cross @ (0.3 - seen) / (spread[0] + 0.2), cov - cross @ cross.T / (spread + 0.2)
+    np.testing.assert_allclose([post.mean[-1], *post.cov[-1]], [mean, *cov], atol=1e-12)
+
+
+def test_it_says_when_one_gaussian_cannot_fit_a_row():
+    with pytest.warns(dw.AccuracyWarning, match="no Gaussian belief fitted.*leave method out"):
+        dw.filter(walk(observe=np.exp), [0], [30], prior=UNIT, method=dw.Kalman())

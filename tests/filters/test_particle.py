@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -60,7 +62,7 @@ def test_a_constant_is_learned_with_no_model_noise():
     assert result.std[-1, 0] == pytest.approx(2000**-0.5, rel=0.12)
 
 
-def test_a_sharp_observation_under_a_vague_prior_is_taken_in_stages():
+def test_a_sharp_observation_under_a_vague_prior_gets_a_proposal_that_looks_at_it():
     result = dw.filter(WALK, [0], [7e4], prior=dw.Gaussian(0, 1e10), method=dw.Particle(5000, seed=0))
     assert (result.mean[0, 0], result.std[0, 0]) == pytest.approx((7e4, 1), abs=0.06)
     assert result.log_likelihood == pytest.approx(stats.norm.logpdf(7e4, 0, 1e5), abs=0.2)
@@ -109,3 +111,96 @@ def test_lost_particles_are_dropped_with_a_warning():
     with pytest.warns(dw.AccuracyWarning, match="dropped"):
         result = dw.filter(model, [0, 1], [np.nan] * 2, prior=dw.Samples([-1, -1, 2]), method=dw.Particle(30, seed=0))
     assert result.mean[1, 0] == pytest.approx(-0.5, abs=1e-4)
+
+
+def many_likelihoods(model, times, y, size, seeds=1500):
+    run = functools.partial(dw.filter, model, times, y, prior=UNIT, threads=1)
+    return np.array([run(method=dw.Particle(size, seed=seed)).log_likelihood for seed in range(seeds)])
+
+
+@pytest.mark.any_isa
+@pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
+@pytest.mark.parametrize(
+    ("observe", "error", "options"),
+    [
+        (lambda x: x, 0.1, {"noise": dw.White(1.0)}),
+        (lambda x: x, 2, {"noise": dw.White(1.0)}),
+        (lambda x: x**2, 0.1, {"noise": dw.White(1.0)}),
+        (np.tanh, 0.02, {"step": lambda x: x, "noise": dw.Independent(1.0)}),
+    ],
+)
+def test_the_likelihood_is_unbiased(observe, error, options):
+    x, y = np.linspace(-8, 8, 3201), observe(np.array([0.5, 1.2, 0.7, -0.4, -1]))
+    likelihoods = stats.norm.pdf(y[:, None], observe(x), error)
+    evidence = hidden_markov(x, stats.norm.pdf(x), stats.norm.pdf(x, x[:, None]) * 0.005, likelihoods)[2]
+    model = dw.Model(dim=1, observe=lambda x: observe(x), obs_noise=dw.Independent(error**2), **options)
+    ratios = np.exp(many_likelihoods(model, range(5), y, 60) - evidence)
+    assert ratios.mean() == pytest.approx(1, abs=4 * stats.sem(ratios))
+    assert stats.sem(ratios) < 0.04
+
+
+@pytest.mark.parametrize("error", [1e-2, 1e-6])
+def test_sharp_rows_keep_many_particles_however_sharp(error):
+    model = dw.Model(
+        lambda x: [x[1] - x[0], -x[1]],
+        dim=2,
+        noise=dw.White(1.0),
+        observe=lambda x: x[0],
+        obs_noise=dw.Independent(error**2),
+    )
+    times, y = 0.5 * np.arange(20), np.sin(np.arange(20) / 3)
+    exact, found = (dw.filter(model, times, y, prior=UNIT, method=m) for m in (None, dw.Particle(10_000, seed=0)))
+    assert found.effective_size.min() > 1000
+    assert np.abs((found.mean - exact.mean) / exact.std).max() < 0.15
+    assert found.log_likelihood == pytest.approx(exact.log_likelihood, abs=0.5)
+
+
+def test_a_state_that_is_hardly_observed_is_not_inflated():
+    noise, y = dw.White([1, 2e-3]), np.sin(np.arange(100))
+    model = dw.Model(
+        lambda x: [-x[0] - 0.1 * x[0] ** 3, -0.001 * x[1]],
+        dim=2,
+        noise=noise,
+        observe=lambda x: x[0],
+        obs_noise=dw.Independent(0.05),
+    )
+    assert dw.filter(model, range(100), y, prior=UNIT, method=dw.Particle(10_000, seed=0)).std[-1, 1] == pytest.approx(
+        1, abs=0.35
+    )
+
+
+def test_rejuvenation_keeps_the_peaks_and_the_moments_of_a_model_with_no_noise():
+    """The sign of the first state and all of the second are never seen."""
+    model = dw.Model(dim=2, observe=lambda x: x[0] ** 2, obs_noise=dw.Independent(1.0))
+    y, x = np.random.default_rng(0).normal(4, 1, 1000), np.linspace(-3, 3, 6001)
+    weights = special.softmax(-((x - 0.2) ** 2) / 8 - 500 * (x * x - y.mean()) ** 2)
+    post = dw.filter(model, range(1000), y, prior=dw.Gaussian([0.2, 0], [4, 1]), method=dw.Particle(20_000, seed=0))
+    levels = [0.05, 0.3, 0.7, 0.95]
+    np.testing.assert_allclose(post.quantile(levels)[:, -1, 0], np.interp(levels, weights.cumsum(), x), atol=0.004)
+    assert (post.mean[-1, 1], post.std[-1, 1]) == pytest.approx((0, 1), abs=0.1)
+
+
+def test_it_jitters_only_if_asked_or_if_there_is_no_noise():
+    def distinct(noise, jitter):
+        model = dw.Model(dim=2, noise=noise, observe=lambda x: x[0] + x[1], obs_noise=dw.Independent(0.3))
+        post = dw.filter(model, range(500), np.ones(500), prior=UNIT, method=dw.Particle(1000, 0, jitter))
+        return len(np.unique(post.as_start().array[:, 1]))
+
+    assert max(distinct(None, 0), distinct(dw.White([1, 0]), None)) < min(
+        distinct(None, None), distinct(dw.White([1, 0]), 0.2)
+    )
+
+
+def test_the_smoother_keeps_its_accuracy_at_the_start_of_a_long_series():
+    model = dw.Model(
+        lambda x: [x[1], -x[0] - 0.3 * x[1]],
+        dim=2,
+        noise=dw.White([0, 1]),
+        observe=lambda x: x[0],
+        obs_noise=dw.Independent(0.3),
+    )
+    times = 0.5 * np.arange(1000)
+    y = dw.simulate(model, UNIT, times, seed=0).y[0]
+    exact, found = (dw.smooth(model, times, y, prior=UNIT, method=m) for m in (None, dw.Particle(3000, seed=0)))
+    for miss in (found.mean - exact.mean, found.std - exact.std):
+        assert np.sqrt(np.mean((miss / exact.std)[:200] ** 2)) < 0.1

@@ -76,3 +76,13 @@ def test_bounds_keep_a_total(method):
     prior, times = dw.Gaussian([20, 0], 0), np.linspace(0, 1, 41)
     mean, _ = predicted(method, lambda x: changes @ ([0.1, 2] * x), prior, times, noise=noise, bounds=(0, None))
     assert mean.sum() == pytest.approx(20, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_particles_that_drift_into_a_wall_late_in_an_interval_reflect_rightly(seed):
+    """A reflected path is the free one, less its least value if that is negative."""
+    model = dw.Model(lambda x: -3, dim=1, noise=dw.White(0.2), obs_noise=dw.Independent(1.0), bounds=(0, None))
+    rng = np.random.default_rng(0)
+    free = 3 - 3 * np.arange(1, 1001) / 1000 + (0.2 / 1000) ** 0.5 * rng.normal(size=(4000, 1000)).cumsum(axis=1)
+    post = dw.filter(model, [0, 1], [np.nan] * 2, prior=3, method=dw.Particle(5000, seed=seed))
+    assert post.mean[1, 0] == pytest.approx(np.mean(free[:, -1] - free.min(axis=1).clip(None, 0)), abs=0.025)

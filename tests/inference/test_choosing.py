@@ -7,6 +7,7 @@ import driftwell as dw
 pytestmark = pytest.mark.any_isa
 
 
+@pytest.mark.filterwarnings("ignore:.*contradict:driftwell.AccuracyWarning")
 @pytest.mark.parametrize(("level", "best"), [(0.0, "centred"), (2.0, "offset")])
 def test_evidence_prefers_the_model_that_made_the_data(level, best):
     model = dw.Model(

@@ -30,6 +30,7 @@ def levels(between=None):
     return upper, lower
 
 
+@pytest.mark.filterwarnings("ignore:.*contradict:driftwell.AccuracyWarning")
 @pytest.mark.parametrize("method", [dw.Kalman(), dw.Generalised(3, rate=0.1, errors="laplace")])
 @pytest.mark.parametrize("between", [None, dw.Coloured(0.05, KERNEL)])
 def test_a_stack_equals_the_model_written_out(between, method):

@@ -28,14 +28,15 @@ SMOOTH_WELL = dw.models.double_well(noise=dw.Coloured(0.5, KERNEL), obs_noise=dw
 LINEAR = dw.models.ornstein_uhlenbeck(**SEEN)
 RING = dw.Model(lambda x, shift=1: np.roll(x, shift) - x, dim=4, noise=dw.White(1.0))
 DATA = dw.simulate(WELL, 0.5, TIMES, paths=70, dt=0.01, seed=0).y
+SMOOTH_DATA = dw.simulate(SMOOTH_WELL, 0.5, TIMES, paths=3, seed=0).y
 
 
 def simulation(model, x0=0.5, **options):
     return lambda **where: dw.simulate(model, x0, TIMES, seed=1, **{"paths": 2500} | options, **where)
 
 
-def filtering(method, run=dw.filter, model=WELL, series=5, prior=None):
-    return lambda **where: run(model, TIMES, DATA[:series], prior=prior or dw.Gaussian(0, 1), method=method, **where)
+def filtering(method, run=dw.filter, model=WELL, series=5, prior=None, y=DATA):
+    return lambda **where: run(model, TIMES, y[:series], prior=prior or dw.Gaussian(0, 1), method=method, **where)
 
 
 CALLS = {
@@ -51,7 +52,7 @@ CALLS = {
     "smoothed cause": filtering(dw.Kalman(), dw.smooth, ROUGH),
     "ensemble": filtering(dw.EnsembleKalman(20, update="stochastic", seed=2)),
     "grid": filtering(dw.GridFilter(dw.Grid(-4, 4, 120)), prior=dw.Density(lambda x: np.exp(-4 * x[0] ** 2))),
-    "generalised": filtering(dw.Generalised(2), model=SMOOTH_WELL, series=3),
+    "generalised": filtering(dw.Generalised(2), model=SMOOTH_WELL, series=3, y=SMOOTH_DATA),
     "increments": simulation(WELL, increments=np.random.default_rng(0).normal(0, 0.3, (2500, 10, 1))),
     "fit": lambda **where: dw.fit(LINEAR, TIMES, DATA[:2], prior=0.5, free={"sigma": (0, 9)}, **where),
     "particles": filtering(dw.Particle(500, seed=3), dw.smooth),

@@ -97,7 +97,8 @@ def test_a_fit_and_a_comparison_show_their_numbers():
     point, interval = fit.plot(level=0.5).lines
     assert [*point.get_xdata(), *interval.get_xdata()] == pytest.approx([fit.params["q"], *fit.interval(0.5)["q"]])
     assert fit.to_pandas().loc["q"].tolist() == pytest.approx([fit.params["q"], fit.std["q"]])
-    stiff = dw.filter(WALK, range(100), y, prior=0, params={"q": 0.01})
+    with pytest.warns(dw.AccuracyWarning, match="contradict"):
+        stiff = dw.filter(WALK, range(100), y, prior=0, params={"q": 0.01})
     both = dw.compare({"stiff": stiff, "fitted": fit})
     assert both.plot().patches[0].get_width() == pytest.approx(fit.log_evidence - stiff.log_likelihood)
     assert both.to_pandas()["probability"].idxmax() == "fitted"

@@ -12,6 +12,10 @@ constexpr double kLongestStride = 8, kLeastSpread = 1e-5;
 constexpr double kMostShift = 1, kMostFlattening = 0.75;
 /// An exact observation that misses what is exactly known by more than this many roundings contradicts it.
 constexpr double kRounding = 1e-13, kContradiction = 1e5;
+/// A search is taken up again if a posterior shows this many times the misfit that its prior did, and that `tol`
+/// allows.
+constexpr double kBlindness = 10;
+constexpr int kMostSearches = 6;
 const double kLogRootTwoPi = std::log(2 * std::numbers::pi) / 2;
 
 PointMap map_of(Terms& terms) {
@@ -179,6 +183,16 @@ void Analysis::condition_on_normal(const Rule& rule, Block<V> fit, const double*
     const double rounding = root(k, k) > 0 ? 0 : kRounding / (estimate ? kLeastSpread : 1);
     floors[k] = rounding * rounding * (dot(stack.col(k), stack.col(k), stack.rows) + level * level);
   }
+  // The search for peaks takes the width of the prediction from its linear terms alone. The others widen it along every
+  // output, although they would part the peaks only along the states.
+  const bool is_linear_width = !estimate && count > 1;
+  const Block<V> plain = scratch(is_linear_width ? dim + count : 0, count),
+                 widths = is_linear_width ? scratch(count, count) : joint;
+  if (is_linear_width) {
+    plain.slab(0, dim).assign(linear);
+    plain.slab(dim, count).assign(stack.slab(rule.points - 1, count));
+    orthonormalise(plain, widths, floors);
+  }
   orthonormalise(stack, joint, floors);
   V squares = 0.0, evidence = 0.0;
   for (Index k = 0; k < count; ++k) {
@@ -187,7 +201,7 @@ void Analysis::condition_on_normal(const Rule& rule, Block<V> fit, const double*
     squares += misses(k, 0) * misses(k, 0);
     if (root(k, k) == 0)
       squares += only((pivot == 0.0) & (rest * rest > kContradiction * kContradiction * floors[k]), V(kInfinity));
-    evidence -= only(pivot != 0.0, xsimd::log(pivot) + kLogRootTwoPi);
+    evidence -= only(pivot != 0.0, xsimd::log(xsimd::select(widths(k, k) > 0.0, widths(k, k), pivot)) + kLogRootTwoPi);
   }
   verdict(fit, kNearness) = -0.5 * squares;
   verdict(fit, kEvidence) = evidence - 0.5 * squares;
@@ -292,8 +306,11 @@ std::optional<Analysis::Outcome> Analysis::update(Components& components, const 
       Scratch<V> scratch;
       const Block<V> states = scratch(rule.points, rule.dim);
       rule.expand(some.table.block<V>(b), states);
-      assess(rule, values_at(states, row, scratch), floors_.data(), !is_normal_, fits.block<V>(b));
-      condition<V>(rule, fits.block<V>(b), row.y, nullptr);
+      const Block<V> values = values_at(states, row, scratch), fit = fits.block<V>(b);
+      assess(rule, values, floors_.data(), !is_normal_, fit);
+      condition<V>(rule, fit, row.y, nullptr);
+      // A parabola through a steep log-likelihood may peak anywhere.
+      if (!is_normal_) verdict(fit, kEvidence) = xsimd::min(verdict(fit, kEvidence), best_likelihood(values, row.y));
     });
   };
   const auto impossible = [&] {
@@ -304,9 +321,25 @@ std::optional<Analysis::Outcome> Analysis::update(Components& components, const 
   };
   const Target target{map_.results(), look, true, !is_normal_};
   target.look(rule, components, fits_);
-  const double unresolved = refine(components, fits_, target, setting);
-  if (unresolved == kInfinity) throw impossible();
-  iterate(components, row, setting);
+  double unresolved = 0;
+  // The prior's points may happen to lie on a line, as on a staircase. Those of the posterior then show the bend.
+  for (int search = 1;; ++search) {
+    if ((unresolved = refine(components, fits_, target, setting)) == kInfinity) throw impossible();
+    Eigen::ArrayXd misfits(components.count());
+    for (Index k = 0; k < misfits.size(); ++k) misfits[k] = verdict(fits_, k, kMisfit);
+    iterate(components, row, setting);
+    Eigen::ArrayXd weights = log_weights(components, fits_, kEvidence);
+    softmax(weights);
+    bool was_blind = false;
+    for (Index k = 0; k < misfits.size(); ++k) {
+      const double misfit = verdict(fits_, k, kMisfit);
+      was_blind |= misfit > kBlindness * misfits[k] && weights[k] * misfit > kBlindness * setting.tol;
+      misfits[k] = std::fmax(misfits[k], misfit);
+    }
+    if (!setting.decide(was_blind && search < kMostSearches && setting.budget > 1)) break;
+    target.look(rule, components, fits_);
+    for (Index k = 0; k < misfits.size(); ++k) verdict(fits_, k, kMisfit) = misfits[k];
+  }
 
   states_.reset(components.count(), rule.points, rule.dim);
   maps_.reset(setting.links ? components.count() : 0, 1 + 2 * rule.dim, rule.dim);

@@ -14,6 +14,8 @@ namespace {
 /// A belief is not held if a change leaves more than this unresolved, if more than this leaves the finite numbers, or
 /// if more than this lies beyond a bound.
 constexpr double kMostUnresolved = 0.1, kMostLost = 0.01, kMostOutside = 0.02;
+/// Where another method can take over, it does so sooner.
+constexpr double kLeastGivenUp = 0.01;
 /// The default budget: as many components as take this many operations to settle, up to a limit.
 constexpr Index kBudgetOfWork = 1 << 21, kMostByDefault = 256;
 /// A prior with less than this beyond its bounds is left as it is.
@@ -100,6 +102,7 @@ class Mixture : public Filter {
   void predict(double from, double to, const double* u, Context context) override {
     const Setting setting = begin(kPrediction, from, u, context);
     Strain strain;
+    strain.review = [&](double time) { check(strain, time, u); };
     if (flow_) flow_->advance(belief_, from, to, u, setting, strain);
     const double period = model_->jumps.period;
     for (Index k = 0, steps = step_ ? Index(std::round((to - from) / period)) : 0; k < steps; ++k)
@@ -230,7 +233,8 @@ class Mixture : public Filter {
       if (gives_up && others_would_hold_it) throw NumericalError(time, cause);
       if (warning.empty()) warning = "At t = " + to_text(time) + " " + cause;
     };
-    if (strain.unresolved > kMostUnresolved) {
+    if (strain.unresolved >
+        (gives_up ? std::clamp(100 * options_.tol, kLeastGivenUp, kMostUnresolved) : kMostUnresolved)) {
       warn("the model bent too much across the belief for a budget of " + std::to_string(options_.budget) +
                " components. Give Mixture a larger budget, or use Particle or EnsembleKalman.",
            true);

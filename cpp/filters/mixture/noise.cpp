@@ -11,6 +11,9 @@ namespace {
 constexpr double kLastTerm = 2e-5;
 constexpr Index kMostTerms = 11, kTermsForTwoNodes = 5;
 
+/// In steps. The allowed misfit takes account of so many.
+constexpr double kUsualMemory = 20;
+
 struct Node {
   double place, weight;
 };
@@ -196,7 +199,7 @@ void ProcessNoise::carry_stiffly(const Local<V>& local, double h, Block<V> rows)
 
 template <class V>
 V ProcessNoise::misfit(const Local<V>& opening, Block<V> end, Block<V> kicks, const V* spreads, V pace, double h,
-                       double t, const double* u) {
+                       double steps, double t, const double* u) {
   using std::numbers::sqrt3;
   const Index count = kicks.rows;
   Scratch<V> scratch;
@@ -222,6 +225,12 @@ V ProcessNoise::misfit(const Local<V>& opening, Block<V> end, Block<V> kicks, co
   probe_(states.flat(), t, u, found.flat());
   apply_jacobian(opening.jacobian, kicks, V(1.0), expected);
   V worst = 0.0;
+  // The errors of successive steps add up, for as long as noise takes to renew the state's variance.
+  const auto count_in = [&](Index a, V miss) {
+    const V renewed = dot(kicks.col(a), kicks.col(a), count) * units[a] * units[a] + miss * miss;
+    const V repeats = xsimd::max(xsimd::min(1.0 / renewed, V(steps)) * (1 / kUsualMemory), V(1.0));
+    worst = xsimd::max(worst, finite_part(repeats * miss * xsimd::min(miss + pace, V(1.0))));
+  };
   for (Index a = 0; a < dim_; ++a) {
     V miss = 0.0;
     for (Index r = 0; r < count; ++r) {
@@ -229,17 +238,17 @@ V ProcessNoise::misfit(const Local<V>& opening, Block<V> end, Block<V> kicks, co
       miss +=
           xsimd::abs(out + back) * (1.0 / 6) + shares[r] * xsimd::abs((out - back) * (0.5 / sqrt3) - expected(r, a));
     }
-    worst = xsimd::max(worst, finite_part(miss * spans[a] * units[a]));
+    count_in(a, miss * spans[a] * units[a]);
   }
   for (Index k = dim_; const Index a : noisy_) {
     V miss = xsimd::abs(found(0, k) - dot(opening.root.col(a), opening.root.col(a), opening.root.rows));
     for (Index r = 0; r < count; ++r) miss += xsimd::abs(found(1 + 2 * r, k) - found(2 + 2 * r, k)) * (0.5 / sqrt3);
-    worst = xsimd::max(worst, finite_part(0.25 * miss * spans[a] * units[a] * units[a]));
+    count_in(a, 0.25 * miss * spans[a] * units[a] * units[a]);
     ++k;
   }
   V reach = 0.0;
   for (Index a = 0; a < dim_; ++a) reach += dot(kicks.col(a), kicks.col(a), count);
-  return xsimd::select(reach < kInfinity, worst * xsimd::min(worst + pace, V(1.0)), V(kInfinity));
+  return xsimd::select(reach < kInfinity, worst, V(kInfinity));
 }
 
 #define DRIFTWELL_NOISE(V)                                                                                             \
@@ -247,7 +256,8 @@ V ProcessNoise::misfit(const Local<V>& opening, Block<V> end, Block<V> kicks, co
                                                      Scratch<V>&, bool);                                               \
   template std::optional<Index> ProcessNoise::carry(const Local<V>&, double, const V*, Block<V>, Block<V>*, V*) const; \
   template void ProcessNoise::carry_stiffly(const Local<V>&, double, Block<V>);                                        \
-  template V ProcessNoise::misfit(const Local<V>&, Block<V>, Block<V>, const V*, V, double, double, const double*);
+  template V ProcessNoise::misfit(const Local<V>&, Block<V>, Block<V>, const V*, V, double, double, double,            \
+                                  const double*);
 DRIFTWELL_NOISE(double)
 DRIFTWELL_NOISE(Batch)
 #undef DRIFTWELL_NOISE

@@ -48,10 +48,11 @@ class ProcessNoise {
   void carry_stiffly(const Local<V>& local, double h, Block<V> rows);
 
   /// How far the drift and the noise at the end of a step are from those of `opening`, which carried it, across the
-  /// `kicks` that it gave. It is in the `spreads` there, and counts as second order unless `pace` is large.
+  /// `kicks` that it gave. It is in the `spreads` there, and counts as second order unless `pace` is large. The whole
+  /// interval would take so many `steps`.
   template <class V>
-  V misfit(const Local<V>& opening, Block<V> end, Block<V> kicks, const V* spreads, V pace, double h, double t,
-           const double* u);
+  V misfit(const Local<V>& opening, Block<V> end, Block<V> kicks, const V* spreads, V pace, double h, double steps,
+           double t, const double* u);
 
  private:
   static constexpr Index kNodes = 3;

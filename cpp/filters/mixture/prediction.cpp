@@ -22,7 +22,8 @@ void resolve(Components& components, Table& fits, const Target& target, double t
                          "the prediction left the finite numbers. The model may explode or leave its domain within the "
                          "belief's spread: give it bounds or a tighter prior.");
   }
-  strain = {std::max(strain.unresolved, unresolved), strain.lost + 1 - components.normalise()};
+  strain.unresolved = std::max(strain.unresolved, unresolved);
+  strain.lost += 1 - components.normalise();
 }
 
 /// Of each column, from the rows after the first.
@@ -197,7 +198,7 @@ double Flow::attempt(const Components& components, const Step& step, const doubl
     std::array<double, kLanes> misfits;
     store(misfits.data(),
           noise_.misfit(local, end, kicks.slab(0, is_stiff_ ? rule.dim : rank), deviations(end, scratch),
-                        is_stiff_ ? V(1.0) : paces_.block<V>(b)(0, 0), step.h, step.to, u));
+                        is_stiff_ ? V(1.0) : paces_.block<V>(b)(0, 0), step.h, interval_ / step.h, step.to, u));
     for (Index first = b * kWidthOf<V>, k = first; k < std::min(first + kWidthOf<V>, trial_.count()); ++k) {
       const double misfit = misfits[k - first];
       error += misfit < kInfinity ? trial_.weights[k] * std::min(misfit, kMostMisfit) : kMostMisfit;
@@ -230,12 +231,14 @@ void Flow::accept(Components& components, const Step& step, const double* u, con
 void Flow::advance(Components& components, double from, double to, const double* u, const Setting& setting,
                    Strain& strain) {
   if (exact_) return move_exactly(components, from, to, u, setting);
+  interval_ = to - from;
   Index merged_count = components.count();
   const auto take = [&](const Step& step) {
     accept(components, step, u, setting, strain);
     if (step.to < to && double(components.count()) < kGrowthToMerge * double(merged_count)) return;
     merge(components, setting);
     merged_count = components.count();
+    if (step.to < to) strain.review(step.to);
   };
   if (!noise_.is_present() || (setting.script && setting.script->replays)) {
     for (Step step{.from = from, .h = 0, .to = from, .is_shortest = false}; step.to < to; take(step)) {

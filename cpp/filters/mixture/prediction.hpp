@@ -12,6 +12,8 @@ namespace driftwell::mixture {
 struct Strain {
   /// The sum of w (e^2 + e3), and the weight that left the finite numbers.
   double unresolved = 0, lost = 0;
+  /// Called with the time after each merge within an interval. It may throw.
+  std::function<void(double)> review = {};
 };
 
 /// x <- `next` + noise, at an instant.
@@ -49,7 +51,7 @@ class Flow {
   bool open(const Table& components, const Step& step, const double* u, const Rule& rule);
   void accept(Components& components, const Step& step, const double* u, const Setting& setting, Strain& strain);
 
-  double dt_;
+  double dt_, interval_ = 0;
   Owned<Predictor> exact_;
   ProcessNoise noise_;
   /// For one component, and for several at once.

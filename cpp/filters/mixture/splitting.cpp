@@ -8,14 +8,16 @@
 namespace driftwell::mixture {
 namespace {
 
-/// Each halves a variance, so this many resolve a feature 1e-6 of a deviation wide.
-constexpr int kMostRounds = 40;
+/// Each halves a variance along one direction, so this many resolve a peak 1e-6 of a deviation wide in three.
+constexpr int kMostRounds = 150;
+constexpr double kLeastInSearch = 0.02;
 /// A round splits only the components within this factor of the worst, so that a short budget goes to those.
 constexpr double kNearWorst = 8;
 /// Within a step there may be this many budgets of components.
 constexpr Index kBudgetsInStep = 4;
 /// A spread this far below the mean may be rounding.
 constexpr double kResolution = 1e-10;
+constexpr double kNearnessShare = 0.01;
 constexpr int kPowerIterations = 8;
 
 /// Where the children of a split stand, and their shares.
@@ -165,8 +167,8 @@ void split(Components& components, Table& fits, const std::vector<Index>& picked
   }
 }
 
-/// How much each component matters. In an update that is the larger of its posterior weight, and of what that would be
-/// if all predictions were equally wide, so that a wide one is searched before it is dropped.
+/// How much each component matters. In an update that is the larger of its posterior weight, and a part of what that
+/// would be if all predictions were equally wide, so that a wide one is searched before it is dropped.
 std::vector<double> shares_of(const Components& components, const Table& fits, bool weighs) {
   const Index count = components.count();
   std::vector<double> shares(count);
@@ -178,7 +180,8 @@ std::vector<double> shares_of(const Components& components, const Table& fits, b
       own *= (logs - logs.maxCoeff()).exp();
     }
     const double total = own.sum();
-    for (Index k = 0; total > 0 && k < count; ++k) shares[k] = std::max(shares[k], own[k] / total);
+    for (Index k = 0; total > 0 && k < count; ++k)
+      shares[k] = std::max(shares[k], (which == kNearness ? kNearnessShare : 1) * own[k] / total);
     if (!weighs) break;
   }
   return shares;
@@ -271,10 +274,9 @@ double refine(Components& components, Table& fits, const Target& target, const S
     };
     if (!weigh()) return kInfinity;
     if (target.weighs && round > 1) {
-      // A deep search makes near duplicates.
+      // A deep search makes near duplicates. Only those may merge, however light, or the search would undo itself.
       drop_negligible(shares);
-      const double total = std::reduce(components.weights.begin(), components.weights.end());
-      for (Index k = 0; k < components.count(); ++k) shares[k] = std::max(shares[k], components.weights[k] / total);
+      for (double& share : shares) share = std::max(share, kLeastInSearch);
       if (merge(components, shares, setting.tol / 10, components.count(), setting))
         target.look(setting.rule, components, fits);
       if (!weigh()) return kInfinity;

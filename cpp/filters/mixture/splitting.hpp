@@ -28,8 +28,8 @@ template <class V>
 V& verdict(Block<V> fit, Verdict which) {
   return fit(fit.rows - kVerdictRows + which, fit.cols - 1);
 }
-inline double verdict(const Table& fits, Index k, Verdict which) {
-  return fits[k](fits.rows() - kVerdictRows + which, fits.cols() - 1);
+inline double& verdict(const Table& fits, Index k, Verdict which) {
+  return fits[k].coeffRef(fits.rows() - kVerdictRows + which, fits.cols() - 1);
 }
 
 /// Fits values at the points, which it spoils, and judges the fit. `floors` has the variance that each output gains

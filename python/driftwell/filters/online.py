@@ -128,8 +128,8 @@ class OnlineFilter:
 
         if self._live is None:
             raise ValueError("The filter needs the shapes of its first row before it can be saved. Call update first.")
-        ending = self._snapshot(self._live)
-        write(path, Checkpoint(ending.problem, ending.method, self._schedule, self._with_cov, ending.state()))
+        state = self._core.while_idle(core.Stream.state)
+        write(path, Checkpoint(self._live.problem, self._live.method, self._schedule, self._with_cov, state))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], model: Model, *, threads: int | None = None) -> "OnlineFilter":
@@ -157,7 +157,7 @@ class OnlineFilter:
         return f"OnlineFilter({type(self._method).__name__ if self._method else 'default'}, t={self.t:g})"
 
     def _snapshot(self, live: Ending) -> Ending:
-        return replace(live, stream=self._core.snapshot())
+        return replace(live, stream=self._core.while_idle(core.Stream.copy))
 
     def _take(self, t: Any, y: Any, inputs: Mapping[str, Any] | None) -> Any:
         schedule = self._schedule
