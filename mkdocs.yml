@@ -25,6 +25,7 @@ nav:
       - Generalised coordinates: generalised.md
   - Inference:
       - Filtering: filtering.md
+      - Using a belief: beliefs.md
       - Generalised filtering: generalised-filtering.md
       - Wrong models: misspecified.md
       - Fitting: fitting.md

@@ -80,7 +80,7 @@ if __name__ == "__main__":
         "SPM's settings": {"rate": 1, "lookahead": "centred", "substeps": 1, "errors": "laplace", "cause_order": 2},
         "The defaults, centred": {"lookahead": "centred"},
         "The defaults, causal": {},
-        "Kalman, causal": None,
+        "The default filter, causal": None,
     }.items():
         means = [
             case.filter(None if options is None else dw.Generalised(case.config["order"], **options)).mean

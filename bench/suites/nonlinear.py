@@ -41,7 +41,7 @@ KICKS, ERRORS, START, SPAN = np.array([0, 0.1, 0, 0.1]), 0.04, np.array([1.0, 0,
 SWING = dw.Model(swing, dim=4, noise=dw.White(KICKS), observe=heights, obs_noise=dw.Independent(ERRORS))
 PRIOR, TIMES = dw.Gaussian(START, 0.05), SPAN * np.arange(200)
 RUN = dw.simulate(SWING, PRIOR, TIMES, dt=0.005, seed=3)
-TRUTH, Y = RUN.x[0], RUN.y[0]
+TRUTH, Y, KALMAN = RUN.x[0], RUN.y[0], dw.Kalman()
 
 
 def particle(size, run):
@@ -76,7 +76,7 @@ def kalman_rows():
     def textbook():
         return cubature.Cubature(swing, np.diag(KICKS), heights, ERRORS * np.eye(2), START, 0.05 * np.eye(4))
 
-    def stream(method=None):
+    def stream(method=KALMAN):
         online = dw.OnlineFilter(SWING, prior=PRIOR, t0=0, method=method, threads=1)
         return np.array([online.update(t, row).mean for t, row in zip(TIMES, Y)])
 
@@ -93,7 +93,7 @@ def kalman_rows():
     scored = {"error": rms_from(TRUTH), "per": len(Y), "seconds": 0.3}
     yield race(
         "Kalman smooth, 4 states",
-        lambda: dw.smooth(SWING, TIMES, Y, prior=PRIOR, threads=1).mean,
+        lambda: dw.smooth(SWING, TIMES, Y, prior=PRIOR, method=KALMAN, threads=1).mean,
         {"NumPy": lambda: textbook().smooth(SPAN, Y)[0]},
         **scored,
     )
@@ -101,7 +101,7 @@ def kalman_rows():
     for method in (dw.EnsembleKalman(50, seed=0), dw.Particle(1000, seed=0)):
         batch = {"one call": lambda m=method: dw.filter(SWING, TIMES, Y, prior=PRIOR, method=m, threads=1).mean}
         yield race(f"Streaming {type(method).__name__}({method.size})", lambda m=method: stream(m), batch, **scored)
-    online = dw.OnlineFilter(SWING, prior=PRIOR, t0=0, threads=1)
+    online = dw.OnlineFilter(SWING, prior=PRIOR, t0=0, method=KALMAN, threads=1)
     for count in (1, 50):
         times = TIMES[1 : count + 1]
         yield race(

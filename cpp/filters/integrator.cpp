@@ -221,6 +221,9 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
     pacer.tick(stepper_.cost() * double(machine.width()) + 50);
     double excess = error(std::max(2 * step.h / (to - from), 0.01));
     ++run_attempts_;
+    if (chatter_attempts && run_attempts_ > *chatter_attempts)
+      throw NumericalError(
+          step.from, "points chattered on a jump of the drift. Use Particle, or smooth the jump (tanh for sign).");
     const bool is_impatient = patient_attempts && (run_attempts_ > *patient_attempts || !lost_.empty());
     if (is_impatient && excess > 1 && kFarShorter * step.h < longest) {
       for (Index k = 0; k < dim_; ++k) allowed_[k] = tolerance_ * std::max(scales_[k], spread(stepper_.state(), k));

@@ -33,6 +33,8 @@ class Integrator {
   /// Following a point until it explodes takes a hundred steps. So once a run has lost one, or has made this many
   /// attempts, it gives up any point that needs far shorter steps than it has taken.
   std::optional<Index> patient_attempts;
+  /// A run that takes more attempts is an error.
+  std::optional<Index> chatter_attempts;
   /// Of the last run, unless it lost points.
   std::optional<Index> attempts_needed() const { return lost_.empty() ? std::optional(run_attempts_) : std::nullopt; }
 

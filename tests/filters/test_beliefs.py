@@ -133,6 +133,22 @@ def test_a_mixture_goes_on_from_its_own_result_with_all_its_components():
     np.testing.assert_allclose(np.quantile(starts, [0.1, 0.9]), first.quantile([0.1, 0.9])[:, -1, 0], atol=0.04)
 
 
+@pytest.mark.any_isa
+@pytest.mark.parametrize("unit", [None, "1D"])
+def test_a_later_batch_starts_where_its_prior_ended_and_repeats_no_dose(unit):
+    times = pd.date_range("2024-01-01", periods=6, freq="2D") if unit else 2.0 * np.arange(6)
+    model = dw.Model(
+        lambda x: -x / 4,
+        dim=1,
+        noise=dw.White(1.0),
+        obs_noise=dw.Independent(1.0),
+        events=[dw.Event(lambda x: x + 2, at=times[2:4])],
+    )
+    y = np.arange(6.0) / 2
+    whole, first = (dw.filter(model, times[:n], y[:n], prior=UNIT, time_unit=unit) for n in (6, 3))
+    np.testing.assert_allclose(dw.filter(model, times[3:], y[3:], prior=first, time_unit=unit).mean, whole.mean[3:])
+
+
 @pytest.mark.parametrize("method", [None, dw.Mixture(), dw.Particle(500, seed=0)])
 def test_many_series_give_what_each_gives_alone(method):
     y = np.stack([ROWS, -ROWS, ROWS / 2])[..., None]

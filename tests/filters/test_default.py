@@ -72,3 +72,17 @@ def test_it_says_what_it_reached_when_its_particles_run_out():
     model = dw.Model(step=lambda x, rng: rng.normal(0 * x), dim=12, obs_noise=dw.Independent(0.05))
     with pytest.warns(dw.AccuracyWarning, match="1,000,000 particles the estimates are still off by about"):
         dw.filter(model, [1], np.ones((1, 12)), prior=0, t0=0)
+
+
+def test_a_drift_that_chatters_under_noise_goes_to_particles():
+    model = dw.Model(lambda x: -np.sign(x), dim=1, noise=dw.White(0.25), obs_noise=ERRORS)
+    post = dw.filter(model, [0, 6], [np.nan] * 2, prior=dw.Gaussian(0, 0.1))
+    assert post.std[1, 0] == pytest.approx(stats.laplace.std(scale=0.125), rel=0.08)
+    with pytest.raises(dw.NumericalError, match="chattered.*Use Particle"):
+        dw.filter(model, [0, 6], [np.nan] * 2, prior=dw.Gaussian(0, 0.1), method=dw.Mixture())
+
+
+def test_a_value_that_the_model_could_not_give_calls_for_no_more_particles():
+    model = dw.Model(step=lambda x, rng: rng.normal(x), dim=1, obs_noise=ERRORS)
+    with pytest.warns(dw.AccuracyWarning, match="contradict"):
+        assert dw.filter(model, range(5), [0, 0, -999, 0, 0], prior=UNIT).method.size == 10_000

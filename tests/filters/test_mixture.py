@@ -89,6 +89,16 @@ def test_an_observation_of_any_law_is_weighed_exactly(law, y):
     assert_close(post, *quadrature(x, stats.norm.logpdf(x, 0, 2**0.5) + likelihood))
 
 
+@pytest.mark.parametrize("y", [3, 3.03, 3.032])
+def test_a_staircase_that_looks_straight_from_the_prior_is_found_out(y):
+    model, x = (
+        dw.Model(dim=1, observe=lambda x: np.floor(x), obs_noise=dw.Independent(0.01)),
+        np.linspace(-9, 9, 90_001),
+    )
+    expected = quadrature(x, stats.norm.logpdf(x, 0, 2) + stats.norm.logpdf(y, np.floor(x), 0.1))
+    assert_close(dw.filter(model, [0], [y], prior=dw.Gaussian(0, 4), method=MIXTURE), *expected, tol=0.2)
+
+
 def test_an_exact_observation_leaves_the_belief_on_a_curve():
     model = dw.Model(dim=2, observe=lambda x: x[1] - x[0] ** 2, obs_noise=dw.Independent(0.0))
     x = np.linspace(-6, 6, 20_001)

@@ -15,7 +15,9 @@ constexpr double kRounding = 1e-13, kContradiction = 1e5;
 /// A search is taken up again if a posterior shows this many times the misfit that its prior did, and that `tol`
 /// allows.
 constexpr double kBlindness = 10;
-constexpr int kMostSearches = 6;
+/// The misfit that a change of 1 in the log evidence stands for.
+constexpr double kShiftMisfit = 0.03;
+constexpr int kMostSearches = 4;
 const double kLogRootTwoPi = std::log(2 * std::numbers::pi) / 2;
 
 PointMap map_of(Terms& terms) {
@@ -261,11 +263,11 @@ V Analysis::best_likelihood(Block<V> values, const double* y) {
   return best + constant;
 }
 
-void Analysis::iterate(const Components& components, const Observation& row, const Setting& setting) {
+Eigen::ArrayXd Analysis::iterate(const Components& components, const Observation& row, const Setting& setting) {
   const Rule& rule = setting.rule;
   const Table& priors = components.table;
   for (Table* table : {&abouts_, &posteriors_, &adjustments_}) table->reset(priors.count(), rule.cubic, rule.dim);
-  Eigen::ArrayXd moves(priors.blocks() * priors.lanes());
+  Eigen::ArrayXd moves(priors.blocks() * priors.lanes()), first;
   for (int sweep = 0;; ++sweep) {
     priors.for_blocks([&]<class V>(Index b) {
       const Estimate<V> estimate{abouts_.block<V>(b), posteriors_.block<V>(b), adjustments_.block<V>(b)};
@@ -284,11 +286,12 @@ void Analysis::iterate(const Components& components, const Observation& row, con
             move_fit(rule, estimate.posterior, sweep < kUndampedSweeps ? 1 : 0.5, is_normal_, estimate.about));
       setting.pacer.tick(double(rule.points * rule.cubic * rule.dim));
     });
-    if (sweep == 0) continue;
     Eigen::ArrayXd weights = log_weights(components, fits_, kEvidence);
+    if (sweep == 0) first = weights;
+    if (sweep == 0) continue;
     softmax(weights);
     const double moved = (weights > 0).select(weights * moves.head(weights.size()), 0.0).sum();
-    if (setting.decide(sweep == kMostSweeps || moved < setting.tol)) return;
+    if (setting.decide(sweep == kMostSweeps || moved < setting.tol)) return first;
   }
 }
 
@@ -322,19 +325,21 @@ std::optional<Analysis::Outcome> Analysis::update(Components& components, const 
   const Target target{map_.results(), look, true, !is_normal_};
   target.look(rule, components, fits_);
   double unresolved = 0;
-  // The prior's points may happen to lie on a line, as on a staircase. Those of the posterior then show the bend.
+  // The prior's points may happen to lie on a line, as on a staircase. Those of the posterior then show the bend, or
+  // give other evidence.
   for (int search = 1;; ++search) {
     if ((unresolved = refine(components, fits_, target, setting)) == kInfinity) throw impossible();
     Eigen::ArrayXd misfits(components.count());
     for (Index k = 0; k < misfits.size(); ++k) misfits[k] = verdict(fits_, k, kMisfit);
-    iterate(components, row, setting);
-    Eigen::ArrayXd weights = log_weights(components, fits_, kEvidence);
-    softmax(weights);
+    Eigen::ArrayXd first = iterate(components, row, setting), last = log_weights(components, fits_, kEvidence);
+    const Eigen::ArrayXd shifts = (last - first).square();
+    softmax(first);
+    softmax(last);
     bool was_blind = false;
     for (Index k = 0; k < misfits.size(); ++k) {
-      const double misfit = verdict(fits_, k, kMisfit);
-      was_blind |= misfit > kBlindness * misfits[k] && weights[k] * misfit > kBlindness * setting.tol;
-      misfits[k] = std::fmax(misfits[k], misfit);
+      const double misfit = std::fmax(verdict(fits_, k, kMisfit), std::fmin(kShiftMisfit * shifts[k], 1.0));
+      was_blind |= misfit > kBlindness * misfits[k] && std::max(first[k], last[k]) * misfit > kBlindness * setting.tol;
+      misfits[k] = std::max(misfits[k], misfit);
     }
     if (!setting.decide(was_blind && search < kMostSearches && setting.budget > 1)) break;
     target.look(rule, components, fits_);
@@ -342,7 +347,7 @@ std::optional<Analysis::Outcome> Analysis::update(Components& components, const 
   }
 
   states_.reset(components.count(), rule.points, rule.dim);
-  maps_.reset(setting.links ? components.count() : 0, 1 + 2 * rule.dim, rule.dim);
+  maps_.reset(setting.links ? components.count() : 0, rule.cubic, rule.dim);
   components.table.for_blocks([&]<class V>(Index b) {
     Scratch<V> scratch;
     const Block<V> v = scratch(rule.points, rule.dim), z = scratch(rule.points, rule.dim),
@@ -356,13 +361,8 @@ std::optional<Analysis::Outcome> Analysis::update(Components& components, const 
     verdict(fit, kNearness) =
         xsimd::min(verdict(fit, kEvidence), best_likelihood(values_at(states, row, scratch), row.y));
     if (!setting.links) return;
-    const Block<V> map = maps_.block<V>(b);
     rule.fit(z, v);
-    map.slab(0, 1 + rule.dim).assign(v);
-    for (Index j = 0; j < rule.dim; ++j) {
-      for (Index i = 0; i < rule.dim; ++i)
-        map(1 + rule.dim + i, j) = dot(&v(rule.quadratic, i), &v(rule.quadratic, j), rule.points - rule.quadratic);
-    }
+    maps_.block<V>(b).assign(v);
   });
   Eigen::ArrayXd weights = log_weights(components, fits_, kEvidence),
                  capped = log_weights(components, fits_, kNearness);
@@ -377,7 +377,7 @@ std::optional<Analysis::Outcome> Analysis::update(Components& components, const 
     components.weights[k] = std::max(weights[k], 1e-300);
     if (weights[k] > kNegligibleShare * setting.tol) live.push_back(k);
   }
-  if (setting.links) setting.links->push_back({Link::exact, components.count(), {}, maps_});
+  if (setting.links) setting.links->push_back({Link::bent, components.count(), {}, maps_});
   keep(components, setting.decide(std::move(live)), setting, &states_);
   components.normalise();
   settle(components, rule.points, false, setting, [&]<class V>(Index b, Block<V> terms, Block<V>) {

@@ -45,8 +45,8 @@ class Analysis {
   template <class V>
   V best_likelihood(Block<V> values, const double* y);
 
-  /// Sets `posteriors_`, `adjustments_` and the evidence of `fits_`.
-  void iterate(const Components& components, const Observation& row, const Setting& setting);
+  /// Sets `posteriors_`, `adjustments_` and the evidence of `fits_`. Returns the log weights by the prior's fit.
+  Eigen::ArrayXd iterate(const Components& components, const Observation& row, const Setting& setting);
 
   bool is_normal_;
   std::vector<double> periods_, floors_;

@@ -35,7 +35,7 @@ std::map<Index, std::vector<Index>> groups_of(const Link& link) {
 
 }  // namespace
 
-BackwardMoments::BackwardMoments(const Components& last) : weights_(last.weights) {
+BackwardMoments::BackwardMoments(const Rule& rule, const Components& last) : rule_(rule), weights_(last.weights) {
   normals_.reset(last.count(), 1 + last.table.cols(), last.table.cols());
   for (Index k = 0; k < last.count(); ++k) set_standard(normals_, k);
   normals_.pad();
@@ -44,6 +44,15 @@ BackwardMoments::BackwardMoments(const Components& last) : weights_(last.weights
 void BackwardMoments::undo(const Link& link) {
   if (link.kind == Link::merged) return unmerge(link);
   const Index dim = normals_.cols();
+  if (link.kind == Link::bent) {
+    moments_of(composed(link.maps), normals_);
+    return normals_.for_blocks([&]<class V>(Index b) {
+      const Block<V> cov = normals_.block<V>(b).slab(1, dim);
+      for (Index j = 0; j < dim; ++j) {
+        for (Index i = 0; i < j; ++i) cov(j, i) = cov(i, j);
+      }
+    });
+  }
   Table some;
   if (!link.members.empty()) some.pick(normals_, link.members);
   const Table& changed = link.members.empty() ? normals_ : some;
@@ -56,8 +65,7 @@ void BackwardMoments::undo(const Link& link) {
     for (Index j = 0; j < dim; ++j) {
       normal(0, j) = map(0, j) + half(0, j);
       for (Index i = 0; i < dim; ++i) {
-        normal(1 + i, j) =
-            dot(&map(1, i), &half(1, j), dim) + (map.rows > 1 + dim ? map(1 + dim + i, j) : V(rest * (i == j)));
+        normal(1 + i, j) = dot(&map(1, i), &half(1, j), dim) + rest * (i == j);
       }
     }
   });
@@ -121,8 +129,9 @@ void BackwardMoments::unmerge(const Link& link) {
   weights_ = std::move(weights);
 }
 
-Components BackwardMoments::smoothed(const Rule& rule, const Components& filtered) const {
-  Components result{filtered.table, weights_};
+Table BackwardMoments::composed(const Table& components) const {
+  const Rule& rule = rule_;
+  Table result = components;
   normals_.for_blocks([&]<class V>(Index b) {
     Scratch<V> scratch;
     const Block<V> law = scratch(rule.cubic, rule.dim), z = scratch(rule.points, rule.dim),
@@ -131,16 +140,24 @@ Components BackwardMoments::smoothed(const Rule& rule, const Components& filtere
     law.slab(0, 1 + rule.dim).assign(normals_.block<V>(b));
     cholesky(law.slab(1, rule.dim));
     rule.expand(law, z);
-    rule.evaluate(filtered.table.block<V>(b), z, states);
+    rule.evaluate(components.block<V>(b), z, states);
     rule.fit(states, z);
-    result.table.block<V>(b).assign(z);
+    result.block<V>(b).assign(z);
   });
+  return result;
+}
+
+Components BackwardMoments::smoothed(const Components& filtered) const {
+  Components result{composed(filtered.table), weights_};
   result.normalise();
   return result;
 }
 
-BackwardPaths::BackwardPaths(const Components& last, Index count, RandomDraws& random)
-    : random_(random), components_(random.choose(last.weights, count)), z_(random.normals(count, last.table.cols())) {}
+BackwardPaths::BackwardPaths(const Rule& rule, const Components& last, Index count, RandomDraws& random)
+    : rule_(rule),
+      random_(random),
+      components_(random.choose(last.weights, count)),
+      z_(random.normals(count, last.table.cols())) {}
 
 std::vector<std::vector<Index>> BackwardPaths::by_component(Index count) const {
   std::vector<std::vector<Index>> paths(count);
@@ -150,6 +167,7 @@ std::vector<std::vector<Index>> BackwardPaths::by_component(Index count) const {
 
 void BackwardPaths::undo(const Link& link) {
   if (link.kind == Link::merged) return unmerge(link);
+  if (link.kind == Link::bent) return void(z_ = evaluated(link.maps));
   const Index dim = z_.cols();
   const auto paths = by_component(std::max(link.maps.count(), std::ssize(link.parents)));
   for (Index m = 0; m < link.maps.count(); ++m) {
@@ -157,11 +175,8 @@ void BackwardPaths::undo(const Link& link) {
     if (own.empty()) continue;
     const Matrix map = link.maps[m], slope = map.middleRows(1, dim), z = z_(own, Eigen::seqN(0, dim));
     Matrix moved = z.lazyProduct(slope).rowwise() + map.row(0);
-    if (link.kind == Link::noisy || map.rows() > 1 + dim) {
-      const Matrix cov = link.kind == Link::noisy
-                             ? Matrix(Matrix::Identity(dim, dim) - slope.transpose().lazyProduct(slope))
-                             : Matrix(map.bottomRows(dim));
-      Matrix root = cov;
+    if (link.kind == Link::noisy) {
+      Matrix root = Matrix::Identity(dim, dim) - slope.transpose().lazyProduct(slope);
       cholesky(Block<double>{root.data(), dim, dim}, 1e-12);
       moved += random_.normals(z.rows(), dim).lazyProduct(root);
     }
@@ -205,13 +220,14 @@ void BackwardPaths::unmerge(const Link& link) {
   }
 }
 
-Matrix BackwardPaths::states(const Rule& rule, const Components& filtered) const {
+Matrix BackwardPaths::evaluated(const Table& components) const {
+  const Rule& rule = rule_;
   Matrix states(z_.rows(), rule.dim);
-  const auto paths = by_component(filtered.count());
-  for (Index k = 0; k < filtered.count(); ++k) {
+  const auto paths = by_component(components.count());
+  for (Index k = 0; k < components.count(); ++k) {
     const Index count = std::ssize(paths[k]);
     if (count == 0) continue;
-    Matrix component = filtered.table[k], z = z_(paths[k], Eigen::seqN(0, rule.dim)), own(count, rule.dim);
+    Matrix component = components[k], z = z_(paths[k], Eigen::seqN(0, rule.dim)), own(count, rule.dim);
     rule.evaluate<double>({component.data(), rule.cubic, rule.dim}, {z.data(), count, rule.dim},
                           {own.data(), count, rule.dim});
     states(paths[k], Eigen::seqN(0, rule.dim)) = own;

@@ -21,12 +21,13 @@ struct Components {
 /// How the z of each component relates to those from before a change.
 struct Link {
   enum Kind {
-    /// The parent's z is a component's entry in `maps`: a shift in the first row, plus its own z times the next rows,
-    /// C,
-    /// plus noise whose covariance is in any further rows.
+    /// The parent's z is a component's entry in `maps`: a shift in the first row, plus its own z times the other rows,
+    /// C.
     exact,
-    /// The noise has the covariance I - C' C.
+    /// Plus independent noise of covariance I - C' C.
     noisy,
+    /// The entry is a whole component, which gives the parent's z.
+    bent,
     /// The other way round: `parents` has the successor of each earlier component. For each of the `members` that were
     /// merged, the successor's z is its map of its own z, plus noise whose covariance is in the rows below the map.
     merged,

@@ -7,6 +7,8 @@
 #include "filters/mixture/backward.hpp"
 #include "filters/mixture/prediction.hpp"
 #include "filters/mixture/summary.hpp"
+#include "paths/sliding.hpp"
+#include "tape/kinks.hpp"
 
 namespace driftwell::mixture {
 namespace {
@@ -14,8 +16,6 @@ namespace {
 /// A belief is not held if a change leaves more than this unresolved, if more than this leaves the finite numbers, or
 /// if more than this lies beyond a bound.
 constexpr double kMostUnresolved = 0.1, kMostLost = 0.01, kMostOutside = 0.02;
-/// Where another method can take over, it does so sooner.
-constexpr double kLeastGivenUp = 0.01;
 /// The default budget: as many components as take this many operations to settle, up to a limit.
 constexpr Index kBudgetOfWork = 1 << 21, kMostByDefault = 256;
 /// A prior with less than this beyond its bounds is left as it is.
@@ -37,6 +37,18 @@ System truncation(const System& model, const Extension& extension) {
   return system;
 }
 
+/// Whether a normal observation's mean steps with the state, as a quantised sensor's does. Splits close in on a step
+/// only slowly. A remainder does not count, since it is how angles are written.
+bool has_stepped_outputs(const System& model) {
+  Terms terms(model);
+  Exprs steps;
+  for (const NodeId id : terms.graph.needed_by(terms.call(model.observe, terms.x, terms.t))) {
+    const auto [seam, jumps] = kink_of(terms.graph.nodes[id].op);
+    if (jumps && seam != Seam::multiple && seam != Seam::elsewhere) steps.push_back(terms.graph.at(id));
+  }
+  return !model.log_likelihood && !steps.empty() && dependence(steps, terms.x) != Dependence::none;
+}
+
 class Mixture : public Filter {
  public:
   Mixture(const FilterSetup& setup, std::shared_ptr<const Extension> extension, Terms& terms,
@@ -47,6 +59,7 @@ class Mixture : public Filter {
         rule_(model_->dim(), extension_->bent),
         options_(options),
         smoothing_(setup.smoothing),
+        declines_rows_(options.gives_up && has_stepped_outputs(*model_)),
         analysis_(terms),
         summary_(setup, terms, *extension_),
         truncation_([model = model_, extension = extension_] {
@@ -62,7 +75,7 @@ class Mixture : public Filter {
     if (jumps.step) {
       step_.emplace(terms, terms.call(*jumps.step, terms.x, terms.t), true);
     } else {
-      flow_.emplace(terms, rule_, options.tol, setup.dt);
+      flow_.emplace(terms, rule_, options.tol, setup.dt, has_jumps(model_->drift));
     }
     for (const Exprs& next : resets_of(terms)) resets_.emplace_back(terms, next, false);
   }
@@ -120,6 +133,7 @@ class Mixture : public Filter {
 
   double update(const Observation& row, const Report& report, Context context) override {
     const Setting setting = begin(kUpdate, row.time, row.u, context);
+    if (declines_rows_) throw NumericalError(row.time, "the outputs jump with the state.");
     summary_.write_prediction(belief_, row, report, setting);
     const std::size_t links = links_.size();
     posterior_ = belief_;
@@ -155,15 +169,15 @@ class Mixture : public Filter {
     };
     if (reports[0].draws) {
       RandomDraws random(*reports[0].asked);
-      BackwardPaths paths(past_.back().belief, reports[0].asked->draws, random);
+      BackwardPaths paths(rule_, past_.back().belief, reports[0].asked->draws, random);
       return go_back(paths, [&](const Row& row, const Report& report) {
-        report.set_draws(sizes, summary_.folded(paths.states(rule_, row.belief), row.time, row.inputs.data()));
+        report.set_draws(sizes, summary_.folded(paths.states(row.belief), row.time, row.inputs.data()));
       });
     }
-    BackwardMoments moments(past_.back().belief);
+    BackwardMoments moments(rule_, past_.back().belief);
     go_back(moments, [&](const Row& row, const Report& report) {
       if (report.is_wanted() && &row != &past_.back())
-        summary_.write_belief(moments.smoothed(rule_, row.belief), row.time, row.inputs.data(), sizes, report, setting);
+        summary_.write_belief(moments.smoothed(row.belief), row.time, row.inputs.data(), sizes, report, setting);
     });
   }
   void forget_row() override { past_.pop_front(); }
@@ -173,7 +187,7 @@ class Mixture : public Filter {
   Matrix cloud(Index count) override {
     RandomDraws random(Asked{});
     row_inputs_.resize(sizes.inputs);
-    Matrix points = BackwardPaths(belief_, count, random).states(rule_, belief_);
+    Matrix points = BackwardPaths(rule_, belief_, count, random).states(belief_);
     return (Matrix(count, rule_.dim + 1) << summary_.folded(points, row_time_, row_inputs_.data()), Vector::Ones(count))
         .finished();
   }
@@ -233,8 +247,7 @@ class Mixture : public Filter {
       if (gives_up && others_would_hold_it) throw NumericalError(time, cause);
       if (warning.empty()) warning = "At t = " + to_text(time) + " " + cause;
     };
-    if (strain.unresolved >
-        (gives_up ? std::clamp(100 * options_.tol, kLeastGivenUp, kMostUnresolved) : kMostUnresolved)) {
+    if (strain.unresolved > kMostUnresolved) {
       warn("the model bent too much across the belief for a budget of " + std::to_string(options_.budget) +
                " components. Give Mixture a larger budget, or use Particle or EnsembleKalman.",
            true);
@@ -250,7 +263,7 @@ class Mixture : public Filter {
   std::shared_ptr<const Extension> extension_;
   Rule rule_;
   MixtureOptions options_;
-  bool smoothing_, needs_truncating_ = false;
+  bool smoothing_, declines_rows_, needs_truncating_ = false;
   std::vector<double> params_;
   std::optional<Flow> flow_;
   std::optional<Map> step_;

@@ -11,6 +11,8 @@ constexpr double kMostMisfit = 3;
 constexpr double kGrowthToMerge = 1.5;
 /// A component under this many times `tol` is not worth many more steps than the others have ever needed.
 constexpr double kLight = 3;
+/// Under noise a step is short, so this many attempts at one mean that points are caught on a jump of the drift.
+constexpr Index kChatter = 2000;
 /// So many points move together.
 constexpr Index kPointsAtOnce = 200;
 
@@ -77,7 +79,7 @@ void Map::apply(Components& components, double t, const double* u, const Setting
   merge(components, setting);
 }
 
-Flow::Flow(Terms& terms, const Rule& rule, double tol, double dt)
+Flow::Flow(Terms& terms, const Rule& rule, double tol, double dt, bool has_jumps)
     : dt_(dt), exact_(has_exact_transition(terms) ? exact_predictor(terms) : nullptr), noise_(terms, !exact_) {
   if (exact_) return;
   const bool is_affine = dependence(terms.drift(terms.x, terms.t), terms.x) <= Dependence::affine;
@@ -86,6 +88,7 @@ Flow::Flow(Terms& terms, const Rule& rule, double tol, double dt)
     if (count < 2 && !integrators_.empty()) break;
     integrators_.emplace_back(flow, std::nullopt, count * rule.points, is_affine ? 1e-9 : std::clamp(tol, 1e-9, 3e-4),
                               dt);
+    if (has_jumps && noise_.is_present()) integrators_.back().chatter_attempts = kChatter;
     integrators_.back().cloud_spreads = Vector::Zero(rule.dim);
   }
 }

@@ -36,7 +36,7 @@ class Map {
 /// end. A linear model moves exactly.
 class Flow {
  public:
-  Flow(Terms& terms, const Rule& rule, double tol, double dt);
+  Flow(Terms& terms, const Rule& rule, double tol, double dt, bool has_jumps);
 
   void load(Params params);
   void advance(Components& components, double from, double to, const double* u, const Setting& setting, Strain& strain);

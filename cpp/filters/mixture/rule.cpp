@@ -14,6 +14,8 @@ constexpr double kRoundingOfSpread = 1e-13, kRoundingOfMean = 1e-15;
 constexpr double kLeastLinear = 1e-12;
 /// A bend that holds less of every direction's variance has settled after one round.
 constexpr double kSlightBend = 0.01;
+/// An axis with less than this share of its variance from before a step says too little of the slope.
+constexpr double kLeastOld = 0.05;
 
 }  // namespace
 
@@ -190,7 +192,11 @@ void Rule::settle(Block<V> terms, Block<V> slopes, Block<V> component, Block<V> 
       if (slopes.cols) {
         old.assign({tilts.col(a), bent, bent});
         divide_upper(old, linear);
-        add_scaled(half.data, V(1.0), old.data, bent * bent);
+        // The noise also acts on what it has itself added, so the variance that counts is that half way.
+        for (Index i = 0; i < bent; ++i) {
+          const V growth = 0.5 + 0.5 / xsimd::max(shared(i, i) * shared(i, i), V(kLeastOld));
+          for (Index j = 0; j < bent; ++j) half(i, j) += growth * old(i, j);
+        }
       }
       for (Index j = 0; j < bent; ++j) {
         for (Index i = 0; i < bent; ++i) old(i, j) = dot(shared.col(i), half.col(j), bent);

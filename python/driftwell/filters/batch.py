@@ -13,9 +13,11 @@ from .._support.checks import Array
 from .._support.executor import MOST_PIECES, Progress, run_pieces
 from .._support.native import core
 from .._support.resources import require_memory, thread_count
+from ..data import dates
 from ..data.labels import observed
 from ..data.timeline import Timeline
 from ..model import Model
+from ..results.estimates import Posterior
 from .default import Run, first_choice, gives_up, run_default
 from .ending import Ending, opened, with_prior
 from .method import Method, Problem
@@ -60,6 +62,15 @@ def _checked_rows(rows: Array, times: int, outputs: int | None) -> Array:
     )
 
 
+def _last_time(result: Posterior, timeline: Timeline) -> Any:
+    """Of a result that the timeline goes on from, or None if that counts time otherwise or starts earlier."""
+    clock = result._source.batches[0].timeline.clock
+    if (clock.unit is None) != (timeline.clock.unit is None):
+        return None
+    time = result.t[-1] if clock.unit is None else dates.instants(result.coords_of["time"], "prior")[-1]
+    return time if timeline.clock.numbers(time, "The last time of prior") <= timeline.times[0] else None
+
+
 @dataclass
 class Batch:
     """Some series with all that it takes to filter them, anywhere.
@@ -99,8 +110,14 @@ class Batch:
         executor: Any = None,
     ) -> "Batch":
         checks.instance_of(model, "model", Model)
-        model, prior, origin = with_prior(model, params, prior)
-        timeline = model.timeline(times, model.given_inputs(inputs), time_unit, t0)
+        result, (model, prior, origin) = prior, with_prior(model, params, prior)
+        given = model.given_inputs(inputs)
+        timeline = model.timeline(times, given, time_unit, t0)
+        if origin is not None and (ended := _last_time(result, timeline)) is not None:
+            timeline = model.timeline(times, given, time_unit, ended) if t0 is None else timeline
+            if timeline.clock.numbers(ended, "prior") == timeline.knots[0]:
+                ats = model.jumps.times
+                timeline.due = [due for due in timeline.due if due[0] > 0 or isinstance(ats[due[1]], str)]
         y, labels = observed(y, times)
         model.check_outputs(labels.get("output"))
         method, outputs = (

@@ -39,7 +39,7 @@ def filter(
             parameters and `rng`, `"stationary"`, `"diffuse"`, or an earlier result.
         method: By default `Kalman()` for a linear Gaussian model and `Mixture()` for others, or enough seeded particles
             where a mixture cannot hold the belief. The result's `method` says which.
-        t0: By default the first time.
+        t0: By default the first time, or the last of a result that is the prior and ends before it.
         dt: The largest inner step, as a number or a duration. With none, the library chooses accurate ones.
         time_unit: The model's unit of time, such as `"1h"`, if `times` are datetimes.
         inputs: Each known input, as an array with one row a time or as a `Signal`.

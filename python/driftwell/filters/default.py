@@ -32,7 +32,7 @@ _WANTED_ERROR, _DOUBTFUL_ERROR = 0.04, 0.1
 """In deviations, as a root mean square over rows and states."""
 _WANTED_VARIANCE = 0.15**2 / 50
 """Of the log-likelihood, for each row."""
-_MOST_PARTICLES, _MOST_WORK, _MOST_KEPT = 1_000_000, 3e8, 1e8
+_MOST_PARTICLES, _MOST_WORK, _MOST_KEPT = 1_000_000, 1e8, 1e8
 """The last two count a state of a particle in a row."""
 
 
@@ -109,7 +109,8 @@ def _enough_particles(run: Callable[[Method], Run], method: Particle, problem: P
         variance = float(np.mean(1 / found.arrays["extras"])) - 1 / method.size
         growth = max((error / _WANTED_ERROR) ** 2, variance / _WANTED_VARIANCE)
         size = int(min(method.size * min(max(1.5 * growth, 3), 10), most) // 1000 * 1000)
-        if growth <= 1 or size < 2 * method.size:
+        # More particles cannot mend data that the model could not have given.
+        if growth <= 1 or "contradict" in found.warning or size < 2 * method.size:
             break
         before, ratio, method = found, size / method.size, replace(method, size=size, seed=size)
         found = run(method)
