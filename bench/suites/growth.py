@@ -42,8 +42,9 @@ def jobs():
     yield "simulate, states", lambda dim: simulating(ring(dim), 32, dt=0.01), 301
     yield "simulate with the default step, states", lambda dim: simulating(ring(dim), 32), 51
     yield "simulate with rough noise, saved times", lambda saved: simulating(rough, 32, saved), 1001
-    yield "Kalman smooth, rows", lambda rows: filtering(WELL, rows, dw.smooth), 2001
-    yield "Kalman filter, series", lambda series: filtering(WELL, 50, series=series), 51
+    yield "Kalman smooth, rows", lambda rows: filtering(WELL, rows, dw.smooth, method=dw.Kalman()), 2001
+    yield "Mixture smooth, rows", lambda rows: filtering(WELL, rows, dw.smooth), 201
+    yield "Kalman filter, series", lambda series: filtering(WELL, 50, series=series, method=dw.Kalman()), 51
     yield "Ensemble filter, members", lambda n: filtering(ring(10), 20, method=dw.EnsembleKalman(n)), 201
     yield "Ensemble filter, states", lambda n: filtering(ring(n), 10, method=dw.EnsembleKalman(20)), 301
     yield "Localised ensemble filter, states", lambda dim: filtering(ring(dim), 5, method=local), 201

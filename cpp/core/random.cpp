@@ -91,6 +91,15 @@ void Normals::restart(StreamKey key, std::uint64_t first_index, std::uint64_t ch
   restart(key, indices_, chunk);
 }
 
+void Normals::restart_lightly(StreamKey key, std::uint64_t first_index) {
+  restart(key, first_index, 1);
+  for (Index lane = 0; lane < lanes_; lane += kLanes) {
+    Bits index = Bits::load_unaligned(&indices_[lane]), state = split_mix(index) ^ Bits(key.seed);
+    for (Index word = 0; word < 4; ++word) split_mix(state).store_aligned(&state_[word * lanes_ + lane]);
+  }
+  position_ = 0;
+}
+
 void Normals::seed_next_chunk() {
   for (Index lane = 0; lane < lanes_; ++lane) {
     const std::uint64_t index = indices_[width_ == 1 ? 0 : lane], chunk = chunk_ + (width_ == 1 ? lane : 0);

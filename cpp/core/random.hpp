@@ -95,6 +95,10 @@ class Normals {
   /// The same for consecutive streams.
   void restart(StreamKey key, std::uint64_t first_index, std::uint64_t chunk = 0);
 
+  /// Other streams than those, for a block that starts afresh too often to pay for Philox. SplitMix seeds the first
+  /// chunk.
+  void restart_lightly(StreamKey key, std::uint64_t first_index);
+
   /// Writes each stream's next `count` draws, times `scale`, as `count` rows of the width.
   void fill(double* rows, Index count, double scale = 1) {
     width_ > 1 ? fill_block(rows, count, scale) : fill_single(rows, count, scale);

@@ -113,7 +113,7 @@ Guide::Move Cloud::last_move() const {
 Normals& Cloud::stream(Index group) {
   auto& [normals, round] = streams_[group];
   if (std::exchange(round, round_) != round_)
-    normals.restart({derived_seed(~seed_, round_), Purpose::filter_process}, group * kGroup);
+    normals.restart_lightly({derived_seed(~seed_, round_), Purpose::filter_process}, group * kGroup);
   return normals;
 }
 

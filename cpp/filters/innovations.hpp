@@ -25,7 +25,7 @@ class InnovationCheck {
     }
     if (count == 0 || has_sounded_) return nullptr;
     ++rows_;
-    wealth_ = (wealth_ + 1 / (rows_ * (rows_ + 1))) * (0.5 + 0.5 / kSlack * sum / count);
+    wealth_ = (wealth_ + 1 / (rows_ * (rows_ + 1))) * (0.5 + 0.5 / kSlack * (count > 1 ? sum / count : sum));
     has_sounded_ = wealth_ > kAlarm ||
                    (largest > kGross && filter.has_normal_errors && is_gross(filter, y, report, log_density, count));
     return has_sounded_ ? " the data contradict the belief: they lie much further from their predictions than the "

@@ -185,7 +185,7 @@ void Integrator::run(double from, double to, const double* u, Pacer& pacer, std:
         "belief's spread: give it bounds, a tighter prior or a smaller dt.");
   };
   Machine& machine = stepper_.machine;
-  if (is_noisy_) normals_.restart({std::uint64_t(runs_++), Purpose::pilot}, 0);
+  if (is_noisy_) normals_.restart_lightly({derived_seed(0, runs_++), Purpose::pilot}, 0);
   machine.set(Arg::inputs, u);
   if (watch_) watch_->glance.set(Arg::inputs, u);
   stepper_.forget_step();

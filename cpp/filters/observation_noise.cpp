@@ -51,14 +51,14 @@ bool ObservationNoise::read(const Observation& row, const double* x) {
     if (!deviations_.allFinite())
       throw NumericalError(row.time, "the cov of obs_noise is negative or not finite. Check its arguments.");
   }
-  found_.clear();
+  std::size_t count = 0;
   for (Index k = 0; k < outputs_; ++k) {
-    if (!std::isnan(row.y[k])) found_.push_back(k);
+    if (std::isnan(row.y[k])) continue;
+    if (count == seen_.size()) seen_.push_back(-1);
+    changed |= std::exchange(seen_[count++], k) != k;
   }
-  if (found_ != seen_) {
-    seen_.swap(found_);
-    changed = true;
-  }
+  changed |= count < seen_.size();
+  seen_.resize(count);
   has_root_ &= !changed;
   return changed;
 }

@@ -39,7 +39,7 @@ class ObservationNoise {
   Index outputs_, noises_;
   bool white_, diagonal_ = true, has_root_ = false;
   double interval_ = kNaN, scale_ = 1;
-  std::vector<Index> seen_, found_;
+  std::vector<Index> seen_;
   Vector deviations_;
   Matrix root_;
   Triangulariser triangulariser_;

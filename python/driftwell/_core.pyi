@@ -385,11 +385,11 @@ class Online:
     ) -> None: ...
     def __reduce__(self) -> None: ...
     def run_through(self, arg0: Timeline, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> None: ...
-    def snapshot(self) -> Stream:
-        """
-        A copy of the stream.
-        """
     def update(self, arg0: typing.Any, arg1: typing.Any, arg2: typing.Any) -> typing.Any: ...
+    def while_idle(self, arg0: typing.Any) -> typing.Any:
+        """
+        Calls a function of the stream, which no other thread may move meanwhile.
+        """
 
 class FilterSetup:
     def __init__(

@@ -286,3 +286,26 @@ def test_a_fit_finds_the_maximum_of_the_exact_likelihood_and_its_curvature():
 def test_a_bad_request_is_refused_by_name(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_smoother_pins_down_the_start_of_a_model_with_no_noise(seed):
+    """A decay from an unknown level at an unknown rate, read far more finely than the prior."""
+    times, rng = np.arange(20) / 4, np.random.default_rng(seed)
+    y = 2 * np.exp(-0.7 * times) + 0.01 * rng.normal(size=20)
+    model = dw.Model(
+        lambda x: [-np.exp(x[1]) * x[0], 0],
+        dim=2,
+        observe=lambda x: x[0] + 0.3 * x[0] ** 2,
+        obs_noise=dw.Independent(1e-4),
+    )
+    y += 0.3 * (2 * np.exp(-0.7 * times)) ** 2
+    level, rate = np.meshgrid(np.linspace(1.95, 2.05, 201), np.log(0.7) + np.linspace(-0.05, 0.05, 201))
+    paths = level[..., None] * np.exp(-np.exp(rate)[..., None] * times)
+    weights = special.softmax(-((y - paths - 0.3 * paths**2) ** 2).sum(-1) / 2e-4 - ((level - 1.5) ** 2 + rate**2) / 2)
+    states = np.stack([paths, rate[..., None] + 0 * times], axis=-1)
+    mean = np.tensordot(weights, states, 2)
+    std = np.tensordot(weights, (states - mean) ** 2, 2) ** 0.5
+    post = dw.smooth(model, times, y, prior=dw.Gaussian([1.5, 0], 1))
+    assert np.sqrt(np.mean(np.square([post.mean - mean, post.std - std] / std))) < 0.1
+    np.testing.assert_allclose(post.sample(2000, seed=0).std(axis=0), std, rtol=0.25)

@@ -12,11 +12,9 @@ constexpr double kLongestStride = 8, kLeastSpread = 1e-5;
 constexpr double kMostShift = 1, kMostFlattening = 0.75;
 /// An exact observation that misses what is exactly known by more than this many roundings contradicts it.
 constexpr double kRounding = 1e-13, kContradiction = 1e5;
-/// A search is taken up again if a posterior shows this many times the misfit that its prior did, and that `tol`
-/// allows.
+/// A search is taken up again if a posterior shows this many times the misfit that its prior did, and its square times
+/// what `tol` allows. A change of 1 in the log evidence counts as a whole misfit.
 constexpr double kBlindness = 10;
-/// The misfit that a change of 1 in the log evidence stands for.
-constexpr double kShiftMisfit = 0.03;
 constexpr int kMostSearches = 4;
 const double kLogRootTwoPi = std::log(2 * std::numbers::pi) / 2;
 
@@ -337,8 +335,9 @@ std::optional<Analysis::Outcome> Analysis::update(Components& components, const 
     softmax(last);
     bool was_blind = false;
     for (Index k = 0; k < misfits.size(); ++k) {
-      const double misfit = std::fmax(verdict(fits_, k, kMisfit), std::fmin(kShiftMisfit * shifts[k], 1.0));
-      was_blind |= misfit > kBlindness * misfits[k] && std::max(first[k], last[k]) * misfit > kBlindness * setting.tol;
+      const double misfit = std::fmax(verdict(fits_, k, kMisfit), shifts[k] > 1 ? 1 : 0);
+      was_blind |= misfit > kBlindness * misfits[k] &&
+                   std::max(first[k], last[k]) * misfit > kBlindness * kBlindness * setting.tol;
       misfits[k] = std::max(misfits[k], misfit);
     }
     if (!setting.decide(was_blind && search < kMostSearches && setting.budget > 1)) break;

@@ -5,6 +5,7 @@
 #include "filters/clusters.hpp"
 #include "filters/mixture/analysis.hpp"
 #include "filters/mixture/backward.hpp"
+#include "filters/mixture/focus.hpp"
 #include "filters/mixture/prediction.hpp"
 #include "filters/mixture/summary.hpp"
 #include "paths/sliding.hpp"
@@ -16,6 +17,7 @@ namespace {
 /// A belief is not held if a change leaves more than this unresolved, if more than this leaves the finite numbers, or
 /// if more than this lies beyond a bound.
 constexpr double kMostUnresolved = 0.1, kMostLost = 0.01, kMostOutside = 0.02;
+constexpr int kMostRepeats = 6;
 /// The default budget: as many components as take this many operations to settle, up to a limit.
 constexpr Index kBudgetOfWork = 1 << 21, kMostByDefault = 256;
 /// A prior with less than this beyond its bounds is left as it is.
@@ -49,6 +51,11 @@ bool has_stepped_outputs(const System& model) {
   return !model.log_likelihood && !steps.empty() && dependence(steps, terms.x) != Dependence::none;
 }
 
+Analysis analysis_of(const System& system) {
+  Terms terms(system);
+  return Analysis(terms);
+}
+
 class Mixture : public Filter {
  public:
   Mixture(const FilterSetup& setup, std::shared_ptr<const Extension> extension, Terms& terms,
@@ -62,11 +69,8 @@ class Mixture : public Filter {
         declines_rows_(options.gives_up && has_stepped_outputs(*model_)),
         analysis_(terms),
         summary_(setup, terms, *extension_),
-        truncation_([model = model_, extension = extension_] {
-          const System system = truncation(*model, *extension);
-          Terms own(system);
-          return Analysis(own);
-        }) {
+        truncation_([model = model_, extension = extension_] { return analysis_of(truncation(*model, *extension)); }),
+        window_([extension = extension_] { return analysis_of(window_system(extension->system)); }) {
     const Index work = rule_.points * rule_.dim * rule_.dim;
     if (options_.budget == 0) options_.budget = std::clamp<Index>(kBudgetOfWork / work, 1, kMostByDefault);
     sizes.extras = 1;
@@ -107,12 +111,15 @@ class Mixture : public Filter {
     belief_.table.reset(rows.count(), rule_.cubic, dim);
     rows.for_blocks([&]<class V>(Index b) { rule_.settle<V>(rows.block<V>(b), {}, belief_.table.block<V>(b), {}); });
     needs_truncating_ = model_->is_bounded() && points.rows() == 1;
-    at_row_ = belief_;
+    note_origin();
   }
 
   std::unique_ptr<Filter> clone() const override { return std::make_unique<Mixture>(*this); }
 
   void predict(double from, double to, const double* u, Context context) override {
+    record([=, inputs = copy_of(u, sizes.inputs)](Mixture& other, Context own) {
+      other.predict(from, to, inputs.data(), own);
+    });
     const Setting setting = begin(kPrediction, from, u, context);
     Strain strain;
     strain.review = [&](double time) { check(strain, time, u); };
@@ -124,6 +131,9 @@ class Mixture : public Filter {
   }
 
   void fire(Index event, double time, const double* u, Context context) override {
+    record([=, inputs = copy_of(u, sizes.inputs)](Mixture& other, Context own) {
+      other.fire(event, time, inputs.data(), own);
+    });
     Strain strain;
     const Setting setting = begin(kReset, time, u, context);
     resets_[event - kTotals].apply(belief_, time, u, setting, strain);
@@ -132,6 +142,10 @@ class Mixture : public Filter {
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
+    record(
+        [row, y = copy_of(row.y, sizes.outputs), inputs = copy_of(row.u, sizes.inputs)](Mixture& other, Context own) {
+          other.update({row.time, row.interval, y.data(), inputs.data()}, {}, own);
+        });
     const Setting setting = begin(kUpdate, row.time, row.u, context);
     if (declines_rows_) throw NumericalError(row.time, "the outputs jump with the state.");
     summary_.write_prediction(belief_, row, report, setting);
@@ -153,34 +167,30 @@ class Mixture : public Filter {
     row_time_ = row.time;
     row_inputs_.assign(row.u, row.u + sizes.inputs);
     if (smoothing_) past_.push_back({std::exchange(links_, {}), belief_, row_time_, row_inputs_});
+    if (run_ && outcome) run_->log_likelihood += outcome->log_density;
     return outcome ? outcome->log_density : 0;
   }
 
   void smooth(std::span<const Report> reports, Context context) override {
-    const Setting setting{rule_, options_.tol, options_.budget, context.pacer};
-    const auto go_back = [&](auto& backward, auto write) {
-      for (Index k = std::ssize(past_) - 1; k >= 0; --k) {
-        write(past_[k], reports[k]);
-        for (auto link = past_[k].links.rbegin(); k > 0 && link != past_[k].links.rend(); ++link) {
-          backward.undo(*link);
-          context.pacer.tick(100 * double(link->count_before * rule_.dim));
-        }
-      }
-    };
-    if (reports[0].draws) {
-      RandomDraws random(*reports[0].asked);
-      BackwardPaths paths(rule_, past_.back().belief, reports[0].asked->draws, random);
-      return go_back(paths, [&](const Row& row, const Report& report) {
-        report.set_draws(sizes, summary_.folded(paths.states(row.belief), row.time, row.inputs.data()));
-      });
+    const bool draws = reports[0].draws;
+    Components origin = smooth_moments(draws ? std::span<const Report>() : reports, false, context);
+    std::unique_ptr<Mixture> focused;
+    for (int repeat = 0; run_ && rule_.bent > 0 && repeat < kMostRepeats; ++repeat) {
+      const Run& last = *(focused ? focused->run_ : run_);
+      const auto window =
+          window_about(origin, last.origin, last.unresolved, repeat == 0 && !model_->noise.uses(Arg::draws));
+      std::unique_ptr<Mixture> next = window ? repeated(*window, context) : nullptr;
+      // A window about the right place can only make the rows likelier.
+      if (!next || !(next->run_->log_likelihood > last.log_likelihood - 1)) break;
+      focused = std::move(next);
+      origin = focused->smooth_moments(draws ? std::span<const Report>() : reports, true, context);
     }
-    BackwardMoments moments(rule_, past_.back().belief);
-    go_back(moments, [&](const Row& row, const Report& report) {
-      if (report.is_wanted() && &row != &past_.back())
-        summary_.write_belief(moments.smoothed(row.belief), row.time, row.inputs.data(), sizes, report, setting);
-    });
+    if (draws) (focused ? *focused : *this).draw_paths(reports, context);
   }
-  void forget_row() override { past_.pop_front(); }
+  void forget_row() override {
+    past_.pop_front();
+    run_.reset();
+  }
 
   void rewind() override { belief_ = at_row_; }
 
@@ -205,7 +215,7 @@ class Mixture : public Filter {
     belief_.table.reset(terms.rows(), rule_.cubic, rule_.dim);
     for (Index k = 0; k < terms.rows(); ++k) belief_.table[k] = terms.row(k).reshaped(rule_.cubic, rule_.dim);
     belief_.table.pad();
-    at_row_ = belief_;
+    note_origin();
   }
 
  private:
@@ -218,6 +228,76 @@ class Mixture : public Filter {
     double time;
     std::vector<double> inputs;
   };
+
+  /// What it takes to repeat a smoother's run, while it has kept every row.
+  struct Run {
+    Components origin;
+    bool needs_truncating;
+    std::vector<std::function<void(Mixture&, Context)>> calls = {};
+    double log_likelihood = 0, unresolved = 0;
+  };
+
+  void note_origin() {
+    at_row_ = belief_;
+    if (smoothing_) run_ = Run{belief_, needs_truncating_};
+  }
+  std::vector<double> copy_of(const double* values, Index count) const { return {values, values + (run_ ? count : 0)}; }
+  void record(auto call) {
+    if (run_) run_->calls.emplace_back(std::move(call));
+  }
+
+  /// The same run from the prior times a window, or null if that fails.
+  std::unique_ptr<Mixture> repeated(const std::vector<double>& window, Context context) {
+    auto past = std::exchange(past_, {});
+    auto other = std::make_unique<Mixture>(*this);
+    past_ = std::move(past);
+    other->options_.gives_up = false;
+    other->script = nullptr;
+    other->belief_ = run_->origin;
+    other->needs_truncating_ = run_->needs_truncating;
+    Analysis analysis = *window_;
+    analysis.load(params_);
+    try {
+      analysis.update(other->belief_, {0, 0, window.data(), row_inputs_.data()},
+                      {rule_, options_.tol, options_.budget, context.pacer});
+      other->note_origin();
+      for (const auto& call : run_->calls) call(*other, context);
+    } catch (const NumericalError&) {
+      return nullptr;
+    }
+    return other;
+  }
+
+  void go_back(auto& backward, auto write, Pacer& pacer) const {
+    for (Index k = std::ssize(past_) - 1; k >= 0; --k) {
+      write(k, past_[k]);
+      for (auto link = past_[k].links.rbegin(); (k > 0 || run_) && link != past_[k].links.rend(); ++link) {
+        backward.undo(*link);
+        pacer.tick(100 * double(link->count_before * rule_.dim));
+      }
+    }
+  }
+
+  /// Writes any reports, the last only if asked. Returns the smoothed origin, if the whole run was kept.
+  Components smooth_moments(std::span<const Report> reports, bool with_last, Context context) {
+    const Setting setting{rule_, options_.tol, options_.budget, context.pacer};
+    BackwardMoments moments(rule_, past_.back().belief);
+    const auto write = [&](Index k, const Row& row) {
+      if (k + !with_last < std::ssize(reports) && reports[k].is_wanted())
+        summary_.write_belief(moments.smoothed(row.belief), row.time, row.inputs.data(), sizes, reports[k], setting);
+    };
+    go_back(moments, write, context.pacer);
+    return run_ ? moments.smoothed(run_->origin) : Components();
+  }
+
+  void draw_paths(std::span<const Report> reports, Context context) {
+    RandomDraws random(*reports[0].asked);
+    BackwardPaths paths(rule_, past_.back().belief, reports[0].asked->draws, random);
+    const auto write = [&](Index k, const Row& row) {
+      reports[k].set_draws(sizes, summary_.folded(paths.states(row.belief), row.time, row.inputs.data()));
+    };
+    go_back(paths, write, context.pacer);
+  }
 
   Setting begin(Marker marker, double time, const double* u, Context context) {
     const Setting setting{rule_, options_.tol, options_.budget, context.pacer, smoothing_ ? &links_ : nullptr, script};
@@ -242,6 +322,7 @@ class Mixture : public Filter {
   }
 
   void judge(const Strain& strain, const Summary::Outside& outside, double time) {
+    if (run_) run_->unresolved = std::max(run_->unresolved, strain.unresolved);
     const bool gives_up = options_.gives_up && !(script && script->replays);
     const auto warn = [&](const std::string& cause, bool others_would_hold_it) {
       if (gives_up && others_would_hold_it) throw NumericalError(time, cause);
@@ -270,13 +351,14 @@ class Mixture : public Filter {
   std::vector<Map> resets_;
   Analysis analysis_;
   Summary summary_;
-  Lazy<Analysis> truncation_;
+  Lazy<Analysis> truncation_, window_;
   /// The belief after the last row outlives a failure, so that another method can take over from it.
   Components belief_, posterior_, at_row_;
   double row_time_ = 0;
   std::vector<double> row_inputs_;
   std::vector<Link> links_;
   std::deque<Row> past_;
+  std::optional<Run> run_;
 };
 
 }  // namespace

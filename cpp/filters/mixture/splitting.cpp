@@ -253,6 +253,7 @@ template void assess(const Rule&, Block<Batch>, const double*, bool, Block<Batch
 
 double refine(Components& components, Table& fits, const Target& target, const Setting& setting) {
   const Index more = Nodes::of(setting.tol, target.weighs).places.size() - 1;
+  Index next_merge = components.count();
   std::vector<double> scores;
   std::vector<Index> live, picked;
   const auto drop_negligible = [&](std::vector<double>& shares) {
@@ -273,12 +274,13 @@ double refine(Components& components, Table& fits, const Target& target, const S
       return !(live = setting.decide(std::move(live))).empty();
     };
     if (!weigh()) return kInfinity;
-    if (target.weighs && round > 1) {
+    if (target.weighs && round > 1 && std::ssize(live) > next_merge) {
       // A deep search makes near duplicates. Only those may merge, however light, or the search would undo itself.
       drop_negligible(shares);
       for (double& share : shares) share = std::max(share, kLeastInSearch);
       if (merge(components, shares, setting.tol / 10, components.count(), setting))
         target.look(setting.rule, components, fits);
+      next_merge = components.count() + components.count() / 3;
       if (!weigh()) return kInfinity;
     }
     scores.assign(components.count(), 0.0);
