@@ -78,7 +78,7 @@ def test_a_drift_that_chatters_under_noise_goes_to_particles():
     model = dw.Model(lambda x: -np.sign(x), dim=1, noise=dw.White(0.25), obs_noise=ERRORS)
     post = dw.filter(model, [0, 6], [np.nan] * 2, prior=dw.Gaussian(0, 0.1))
     assert post.std[1, 0] == pytest.approx(stats.laplace.std(scale=0.125), rel=0.08)
-    with pytest.raises(dw.NumericalError, match="chattered.*Use Particle"):
+    with pytest.raises(dw.NumericalError, match=r"chattered.*Use Particle"):
         dw.filter(model, [0, 6], [np.nan] * 2, prior=dw.Gaussian(0, 0.1), method=dw.Mixture())
 
 
