@@ -58,6 +58,8 @@ def against_particles(name):
         count = 250
         while count < MOST_PARTICLES:
             excess = np.mean([error(particles(count, substeps, seed)) ** 2 for seed in range(3)]) / wanted**2
+            if np.isnan(excess):  # too long a step
+                break
             if excess <= 1:
                 needed[count, substeps] = count * (substeps + 2)
                 break

@@ -86,7 +86,7 @@ def test_quantiles_and_paths_keep_two_peaks_apart(method):
     assert np.quantile(abs(paths[:, 0] - paths[:, 1]), 0.99) < 0.05
 
 
-@pytest.mark.parametrize("method", [dw.Mixture(), dw.Particle(50_000, seed=0)])
+@pytest.mark.parametrize("method", [dw.Mixture(), dw.Particle(500_000, seed=0)])
 def test_quantiles_follow_a_skewed_belief_and_a_reflected_one(method):
     growth = dw.Model(dim=1, noise=dw.White(diffusion=lambda x: 0.5 * x), obs_noise=dw.Independent(1.0))
     found = dw.filter(growth, [0], [np.nan], prior=1, method=method).forecast([2]).quantile(LEVELS)

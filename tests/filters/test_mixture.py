@@ -106,18 +106,19 @@ def test_an_exact_observation_leaves_the_belief_on_a_curve():
     assert_close(dw.filter(model, [0], [-1], prior=dw.Gaussian([0.5, 0], 1)), *expected)
 
 
-def test_a_first_fix_from_ranges_and_a_vague_prior():
+@pytest.mark.filterwarnings("ignore:.*budget of 256:driftwell.AccuracyWarning")  # the search for the peak uses it up
+@pytest.mark.parametrize(("variance", "method"), [(1e2, None), (1e3, dw.Mixture()), (1e4, None), (1e6, None)])
+def test_a_first_fix_from_ranges_and_a_vague_prior(variance, method):
     corners = np.array([[0, 0], [10, 0], [0, 10], [10, 10.0]])
 
     def ranges(x):
         return np.sqrt(((corners - x) ** 2).sum(axis=1))
 
     model = dw.Model(dim=2, observe=ranges, obs_noise=dw.Independent(0.01))
-    for variance in (1e2, 1e3):
-        post = dw.filter(model, [0], [ranges(np.array([2, 7]))], prior=dw.Gaussian([5, 5], variance))
-        slopes = ([2, 7] - corners) / ranges(np.array([2, 7]))[:, None]
-        np.testing.assert_allclose(post.mean[0], [2, 7], atol=0.005)
-        np.testing.assert_allclose(post.cov[0], 0.01 * np.linalg.inv(slopes.T @ slopes), atol=2e-4)
+    post = dw.filter(model, [0], [ranges(np.array([2, 7]))], prior=dw.Gaussian([5, 5], variance), method=method)
+    slopes = ([2, 7] - corners) / ranges(np.array([2, 7]))[:, None]
+    np.testing.assert_allclose(post.mean[0], [2, 7], atol=0.005)
+    np.testing.assert_allclose(post.cov[0], 0.01 * np.linalg.inv(slopes.T @ slopes), atol=2e-4)
 
 
 def test_an_angle_may_be_any_number_of_turns_off():
