@@ -9,6 +9,15 @@ namespace {
 constexpr double kThickening = 1.01;
 constexpr double kNever = 1e300;
 
+Index cheapest(const double* costs, Index padded) {
+  Batch least = kNever;
+  for (Index j = 0; j < padded; j += kLanes) least = xsimd::min(least, load(costs + j));
+  const double lowest = xsimd::reduce_min(least);
+  Index first = 0;
+  while (!xsimd::any(load(costs + first) == lowest)) first += kLanes;
+  return first + std::countr_zero((load(costs + first) == lowest).mask());
+}
+
 class Grouping {
  public:
   Grouping(const Table& moments, std::vector<double> shares)
@@ -18,9 +27,11 @@ class Grouping {
         moments_(moments),
         shares_(shares.begin(), shares.end()),
         volumes_(padded_),
-        costs_(count_ * padded_, kNever),
-        lowest_(count_),
+        costs_(padded_),
+        lowest_(padded_, kNever),
         partners_(count_),
+        priced_(count_),
+        changed_(count_),
         work_(dim_ * dim_ + 2 * dim_) {
     shares_.resize(padded_, 0.0);
     to_own_units();
@@ -28,18 +39,21 @@ class Grouping {
       const Block<Batch> own = moments_.block<Batch>(b);
       store(&volumes_[b * kLanes], log_determinant([&](Index i, Index j) { return own(1 + i, j); }));
     }
-    for (Index i = 0; i < count_; ++i) price(i, ceil_div(i, kLanes));
-    for (Index i = 0; i < count_; ++i) find_partner(i);
+    for (Index i = 1; i < count_; ++i) find_partner(i, ceil_div(i, kLanes));
   }
 
   std::vector<Index> run(double tol, Index most, Pacer& pacer) {
     std::vector<Index> labels(count_);
     std::iota(labels.begin(), labels.end(), 0);
-    for (Index left = count_; left > 1; --left) {
-      const Index i = std::ranges::min_element(lowest_) - lowest_.begin(), j = partners_[i];
-      if (!(lowest_[i] < (left > most ? kNever : tol))) break;
-      labels[j] = i;
-      join(i, j);
+    while (joins_ + 1 < count_) {
+      const Index i = cheapest(lowest_.data(), padded_), j = partners_[i];
+      if (!(lowest_[i] < (count_ - joins_ > most ? kNever : tol))) break;
+      Index stale = i;
+      if (changed_[j] <= priced_[i]) {
+        const auto [k, gone] = std::minmax(i, j);
+        join(stale = labels[gone] = k, gone);
+      }
+      find_partner(stale, moments_.blocks());
       pacer.tick(double(count_ * dim_ * dim_));
     }
     for (Index& label : labels) {
@@ -89,13 +103,14 @@ class Grouping {
     return sum + xsimd::log(product);
   }
 
-  /// Sets the costs of component k with those in the first blocks.
-  void price(Index k, Index blocks) {
+  /// Among the first blocks.
+  void find_partner(Index k, Index blocks) {
     const auto own = moments_[k];
     Batch* const gaps = work_.data() + dim_ * dim_ + dim_;
     for (Index b = 0; b < blocks; ++b) {
       const Block<Batch> other = moments_.block<Batch>(b);
       const Batch shares = load(&shares_[b * kLanes]), total = shares + shares_[k], part = shares / total;
+      store(&costs_[b * kLanes], Batch(kNever));
       if (!xsimd::any(shares > 0.0)) continue;
       const Batch rest = shares_[k] / total, both = part * rest;
       for (Index a = 0; a < dim_; ++a) gaps[a] = other(0, a) - own(0, a);
@@ -104,21 +119,11 @@ class Grouping {
       });
       const Batch bound = 0.5 * xsimd::abs(volume - part * load(&volumes_[b * kLanes]) - rest * volumes_[k]);
       const Batch apart = bound / (bound + both), cost = total * bound * apart * apart;
-      double* const row = &costs_[k * padded_ + b * kLanes];
-      store(row, xsimd::select((shares > 0.0) & (cost < kNever), cost, Batch(kNever)));
-      for (Index j = b * kLanes; j < std::min(count_, (b + 1) * kLanes); ++j) costs_[j * padded_ + k] = row[j % kLanes];
+      store(&costs_[b * kLanes], xsimd::select((shares > 0.0) & (cost < kNever), cost, Batch(kNever)));
     }
-    costs_[k * padded_ + k] = kNever;
-  }
-
-  void find_partner(Index k) {
-    const double* const row = &costs_[k * padded_];
-    Batch least = kNever;
-    for (Index j = 0; j < padded_; j += kLanes) least = xsimd::min(least, load(row + j));
-    lowest_[k] = xsimd::reduce_min(least);
-    Index first = 0;
-    while (!xsimd::any(load(row + first) == lowest_[k])) first += kLanes;
-    partners_[k] = first + std::countr_zero((load(row + first) == lowest_[k]).mask());
+    costs_[k] = kNever;
+    lowest_[k] = costs_[partners_[k] = cheapest(costs_.data(), blocks * kLanes)];
+    priced_[k] = joins_;
   }
 
   void join(Index k, Index gone) {
@@ -126,20 +131,20 @@ class Grouping {
     absorb(moments_, k, moments_, gone, shares_[gone] / (shares_[k] + shares_[gone]));
     shares_[k] += std::exchange(shares_[gone], 0);
     volumes_[k] = log_determinant([&](Index i, Index j) { return Batch(own(1 + i, j)); }).first();
-    for (Index j = 0; j < count_; ++j) costs_[j * padded_ + gone] = kNever;
     lowest_[gone] = kNever;
-    price(k, moments_.blocks());
-    for (Index j = 0; j < count_; ++j) {
-      if (shares_[j] > 0 && (j == k || partners_[j] == k || partners_[j] == gone)) find_partner(j);
-    }
+    changed_[k] = changed_[gone] = ++joins_;
   }
 
   const Index count_, dim_, padded_;
   Table moments_;
   Buffer shares_, volumes_, costs_;
-  /// Each one's cheapest partner, but for groups that have formed since, which know their own.
-  std::vector<double> lowest_;
+  /// Each one's cheapest partner. It is enough that one of every pair has priced the other, and a cost whose partner
+  /// has changed is a lower bound, which is priced again only when it comes first.
+  Buffer lowest_;
   std::vector<Index> partners_;
+  /// Counted in joins.
+  std::vector<Index> priced_, changed_;
+  Index joins_ = 0;
   Aligned<Batch> work_;
 };
 
