@@ -111,6 +111,7 @@ def reports(x, rho=0.06):
     return stats.nbinom(10, 10 / (10 + rho * x[2] + 1e-9))
 
 
+@pytest.mark.any_isa
 def test_the_likelihood_of_weekly_counts_is_that_of_a_plain_bootstrap_filter():
     measles = dw.Model(step=sir, period=1 / 7, dim=3, observe=reports, totals=["cases"], names=["S", "I", "cases"])
     weeks, start = np.arange(1, 31), lambda eta=0.6: [np.rint(eta * 38_000), 20, 0]

@@ -118,6 +118,7 @@ def test_a_stationary_start_follows_the_parameters():
         assert (post.mean[0, 0], post.std[0, 0]) == pytest.approx((3, (2 * rate) ** -0.5))
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize(
     ("model", "mean", "variance"),
     [

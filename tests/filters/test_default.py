@@ -32,6 +32,7 @@ def test_the_result_names_a_method_that_repeats_it(model, kind):
     )
 
 
+@pytest.mark.any_isa
 def test_particles_take_over_where_mass_piles_on_a_bound():
     online = dw.OnlineFilter(DRIFTING, prior=0.1, t0=0)
     batch = dw.filter(DRIFTING, [0, 200], [np.nan] * 2, prior=0.1)
@@ -41,6 +42,7 @@ def test_particles_take_over_where_mass_piles_on_a_bound():
     assert isinstance(online.method, dw.Mixture), "a forecast leaves the stream as it was"
 
 
+@pytest.mark.any_isa
 def test_a_stream_hands_over_with_its_likelihood_its_inputs_and_its_events(tmp_path):
     events = [dw.Event(lambda x: x / 2, at=[1.5, 3])]
     model = dw.Model(

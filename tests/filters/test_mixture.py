@@ -155,6 +155,7 @@ def test_a_fast_noisy_state_that_enters_linearly_takes_long_steps():
     assert_close(dw.filter(model, [0, 10], [NOTHING] * 2, prior=0), *quadrature(x, -(x**4) / 2)[:2], tol=0.1)
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize(("bounds", "push"), [((None, 1), 2), ((0, 1), 0), ((0, None), -2)])
 def test_a_reflecting_wall_gives_the_stationary_law(bounds, push):
     model = dw.Model(lambda x: push + 0 * x, dim=1, noise=dw.White(1.0), obs_noise=dw.Independent(1.0), bounds=bounds)

@@ -169,6 +169,7 @@ def test_a_state_that_is_hardly_observed_is_not_inflated():
     )
 
 
+@pytest.mark.any_isa
 def test_rejuvenation_keeps_the_peaks_and_the_moments_of_a_model_with_no_noise():
     """The sign of the first state and all of the second are never seen."""
     model = dw.Model(dim=2, observe=lambda x: x[0] ** 2, obs_noise=dw.Independent(1.0))

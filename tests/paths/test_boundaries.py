@@ -11,6 +11,7 @@ METHODS = [None, *core.fixed_step_methods]
 lose_order = pytest.mark.filterwarnings("ignore:On this model")
 
 
+@pytest.mark.any_isa
 def test_a_ten_year_heston_put():
     model = dw.models.heston(kappa=0.5, theta=0.04, xi=1, rho=-0.9)
     run = dw.simulate(model, [np.log(100), 0.04], [0, 10], paths=120_000, seed=0)
@@ -18,6 +19,7 @@ def test_a_ten_year_heston_put():
     assert np.maximum(100 - np.exp(run.x[:, 1, 0]), 0).mean() == pytest.approx(13.085, rel=0.02)
 
 
+@pytest.mark.any_isa
 @lose_order
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("calculus", ["ito", "stratonovich"])
@@ -117,6 +119,7 @@ def test_a_gaussian_start_is_truncated_to_the_bounds(mean, lower, upper):
     assert stats.kstest(starts, stats.truncnorm(lower - mean, upper - mean, mean).cdf).pvalue > 1e-4
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize(("dimension", "start"), [(2, 0.1), (2, 0.5), (3, 0.01), (3, 0)])
 def test_no_path_crosses_the_pole_of_a_bessel_process(dimension, start):
     model = dw.Model(lambda x: (dimension - 1) / 2 / x, dim=1, noise=dw.White(1.0))
@@ -138,6 +141,7 @@ def test_a_pole_is_a_wall_however_rarely_paths_reach_it(start, paths):
     assert run.x.min() > 0 and run.std[1, 0] == pytest.approx(stats.rice(start).std(), rel=0.04)
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize("method", [dw.Particle(5000, seed=0), dw.EnsembleKalman(5000, seed=0)], ids=repr)
 def test_a_pole_is_a_wall_in_filters(method):
     model = dw.Model(lambda x: 0.5 / x, dim=1, noise=dw.White(1.0), obs_noise=dw.Independent(1))
@@ -147,6 +151,7 @@ def test_a_pole_is_a_wall_in_filters(method):
     )
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize("selection", [0.0, 2.0])
 def test_a_rare_allele_fixes_with_kimuras_chance(selection):
     noise = dw.White(diffusion=lambda x: np.sqrt(x * (1 - x)))
@@ -156,6 +161,7 @@ def test_a_rare_allele_fixes_with_kimuras_chance(selection):
     assert run.mean[1, 0] == pytest.approx(chance, abs=0.025 * np.sqrt(chance * (1 - chance)))
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize("upper", [1, None])
 def test_shares_on_a_simplex_keep_their_total_and_reach_dirichlets_means(upper):
     def diffusion(x):
@@ -169,6 +175,7 @@ def test_shares_on_a_simplex_keep_their_total_and_reach_dirichlets_means(upper):
     np.testing.assert_allclose(run.mean[1], means, atol=0.011)
 
 
+@pytest.mark.any_isa
 def test_a_steep_stratonovich_diffusion_is_a_map_of_brownian_motion():
     noise = dw.White(diffusion=lambda x: 2 + np.tanh(x / 3e-3), calculus="stratonovich")
     run = dw.simulate(dw.Model(dim=1, noise=noise), 0, [0, 1], paths=2000, seed=1)

@@ -144,6 +144,7 @@ def test_choosing_ends_when_every_path_has_stopped():
     assert run.stop_time.mean() == pytest.approx(1, abs=0.03) and run.steps < 5000
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize("stop", [lambda x: (x[0] - 1) ** 3, lambda x: np.exp(20 * x[0] - 20) - 1])
 def test_a_stop_that_is_flat_or_steep_at_its_zero_gives_the_chance_of_the_plain_one(stop):
     run = dw.simulate(dw.Model(dim=1, noise=dw.White(1.0)), 0, [0, 1], paths=40_000, stop=stop, seed=0)

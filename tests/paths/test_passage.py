@@ -57,6 +57,7 @@ def test_stopping_does_not_depend_on_the_other_paths_or_on_what_is_kept():
     np.testing.assert_allclose(run(500, keep="moments").std, many.std)
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize(
     "stop", [lambda x: 0.2 - np.linalg.norm(x), lambda x: 0.04 - x @ x], ids=["distance", "square"]
 )

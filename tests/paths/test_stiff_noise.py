@@ -63,6 +63,7 @@ def test_the_implicit_step_is_not_taken_at_a_given_length():
         dw.simulate(dw.Model(dim=1, noise=dw.White(1.0)), 0, [0, 1], dt=0.1, method="implicit_ri6")
 
 
+@pytest.mark.any_isa
 def test_a_fast_rate_that_a_slow_state_sets():
     noise = dw.White(diffusion=lambda x: [0, np.sqrt(2e4 * x[0])])
     model = dw.Model(lambda x: [x[0], -1e4 * x[0] * x[1]], dim=2, noise=noise)

@@ -82,6 +82,7 @@ def assert_identical(result, expected):
     assert result.to_xarray().identical(expected.to_xarray())
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("kind", ["threads", "processes", "client"])
 def test_results_match_the_local_run_bit_for_bit(kind, call, request):
@@ -168,6 +169,7 @@ def run_and_kill_a_worker(executor, folder):
     return killed[0]
 
 
+@pytest.mark.any_isa
 def test_a_killed_dask_worker_costs_only_time(client, tmp_path):
     before = set(client.run(os.getpid).values())
     assert run_and_kill_a_worker(client, tmp_path) in before - set(client.run(os.getpid).values())
@@ -200,6 +202,7 @@ def test_an_interrupt_stops_the_pieces_that_dask_has_begun(client, monkeypatch):
     wait_until(lambda: not running())
 
 
+@pytest.mark.any_isa
 @pytest.mark.filterwarnings("error:Sending large graph")
 def test_a_large_start_is_sent_to_dask_once(client, monkeypatch):
     start, sizes, submit = dw.Samples(np.linspace(-1, 1, 1_500_000)), [], client.submit
@@ -214,6 +217,7 @@ def test_a_large_start_is_sent_to_dask_once(client, monkeypatch):
     assert start.array.nbytes < sum(sizes) < 1.1 * start.array.nbytes
 
 
+@pytest.mark.any_isa
 def test_the_scheduler_needs_no_driftwell(tmp_path):
     address = tmp_path / "scheduler.json"
     script = f"""
