@@ -19,7 +19,7 @@ Method probe_method(Terms& terms) {
 /// The points need only the weak order, in which Heun's method matches that one on additive noise, with half the draws.
 Method points_method(Terms& terms, bool has_dt) {
   // Probes see little of a wall's error, so it takes the scheme whose bridge has none.
-  if (terms.noises() > 0 && !has_dt && Walls(terms).live() > 0) return method_named("ri6");
+  if (terms.noises() > 0 && !has_dt && Walls(terms).draws() > 0) return method_named("ri6");
   const bool timeless = !terms.system.drift.uses(Arg::time);  // else they must look at the probes' times
   if (terms.noises() > 0 && terms.is_additive() && (has_dt || timeless)) return method_named("heun");
   return terms.noises() > 0 && has_dt ? method_named("euler") : probe_method(terms);

@@ -11,14 +11,6 @@ Index extra_normals(Terms& terms, Method method) {
   return method.has_areas || (method.is_weak && noise_structure(terms) == NoiseStructure::general) ? terms.noises() : 0;
 }
 
-/// h times a standard exponential draw, from each pair of normals from `first` on.
-Exprs hazards_of(const Exprs& normals, Index first) {
-  Exprs hazards;
-  for (Index k = first; k < std::ssize(normals); k += 2)
-    hazards.push_back(0.5 * (normals[k] * normals[k] + normals[k + 1] * normals[k + 1]));
-  return hazards;
-}
-
 /// For each normal, -1 if its noise was reflected at a bound in that step, and otherwise 1.
 Exprs reflections(Terms& terms, Method method, const Exprs& x, Expr t, Expr h, const Exprs& normals) {
   Exprs signs(normals.size(), terms.graph.constant(1));
@@ -75,7 +67,7 @@ NoiseStructure noise_structure(Terms& terms) {
 }
 
 Index normals_per_step(Terms& terms, Method method) {
-  return terms.noises() + extra_normals(terms, method) + (method.is_weak ? 2 * Walls(terms).live() : 0);
+  return terms.noises() + extra_normals(terms, method) + (method.is_weak ? Walls(terms).draws() : 0);
 }
 
 Exprs joined_normals(Terms& terms, Method method, const Exprs& x, Expr h, const Exprs& early, Exprs late) {
@@ -86,30 +78,20 @@ Exprs joined_normals(Terms& terms, Method method, const Exprs& x, Expr h, const 
     whole[k] = 0.5 * whole[k] + std::sqrt(0.375) * (early[k - terms.noises()] - late[k - terms.noises()]);
   }
   if (!method.is_weak) return whole;
-  // The whole step's bridge goes as deep as the deeper of the halves'.
   const Walls walls(terms);
   const Index first = terms.noises() + extra_normals(terms, method);
   const Exprs halves[] = {std::sqrt(0.5) * early, std::sqrt(0.5) * late};
-  const Exprs moves[] = {walls.inward(x, terms.t, halves[0]), walls.inward(x, terms.t, halves[1])};
-  const Exprs hazards[] = {hazards_of(halves[0], first), hazards_of(halves[1], first)};
-  for (Index k = 0; k < walls.live(); ++k) {
-    const auto lowest = [&](int half) {
-      return 0.5 * (moves[half][k] - sqrt(moves[half][k] * moves[half][k] + 2.0 * hazards[half][k]));
-    };
-    const Expr least = min(lowest(0), moves[0][k] + lowest(1));
-    whole[first + 2 * k] = sqrt(abs(4.0 * least * (least - moves[0][k] - moves[1][k])));
-    whole[first + 2 * k + 1] = terms.graph.zero();
-  }
-  return whole;
+  const Exprs draws[] = {slice(halves[0], first, walls.draws()), slice(halves[1], first, walls.draws())};
+  return join({slice(whole, 0, first), walls.joined(x, terms.t, halves, draws)});
 }
 
 std::pair<Exprs, Exprs> step_and_return(Terms& terms, Method method, const Exprs& x, Expr t, Expr h,
                                         const Exprs& normals, const Exprs& leash) {
   const Walls walls(terms);
   const Index count = terms.noises(), extra = extra_normals(terms, method);
-  const Exprs hazards = hazards_of(normals, count + extra);
+  const Exprs draws = slice(normals, count + extra, method.is_weak ? walls.draws() : 0);
   const auto returned = [&](const Exprs& next) {
-    return count == 0 ? terms.confined(next) : walls.returned(x, next, t + h, h, hazards);
+    return count == 0 ? terms.confined(next) : walls.returned(x, next, t + h, h, normals, draws);
   };
   Exprs signs;
   for (const Expr normal : slice(normals, count, method.is_weak ? extra : 0))

@@ -22,7 +22,7 @@ struct ModelPoint {
 bool noises_commute(Terms& terms, const ModelPoint& near);
 
 /// The normals that a step takes, each of variance h: the Brownian increments, then as many for their areas or signs if
-/// it needs those, then two for the bridge at each live wall.
+/// it needs those, then those of the walls.
 Index normals_per_step(Terms& terms, Method method);
 
 /// The normals of a whole step from x, given those of its two halves, each scaled to the variance of the whole. After a

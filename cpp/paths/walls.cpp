@@ -1,7 +1,10 @@
 #include "paths/walls.hpp"
 
 #include <algorithm>
+#include <numbers>
+#include <utility>
 
+#include "paths/absorption.hpp"
 #include "paths/methods.hpp"
 
 namespace driftwell {
@@ -11,6 +14,14 @@ namespace {
 constexpr int kRounds = 3, kRoundsShown = 8;
 /// In deviations of a step.
 constexpr double kAbsorbingReach = 3;
+/// Noise whose variance vanishes like the square of the distance never reaches the wall, and just below that all but
+/// never.
+constexpr double kMostAbsorbingPower = 1.95;
+
+/// h times a standard exponential draw, from a pair of normals.
+Expr hazard_of(const Exprs& draws, Index first) {
+  return 0.5 * (draws[first] * draws[first] + draws[first + 1] * draws[first + 1]);
+}
 
 }  // namespace
 
@@ -33,12 +44,11 @@ Walls::Walls(Terms& terms) : terms_(terms) {
     for (Wall wall : {Wall{i, system.lower[i], 1}, Wall{i, system.upper[i], -1}}) {
       if (!std::isfinite(wall.bound)) continue;
       const Exprs there = at_wall({variance, drift.empty() ? variance : wall.sign * drift[i]}, wall, terms.x, terms.t);
-      wall.may_absorb =
-          !drift.empty() && !variance.is_zero() && !(there[0].constant() > 0.0) && !(there[1].constant() > 0.0);
-      if (!there[0].is_zero() || wall.may_absorb) {
-        wall.live = live();
-        live_.push_back(walls_.size());
-      }
+      wall.may_vanish = !drift.empty() && !variance.is_zero() && !(there[0].constant() > 0.0);
+      wall.may_absorb = wall.may_vanish && !(there[1].constant() > 0.0);
+      if (wall.may_absorb) wall.power = power_at(wall);
+      if (wall.may_absorb && wall.power.constant() > kMostAbsorbingPower) wall.may_absorb = false;
+      if (!there[0].is_zero() || wall.may_absorb) wall.draw = std::exchange(draws_, draws_ + 2 + wall.may_absorb);
       walls_.push_back(wall);
     }
   }
@@ -49,17 +59,44 @@ Exprs Walls::at_wall(const Exprs& values, const Wall& wall, const Exprs& point, 
   return terms_.at(values, [&](Index k) { return k == wall.state ? there : point[k]; }, time);
 }
 
-Gradient Walls::direction(const Wall& wall, const Exprs& point, Expr time) const {
+// Any other states and time will do, and constants keep the power out of the step. It is rounded so that 1 is exact.
+Expr Walls::power_at(const Wall& wall) const {
+  constexpr double kAnywhere = 0.37, kSteps = 4096;
+  Graph& graph = terms_.graph;
+  const Expr anywhere = graph.constant(kAnywhere), variance = columns_.at(wall.state).first;
+  const Exprs point = terms_.confined(Exprs(terms_.system.dim(), anywhere));
+  const double inside = std::max(1e-50, 1e-8 * std::abs(wall.bound));
+  const Expr ratio =
+      at_wall({variance}, wall, point, anywhere, 2 * inside)[0] / at_wall({variance}, wall, point, anywhere, inside)[0];
+  const Expr power = 1 / kSteps * apply(Op::rint, kSteps / std::numbers::ln2 * apply(Op::log, ratio));
+  return where(abs(power) < graph.constant(kInfinity), power, graph.constant(1));
+}
+
+Gradient Walls::regression(const Wall& wall, const std::function<Exprs(const Exprs&)>& evaluate) const {
   auto [variance, others] = columns_.at(wall.state);
   if (others.empty()) return others;
   Exprs values{variance};
   for (const Partial& entry : others) values.push_back(entry.value);
-  // Just inside, the direction of a noise that vanishes at the wall has its limit.
-  values = at_wall(values, wall, point, time, std::max(1e-100, 4 * kEpsilon * std::abs(wall.bound)));
+  values = evaluate(values);
   const Expr zero = terms_.graph.zero();
   for (std::size_t k = 0; k < others.size(); ++k)
     others[k].value = where(zero < values[0], values[k + 1] / values[0], zero);
   return others;
+}
+
+// Just inside, the direction of a noise that vanishes at the wall has its limit. There is none for a state whose own
+// share of that noise lives on, and such a state is in no total with this one.
+Gradient Walls::direction(const Wall& wall, const Exprs& point, Expr time) const {
+  const double inside = std::max(1e-100, 4 * kEpsilon * std::abs(wall.bound));
+  const auto at = [&](double distance) {
+    return regression(wall, [&](const Exprs& values) { return at_wall(values, wall, point, time, distance); });
+  };
+  Gradient near = at(inside);
+  if (!wall.may_vanish) return near;
+  const Gradient far = at(1024 * inside);
+  for (std::size_t k = 0; k < near.size(); ++k)
+    near[k].value = where(2.0 * abs(far[k].value) < abs(near[k].value), terms_.graph.zero(), near[k].value);
+  return near;
 }
 
 Expr Walls::variance_at(const Wall& wall, const Exprs& point, Expr time) const {
@@ -81,7 +118,8 @@ Expr Walls::absorbing_variance(const Wall& wall, const Exprs& x, Expr time, Expr
   const Expr here = terms_.at({variance}, [&](Index k) { return point[k]; }, time)[0];
   const Expr pull = at_wall({wall.sign * terms_.drift(terms_.x, terms_.t)[wall.state]}, wall, point, time)[0];
   const Expr is_near = distance * distance < (kAbsorbingReach * kAbsorbingReach * h) * here;
-  return where(variance_at(wall, point, time) + (zero < pull), zero, is_near * here);
+  const Expr is_remote = terms_.graph.constant(kMostAbsorbingPower) < wall.power;
+  return where(variance_at(wall, point, time) + (zero < pull) + is_remote, zero, is_near * here);
 }
 
 Exprs Walls::are_frozen(const Exprs& x, Expr time, Expr h) const {
@@ -101,9 +139,9 @@ Exprs Walls::pushed(Exprs state, Expr time, int rounds,
   const bool couples = !std::ranges::all_of(directions, &Gradient::empty);
   for (int round = 0; round < (couples ? rounds : 2); ++round) {
     for (std::size_t k = 0; k < walls_.size(); ++k) {
-      const auto [i, bound, sign, live, may_absorb] = walls_[k];
+      const auto [i, bound, sign, draw, may_vanish, may_absorb, power] = walls_[k];
       // Alone, a state needs a second round only if its other wall may have thrown it past this one.
-      if (round > 0 && !couples && !(k + 1 < walls_.size() && walls_[k + 1].state == i && walls_[k + 1].live >= 0))
+      if (round > 0 && !couples && !(k + 1 < walls_.size() && walls_[k + 1].state == i && walls_[k + 1].draw >= 0))
         continue;
       const Expr inside = sign * (state[i] - bound);
       Expr push = depth(k, inside, round), shares = terms_.graph.zero();
@@ -112,7 +150,7 @@ Exprs Walls::pushed(Exprs state, Expr time, int rounds,
       if (!directions[k].empty() && round + 1 < rounds) push = where(shares, push, terms_.graph.zero());
       for (const auto& [j, share] : directions[k]) state[j] += sign * (push * share);
       // Where the noise vanishes, a state must land on its bound exactly.
-      state[i] = bound == 0 || (live >= 0 && terms_.is_additive())
+      state[i] = bound == 0 || (draw >= 0 && terms_.is_additive())
                      ? state[i] + sign * push
                      : where(push, sign * (inside + push) + bound, state[i]);
     }
@@ -120,8 +158,31 @@ Exprs Walls::pushed(Exprs state, Expr time, int rounds,
   return state;
 }
 
-Exprs Walls::returned(const Exprs& x, const Exprs& next, Expr time, Expr h, const Exprs& hazards) const {
-  if (walls_.empty()) return next;
+// Half of the drift acts before the noise, and the rest of what the step has added acts after it (Strang, 1968).
+void Walls::absorb(const Wall& wall, const Exprs& x, Exprs& next, Expr time, Expr h, const Exprs& increments,
+                   const Exprs& draws) const {
+  const Exprs point = terms_.confined(x);
+  const Index i = wall.state;
+  const Expr zero = terms_.graph.zero(), variance = absorbing_variance(wall, x, time, h);
+  const Expr before = wall.sign * (point[i] - wall.bound), after = wall.sign * (next[i] - wall.bound);
+  const Expr move = inward(wall, x, time, increments);
+  const Expr drifted = before + (0.5 * wall.sign) * h * terms_.drift(point, time)[i];
+  const Expr spread = distance_after(
+      {wall.power, h, before, variance, move, draws[wall.draw + 2], hazard_of(draws, wall.draw)}, drifted);
+  const Expr reached = where(spread, max(spread + (after - drifted - sqrt(variance) * move), zero), zero);
+  const Expr push = where(variance, wall.sign * (reached - after), zero);
+  const auto at_start = [&](const Exprs& values) { return terms_.at(values, [&](Index k) { return point[k]; }, time); };
+  for (const auto& [j, share] : regression(wall, at_start)) next[j] += push * share;
+  next[i] = where(variance, wall.sign * reached + wall.bound, next[i]);
+}
+
+Exprs Walls::returned(const Exprs& x, const Exprs& free, Expr time, Expr h, const Exprs& increments,
+                      const Exprs& draws) const {
+  if (walls_.empty()) return free;
+  Exprs next = free;
+  for (const Wall& wall : walls_) {
+    if (wall.may_absorb && !draws.empty()) absorb(wall, x, next, time - h, h, increments, draws);
+  }
   const Expr zero = terms_.graph.zero();
   const Exprs point = terms_.confined(next), drift = terms_.drift(point, time);
   const Exprs settled = needs_showing() ? terms_.confined(shown(next, time, 2)) : point;
@@ -129,14 +190,12 @@ Exprs Walls::returned(const Exprs& x, const Exprs& next, Expr time, Expr h, cons
     const Wall& wall = walls_[k];
     const Expr variance = variance_at(wall, settled, time), overshoot = max(-b, zero);
     const Expr is_kept = rows_[wall.state].empty() ? zero : zero < wall.sign * drift[wall.state];
-    Expr alive = round == 0 ? 2.0 * overshoot : overshoot, still = where(is_kept, zero, overshoot);
-    if (round == 0 && wall.live >= 0 && !hazards.empty()) {
+    Expr alive = round == 0 ? 2.0 * overshoot : overshoot;
+    if (round == 0 && wall.draw >= 0 && !draws.empty()) {
       const Expr a = max(wall.sign * (x[wall.state] - wall.bound), zero);
-      alive = max(0.5 * (sqrt((b - a) * (b - a) + 2.0 * variance * hazards[wall.live]) - a - b), overshoot);
-      const Expr absorbing = absorbing_variance(wall, x, time - h, h);
-      still = where(absorbing, where(2.0 * a * b < absorbing * hazards[wall.live], -b, zero), still);
+      alive = max(0.5 * (sqrt((b - a) * (b - a) + 2.0 * variance * hazard_of(draws, wall.draw)) - a - b), overshoot);
     }
-    return where(variance, alive, still);
+    return where(variance, alive, where(is_kept, zero, overshoot));
   });
 }
 
@@ -151,25 +210,32 @@ Exprs Walls::shown(const Exprs& state, Expr time, int rounds) const {
   return pushed(state, time, rounds, [&](std::size_t, Expr inside, int) { return max(-inside, terms_.graph.zero()); });
 }
 
-Exprs Walls::inward(const Exprs& x, Expr time, const Exprs& increments) const {
-  Exprs moves;
+Expr Walls::inward(const Wall& wall, const Exprs& x, Expr time, const Exprs& increments) const {
   const Exprs point = terms_.confined(x);
-  for (const std::size_t k : live_) {
-    const Wall& wall = walls_[k];
-    const auto near = [&](const Exprs& values) {
-      return wall.may_absorb ? terms_.at(
-                                   values, [&](Index j) { return point[j]; }, time)
-                             : at_wall(values, wall, point, time);
+  const Gradient& row = rows_[wall.state];
+  Exprs values{columns_.at(wall.state).first};
+  for (const Partial& entry : row) values.push_back(entry.value);
+  const auto at_start = [&](Index j) { return point[j]; };
+  values = wall.may_absorb ? terms_.at(values, at_start, time) : at_wall(values, wall, point, time);
+  Expr move = terms_.graph.zero();
+  for (std::size_t j = 0; j < row.size(); ++j) move += values[j + 1] * increments[row[j].column];
+  return where(values[0], wall.sign * move / sqrt(values[0]), terms_.graph.zero());
+}
+
+// The whole step's bridge goes as deep as the deeper of the halves'.
+Exprs Walls::joined(const Exprs& x, Expr time, const Exprs (&increments)[2], const Exprs (&draws)[2]) const {
+  Exprs whole = draws[0] + draws[1];
+  for (const Wall& wall : walls_) {
+    if (wall.draw < 0) continue;
+    const Expr moves[] = {inward(wall, x, time, increments[0]), inward(wall, x, time, increments[1])};
+    const auto lowest = [&](int half) {
+      return 0.5 * (moves[half] - sqrt(moves[half] * moves[half] + 2.0 * hazard_of(draws[half], wall.draw)));
     };
-    const Exprs found = near({columns_.at(wall.state).first});
-    Exprs entries;
-    for (const Partial& entry : rows_[wall.state]) entries.push_back(entry.value);
-    entries = near(entries);
-    Expr move = terms_.graph.zero();
-    for (std::size_t j = 0; j < entries.size(); ++j) move += entries[j] * increments[rows_[wall.state][j].column];
-    moves.push_back(where(found[0], wall.sign * move / sqrt(found[0]), terms_.graph.zero()));
+    const Expr least = min(lowest(0), moves[0] + lowest(1));
+    whole[wall.draw] = sqrt(abs(4.0 * least * (least - moves[0] - moves[1])));
+    whole[wall.draw + 1] = terms_.graph.zero();
   }
-  return moves;
+  return whole;
 }
 
 }  // namespace driftwell

@@ -9,8 +9,8 @@
 ///                                              it
 ///   otherwise                                  to the wall
 ///
-/// That last wall absorbs, and clipping would favour survival. So within reach of it a step of weak order 2 freezes its
-/// noise, and is absorbed if the bridge touches. A stopped Brownian motion keeps its mean exactly.
+/// That last wall absorbs, and clipping would favour survival. So within reach of it a step of weak order 2 takes the
+/// noise across the wall from its law there (absorption.hpp).
 #pragma once
 
 #include <functional>
@@ -23,12 +23,13 @@ class Walls {
  public:
   explicit Walls(Terms& terms);
 
-  /// How many walls need the bridge, since noise may be alive there or be absorbed.
-  Index live() const { return std::ssize(live_); }
+  /// How many normals a step of weak order 2 draws for the walls: two for the bridge at each one where noise may be
+  /// alive or be absorbed, and a third where it may be absorbed.
+  Index draws() const { return draws_; }
 
-  /// The state after a step of h from x to `next`, which ends at `time`. `hazards` holds h times a standard exponential
-  /// draw for each live wall, which gives the depth of the Brownian bridge. With none, an overshoot is mirrored.
-  Exprs returned(const Exprs& x, const Exprs& next, Expr time, Expr h, const Exprs& hazards = {}) const;
+  /// The state after a step of h from x to `next`, which ends at `time`. With no `draws`, an overshoot is mirrored.
+  Exprs returned(const Exprs& x, const Exprs& next, Expr time, Expr h, const Exprs& increments,
+                 const Exprs& draws) const;
   /// For each noise, whether it may carry x to a wall that absorbs within a step of h.
   Exprs are_frozen(const Exprs& x, Expr time, Expr h) const;
 
@@ -36,22 +37,32 @@ class Walls {
   bool needs_showing() const;
   Exprs shown(const Exprs& state, Expr time) const;
 
-  /// For each live wall, how far those increments at x move towards the inside, over the noise's deviation there.
-  Exprs inward(const Exprs& x, Expr time, const Exprs& increments) const;
+  /// The draws of a whole step from x, given the increments and the draws of its halves.
+  Exprs joined(const Exprs& x, Expr time, const Exprs (&increments)[2], const Exprs (&draws)[2]) const;
 
  private:
   struct Wall {
     Index state;
     double bound, sign;
-    /// Its place among the live ones, or -1.
-    Index live = -1;
-    bool may_absorb = false;
+    /// The place of its first draw, or -1.
+    Index draw = -1;
+    /// Whether a root lets the noise reach it and vanish there, and whether the drift may then leave the path on it.
+    bool may_vanish = false, may_absorb = false;
+    /// The power of the distance with which the variance vanishes.
+    Expr power = {};
   };
 
   /// Expressions of the system's own state and time, at a point that is moved to `inside` of the wall.
   Exprs at_wall(const Exprs& values, const Wall& wall, const Exprs& point, Expr time, double inside = 0) const;
-  /// D n / (n' D n), but for the wall's own state.
+  Expr power_at(const Wall& wall) const;
+  /// D n / (n' D n) at a point, or in the limit at the wall, but for the wall's own state.
+  Gradient regression(const Wall& wall, const std::function<Exprs(const Exprs&)>& evaluate) const;
   Gradient direction(const Wall& wall, const Exprs& point, Expr time) const;
+  /// How far those increments at x move towards the inside, over the noise's deviation there.
+  Expr inward(const Wall& wall, const Exprs& x, Expr time, const Exprs& increments) const;
+  /// Replaces the Gaussian move across a wall that absorbs, if x is within reach of it.
+  void absorb(const Wall& wall, const Exprs& x, Exprs& next, Expr time, Expr h, const Exprs& increments,
+              const Exprs& draws) const;
   /// Of the noise across the wall, at the place on it that a push from `point` would reach.
   Expr variance_at(const Wall& wall, const Exprs& point, Expr time) const;
   /// The variance across a wall that absorbs and is within reach of x, and otherwise zero.
@@ -63,7 +74,7 @@ class Walls {
 
   Terms& terms_;
   std::vector<Wall> walls_;
-  std::vector<std::size_t> live_;
+  Index draws_ = 0;
   std::vector<Gradient> rows_;
   /// For each bounded state, its own entry of D and the others in its column.
   std::map<Index, std::pair<Expr, Gradient>> columns_;

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import driftwell as dw
 from driftwell._support.native import core
@@ -159,6 +159,41 @@ def test_a_rare_allele_fixes_with_kimuras_chance(selection):
     chance = np.expm1(-0.1 * selection) / np.expm1(-2 * selection) if selection else 0.05
     run = dw.simulate(model, 0.05, [0, 20], paths=40_000, seed=2)
     assert run.mean[1, 0] == pytest.approx(chance, abs=0.025 * np.sqrt(chance * (1 - chance)))
+
+
+def assert_chance(happened, chance):
+    assert happened.mean() == pytest.approx(chance, abs=4.5 * np.sqrt(chance * (1 - chance) / len(happened)))
+
+
+@pytest.mark.parametrize(("growth", "start"), [(0, 0.5), (0, 2), (1, 0.01), (-1, 0.5)])
+def test_a_branching_population_dies_out_with_fellers_chance(growth, start):
+    model = dw.Model(lambda x: growth * x, dim=1, noise=dw.White(diffusion=np.sqrt), bounds=(0, None))
+    run = dw.simulate(model, start, [0, 1], paths=100_000, seed=3)
+    assert_chance(run.x[:, 1, 0] == 0, np.exp(-2 * start / special.exprel(-growth)))
+
+
+@pytest.mark.parametrize(("power", "pull"), [(0.1, 0), (0.75, 0), (0.5, 0.5), (0.5, 2)])
+def test_any_root_absorbs_with_the_chance_of_its_bessel_process(power, pull):
+    noise = dw.White(diffusion=lambda x: (3 - x) ** power)
+    run = dw.simulate(
+        dw.Model(lambda x: pull, dim=1, noise=noise, bounds=(None, 3)), 2.5, [0, 1], paths=100_000, seed=4
+    )
+    index = 1 / (2 - 2 * power)
+    assert_chance(run.x[:, 1, 0] == 3, special.gammaincc(index + 2 * pull, 2 * index**2 * 0.5 ** (1 / index)))
+
+
+def test_births_and_deaths_keep_their_total_as_they_die_out():
+    model = dw.reactions([[1, -1], [-1, 1]], lambda x: [x[0], 1.2 * x[0]], kind="langevin")
+    end = dw.simulate(model, [2, 1000], [0, 2], paths=50_000, seed=5).x[:, 1]
+    assert end.sum(axis=1) == pytest.approx(1002, abs=1e-9)
+    assert_chance(end[:, 0] == 0, np.exp(-2 / 2.2 / special.exprel(0.4)))
+
+
+@pytest.mark.parametrize("drift", [lambda x: [1 - x[0], 0], lambda x: [-0.3, 0]])
+def test_a_state_that_shares_a_roots_noise_is_not_thrown_off_at_the_root(drift):
+    noise = dw.White(diffusion=lambda x: [[2 * np.sqrt(x[0])], [1]])
+    model = dw.Model(drift, dim=2, noise=noise, bounds=([0, -np.inf], None))
+    assert dw.simulate(model, [0.5, 0], [0, 1], paths=20_000, seed=6).std[1, 1] == pytest.approx(1, abs=0.04)
 
 
 @pytest.mark.any_isa
