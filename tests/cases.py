@@ -1,13 +1,9 @@
 """The stored generalised-filtering problems, and more data sets like them."""
 
 import functools
-import sys
-from pathlib import Path
 
 import numpy as np
 from scipy import signal
-
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from stored_cases import FAMILIES, SYSTEMS, Case, load, lorenz, van_der_pol
 
 __all__ = ["FAMILIES", "Case", "family", "load", "lorenz", "van_der_pol"]

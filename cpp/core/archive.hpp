@@ -26,6 +26,7 @@ class Archive {
       : entries_(entries), reads_(reads), prefix_(std::move(prefix)) {}
 
   bool reads() const { return reads_; }
+  bool has(const std::string& name) const { return entries_.contains(prefix_ + name); }
   Archive within(const std::string& name) const { return {entries_, reads_, prefix_ + name + "."}; }
   Archive within(const std::string& name, Index number) const { return within(name + std::to_string(number)); }
 

@@ -106,19 +106,22 @@ def test_an_exact_observation_leaves_the_belief_on_a_curve():
     assert_close(dw.filter(model, [0], [-1], prior=dw.Gaussian([0.5, 0], 1)), *expected)
 
 
-@pytest.mark.filterwarnings("ignore:.*budget of 256:driftwell.AccuracyWarning")  # the search for the peak uses it up
-@pytest.mark.parametrize(("variance", "method"), [(1e2, None), (1e3, dw.Mixture()), (1e4, None), (1e6, None)])
-def test_a_first_fix_from_ranges_and_a_vague_prior(variance, method):
+@pytest.mark.parametrize("variance", [1e2, 1e3, 2e3, 1e4, 1e6])
+@pytest.mark.parametrize("place", [[2, 7], [5, 5]])
+def test_a_first_fix_from_ranges_and_a_vague_prior(variance, place):
     corners = np.array([[0, 0], [10, 0], [0, 10], [10, 10.0]])
 
     def ranges(x):
         return np.sqrt(((corners - x) ** 2).sum(axis=1))
 
     model = dw.Model(dim=2, observe=ranges, obs_noise=dw.Independent(0.01))
-    post = dw.filter(model, [0], [ranges(np.array([2, 7]))], prior=dw.Gaussian([5, 5], variance), method=method)
-    slopes = ([2, 7] - corners) / ranges(np.array([2, 7]))[:, None]
-    np.testing.assert_allclose(post.mean[0], [2, 7], atol=0.005)
-    np.testing.assert_allclose(post.cov[0], 0.01 * np.linalg.inv(slopes.T @ slopes), atol=2e-4)
+    post = dw.filter(model, [0], [ranges(np.array(place))], prior=dw.Gaussian([5, 5], variance))
+    slopes = (place - corners) / ranges(np.array(place))[:, None]
+    cov = 0.01 * np.linalg.inv(slopes.T @ slopes)
+    np.testing.assert_allclose(post.mean[0], place, atol=0.005)
+    np.testing.assert_allclose(post.cov[0], cov, atol=2e-4)
+    peak = 4 * stats.norm.logpdf(0, 0, 0.1) + stats.norm.logpdf(place, 5, variance**0.5).sum()
+    assert post.log_likelihood == pytest.approx(peak + np.linalg.slogdet(2 * np.pi * cov)[1] / 2, abs=0.2)
 
 
 def test_an_angle_may_be_any_number_of_turns_off():

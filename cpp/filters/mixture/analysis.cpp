@@ -16,6 +16,8 @@ constexpr double kRounding = 1e-13, kContradiction = 1e5;
 /// what `tol` allows. A change of 1 in the log evidence counts as a whole misfit.
 constexpr double kBlindness = 10;
 constexpr int kMostSearches = 4;
+/// With no more components than this for each peak, their agreement says nothing.
+constexpr double kStartsPerPeak = 4;
 const double kLogRootTwoPi = std::log(2 * std::numbers::pi) / 2;
 
 PointMap map_of(Terms& terms) {
@@ -159,7 +161,8 @@ void Analysis::condition_on_normal(const Rule& rule, Block<V> fit, const double*
   const Index dim = rule.dim, count = errors.count(), bends = rule.bends(), higher = rule.points - rule.cubic;
   const Matrix& root = errors.root();
   Scratch<V> scratch;
-  const Block<V> stack = scratch(rule.points - 1 + count, count + (estimate ? dim : 0)),
+  const bool is_search = !estimate && count > 1;
+  const Block<V> stack = scratch(rule.points - 1 + (1 + is_search) * count, count + (estimate ? dim : 0)),
                  joint = scratch(count, stack.cols);
   const Block<V> linear = stack.part(bends, 0, dim, count), misses = scratch(count, 1);
   V* const floors = scratch(count);
@@ -168,6 +171,9 @@ void Analysis::condition_on_normal(const Rule& rule, Block<V> fit, const double*
     V* column = std::copy_n(terms + rule.quadratic, bends, stack.col(k));
     column = std::copy_n(terms + rule.cubic, higher, std::copy_n(terms + 1, dim, column));
     for (Index j = 0; j < count; ++j) column[j] = root(j, k);
+    // Between the points, what the fit leaves out may take the outputs in directions that none of its terms do.
+    for (Index j = 0; is_search && j < count; ++j)
+      column[count + j] = j == k ? xsimd::sqrt(dot(terms + rule.cubic, terms + rule.cubic, higher)) : V(0.0);
   }
   if (estimate) {
     solve_upper(estimate->about.slab(1, dim), linear);
@@ -185,10 +191,9 @@ void Analysis::condition_on_normal(const Rule& rule, Block<V> fit, const double*
   }
   // The search for peaks takes the width of the prediction from its linear terms alone. The others widen it along every
   // output, although they would part the peaks only along the states.
-  const bool is_linear_width = !estimate && count > 1;
-  const Block<V> plain = scratch(is_linear_width ? dim + count : 0, count),
-                 widths = is_linear_width ? scratch(count, count) : joint;
-  if (is_linear_width) {
+  const Block<V> plain = scratch(is_search ? dim + count : 0, count),
+                 widths = is_search ? scratch(count, count) : joint;
+  if (is_search) {
     plain.slab(0, dim).assign(linear);
     plain.slab(dim, count).assign(stack.slab(rule.points - 1, count));
     orthonormalise(plain, widths, floors);
@@ -383,8 +388,12 @@ std::optional<Analysis::Outcome> Analysis::update(Components& components, const 
     terms.assign(states_.block<V>(b));
     return terms.rows;
   });
+  const auto concentration = [&] {
+    return dot(components.weights.data(), components.weights.data(), components.count());
+  };
+  const double before = concentration();
   merge(components, setting);
-  return Outcome{log_density, unresolved};
+  return Outcome{log_density, unresolved, std::min(kStartsPerPeak * before / concentration(), 1.0)};
 }
 
 }  // namespace driftwell::mixture

@@ -19,6 +19,8 @@ class Analysis {
 
   struct Outcome {
     double log_density, unresolved;
+    /// The share of what is unresolved that may hide a peak. It is small if many components came to rest on each.
+    double unconfirmed;
   };
   /// None if the whole row is missing.
   std::optional<Outcome> update(Components& components, const Observation& row, const Setting& setting);

@@ -12,6 +12,19 @@ constexpr double kMergeTolerance = 3;
 
 }  // namespace
 
+void Components::transfer(Archive archive, const Rule& rule) {
+  Matrix terms(count(), rule.cubic * rule.dim);
+  for (Index k = 0; k < terms.rows(); ++k) terms.row(k) = Matrix(table[k]).reshaped().transpose();
+  archive.rows("components", terms);
+  weights.resize(terms.rows());
+  archive("weights", weights);
+  if (!archive.reads()) return;
+  Archive::require(terms.rows() > 0, "components");
+  table.reset(terms.rows(), rule.cubic, rule.dim);
+  for (Index k = 0; k < terms.rows(); ++k) table[k] = terms.row(k).reshaped(rule.cubic, rule.dim);
+  table.pad();
+}
+
 double Components::normalise() {
   const double total = std::reduce(weights.begin(), weights.end());
   for (double& weight : weights) weight /= total;

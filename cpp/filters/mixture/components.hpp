@@ -16,6 +16,7 @@ struct Components {
   Index count() const { return table.count(); }
   /// Makes the weights sum to 1, and returns their sum.
   double normalise();
+  void transfer(Archive archive, const Rule& rule);
 };
 
 /// How the z of each component relates to those from before a change.

@@ -18,6 +18,14 @@ namespace {
 /// if more than this lies beyond a bound.
 constexpr double kMostUnresolved = 0.1, kMostLost = 0.01, kMostOutside = 0.02;
 constexpr int kMostRepeats = 6;
+/// A filter watches for false noise over this many rows. It looks back each time that they have narrowed the belief by
+/// the first factor, and a model with noise is watched until that no longer shrinks the prior by the second.
+constexpr Index kWatchedRows = 64;
+constexpr std::size_t kMostLinks = 2000;
+constexpr double kNarrowingToLook = 2, kLeastShrinking = 1.2;
+/// A filter's repeat waits for the prior to shrink by the first factor. It stands if it changes the belief by the
+/// second, in deviations, which the window alone does not, and loses less than the third in log-likelihood.
+constexpr double kShrinkingToRepeat = 2, kLeastGain = 0.06, kMostLoss = 0.3;
 /// The default budget: as many components as take this many operations to settle, up to a limit.
 constexpr Index kBudgetOfWork = 1 << 21, kMostByDefault = 256;
 /// A prior with less than this beyond its bounds is left as it is.
@@ -111,29 +119,30 @@ class Mixture : public Filter {
     belief_.table.reset(rows.count(), rule_.cubic, dim);
     rows.for_blocks([&]<class V>(Index b) { rule_.settle<V>(rows.block<V>(b), {}, belief_.table.block<V>(b), {}); });
     needs_truncating_ = model_->is_bounded() && points.rows() == 1;
-    note_origin();
+    if (rule_.bent > 0) blank_ = std::make_shared<const Mixture>(*this);
+    note_origin(true);
   }
 
   std::unique_ptr<Filter> clone() const override { return std::make_unique<Mixture>(*this); }
 
   void predict(double from, double to, const double* u, Context context) override {
-    record([=, inputs = copy_of(u, sizes.inputs)](Mixture& other, Context own) {
-      other.predict(from, to, inputs.data(), own);
-    });
+    record(kPrediction, from, to, nullptr, u);
     const Setting setting = begin(kPrediction, from, u, context);
     Strain strain;
     strain.review = [&](double time) { check(strain, time, u); };
+    strain.after_step = [&] { limit_history(); };
     if (flow_) flow_->advance(belief_, from, to, u, setting, strain);
     const double period = model_->jumps.period;
-    for (Index k = 0, steps = step_ ? Index(std::round((to - from) / period)) : 0; k < steps; ++k)
+    for (Index k = 0, steps = step_ ? Index(std::round((to - from) / period)) : 0; k < steps; ++k) {
       step_->apply(belief_, from + double(k) * period, u, setting, strain);
+      limit_history();
+    }
+    limit_history();
     check(strain, to, u);
   }
 
   void fire(Index event, double time, const double* u, Context context) override {
-    record([=, inputs = copy_of(u, sizes.inputs)](Mixture& other, Context own) {
-      other.fire(event, time, inputs.data(), own);
-    });
+    record(kReset, time, double(event), nullptr, u);
     Strain strain;
     const Setting setting = begin(kReset, time, u, context);
     resets_[event - kTotals].apply(belief_, time, u, setting, strain);
@@ -142,10 +151,6 @@ class Mixture : public Filter {
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
-    record(
-        [row, y = copy_of(row.y, sizes.outputs), inputs = copy_of(row.u, sizes.inputs)](Mixture& other, Context own) {
-          other.update({row.time, row.interval, y.data(), inputs.data()}, {}, own);
-        });
     const Setting setting = begin(kUpdate, row.time, row.u, context);
     if (declines_rows_) throw NumericalError(row.time, "the outputs jump with the state.");
     summary_.write_prediction(belief_, row, report, setting);
@@ -154,34 +159,39 @@ class Mixture : public Filter {
     std::optional<Analysis::Outcome> outcome;
     try {
       outcome = analysis_.update(posterior_, row, setting);
-      if (outcome) judge({outcome->unresolved}, summary_.outside(posterior_, rule_, row.time, row.u), row.time);
+      if (outcome) {
+        judge({outcome->unresolved}, summary_.outside(posterior_, rule_, row.time, row.u), row.time,
+              outcome->unconfirmed);
+      }
     } catch (...) {
       links_.resize(links);
       throw;
     }
     std::swap(belief_, posterior_);
+    row_time_ = row.time;
+    row_inputs_.assign(row.u, row.u + sizes.inputs);
+    record(kUpdate, row.time, row.interval, row.y, row.u);
+    if (keeps_links()) past_.push_back({std::exchange(links_, {}), belief_, row_time_, row_inputs_});
+    double log_density = outcome ? outcome->log_density : 0;
+    if (history_) history_->log_likelihood += log_density;
+    if (history_ && history_->is_watched) log_density += watch(setting, context);
     if (!model_->log_likelihood) analysis_.errors.widen(report);
     summary_.write_belief(belief_, row.time, row.u, sizes, report, setting);
     if (report.extras) *report.extras = double(belief_.count());
     at_row_ = belief_;
-    row_time_ = row.time;
-    row_inputs_.assign(row.u, row.u + sizes.inputs);
-    if (smoothing_) past_.push_back({std::exchange(links_, {}), belief_, row_time_, row_inputs_});
-    if (run_ && outcome) run_->log_likelihood += outcome->log_density;
-    return outcome ? outcome->log_density : 0;
+    return log_density;
   }
 
   void smooth(std::span<const Report> reports, Context context) override {
     const bool draws = reports[0].draws;
     Components origin = smooth_moments(draws ? std::span<const Report>() : reports, false, context);
     std::unique_ptr<Mixture> focused;
-    for (int repeat = 0; run_ && rule_.bent > 0 && repeat < kMostRepeats; ++repeat) {
-      const Run& last = *(focused ? focused->run_ : run_);
-      const auto window =
-          window_about(origin, last.origin, last.unresolved, repeat == 0 && !model_->noise.uses(Arg::draws));
-      std::unique_ptr<Mixture> next = window ? repeated(*window, context) : nullptr;
-      // A window about the right place can only make the rows likelier.
-      if (!next || !(next->run_->log_likelihood > last.log_likelihood - 1)) break;
+    for (int repeat = 0; has_origin() && repeat < kMostRepeats; ++repeat) {
+      const Mixture& last = focused ? *focused : *this;
+      const Window window = window_about(origin);
+      if (!last.may_gain(window, pooled(origin))) break;
+      std::unique_ptr<Mixture> next = repeated(window.row, nullptr, context);
+      if (!next || !(next->history_->log_likelihood > last.history_->log_likelihood - 1)) break;
       focused = std::move(next);
       origin = focused->smooth_moments(draws ? std::span<const Report>() : reports, true, context);
     }
@@ -189,10 +199,14 @@ class Mixture : public Filter {
   }
   void forget_row() override {
     past_.pop_front();
-    run_.reset();
+    has_whole_past_ = false;
+    if (history_ && !history_->is_watched) history_.reset();
   }
 
-  void rewind() override { belief_ = at_row_; }
+  void rewind() override {
+    belief_ = at_row_;
+    history_.reset();
+  }
 
   Matrix cloud(Index count) override {
     RandomDraws random(Asked{});
@@ -203,24 +217,25 @@ class Mixture : public Filter {
   }
 
   void transfer(Archive archive) override {
-    Matrix terms(belief_.count(), rule_.cubic * rule_.dim);
-    for (Index k = 0; k < terms.rows(); ++k) terms.row(k) = Matrix(belief_.table[k]).reshaped().transpose();
-    archive.rows("components", terms);
-    belief_.weights.resize(terms.rows());
-    archive("weights", belief_.weights);
+    belief_.transfer(archive, rule_);
     archive("needs_truncating", needs_truncating_);
     if (flow_) flow_->transfer(archive.within("flow"));
-    if (!archive.reads()) return;
-    Archive::require(terms.rows() > 0, "components");
-    belief_.table.reset(terms.rows(), rule_.cubic, rule_.dim);
-    for (Index k = 0; k < terms.rows(); ++k) belief_.table[k] = terms.row(k).reshaped(rule_.cubic, rule_.dim);
-    belief_.table.pad();
-    note_origin();
+    bool is_watched = history_ && history_->is_watched;
+    if (!archive.reads() || archive.has("is_watched")) {
+      archive("is_watched", is_watched);
+    } else {
+      is_watched = false;
+    }
+    if (archive.reads()) note_origin(is_watched);
+    if (!is_watched || !(archive.reads() ? archive.has("history.calls") : !history_->calls.empty())) return;
+    Archive::require(history_.has_value(), "history");
+    history_->transfer(archive.within("history"), rule_, sizes);
+    if (archive.reads()) has_whole_past_ = false;
   }
 
  private:
-  /// A replay that has lost its place meets the wrong one.
-  enum Marker { kPrediction = -1, kReset = -2, kUpdate = -3 };
+  // A replay that has lost its place meets the wrong kind.
+  using enum History::Kind;
   struct Row {
     /// Since the row before.
     std::vector<Link> links;
@@ -229,49 +244,125 @@ class Mixture : public Filter {
     std::vector<double> inputs;
   };
 
-  /// What it takes to repeat a smoother's run, while it has kept every row.
-  struct Run {
-    Components origin;
-    bool needs_truncating;
-    std::vector<std::function<void(Mixture&, Context)>> calls = {};
-    double log_likelihood = 0, unresolved = 0;
-  };
-
-  void note_origin() {
-    at_row_ = belief_;
-    if (smoothing_) run_ = Run{belief_, needs_truncating_};
+  void note_origin(bool is_watched) {
+    at_row_ = origin_ = belief_;
+    history_.reset();
+    if (blank_ && (is_watched || smoothing_))
+      history_ = History{.prior = belief_, .needs_truncating = needs_truncating_, .is_watched = is_watched};
   }
-  std::vector<double> copy_of(const double* values, Index count) const { return {values, values + (run_ ? count : 0)}; }
-  void record(auto call) {
-    if (run_) run_->calls.emplace_back(std::move(call));
+  bool has_origin() const { return history_ && has_whole_past_; }
+  bool keeps_links() const { return smoothing_ || has_origin(); }
+  void record(History::Kind kind, double first, double second, const double* y, const double* u) {
+    if (!history_) return;
+    history_->calls.push_back({kind, first, second, std::vector<double>(sizes.outputs), {u, u + sizes.inputs}});
+    if (y) std::copy_n(y, sizes.outputs, history_->calls.back().y.begin());
   }
 
-  /// The same run from the prior times a window, or null if that fails.
-  std::unique_ptr<Mixture> repeated(const std::vector<double>& window, Context context) {
-    auto past = std::exchange(past_, {});
-    auto other = std::make_unique<Mixture>(*this);
-    past_ = std::move(past);
+  /// A filter's memory must not grow with its steps.
+  void limit_history() {
+    if (smoothing_) return;
+    if (history_ && history_->is_watched && std::max(links_.size(), history_->calls.size()) > kMostLinks)
+      forget_history();
+    if (!history_) links_.clear();
+  }
+  void forget_history() {
+    history_.reset();
+    if (!smoothing_) past_.clear();
+  }
+
+  bool may_gain(const Window& window, const Matrix& smoothed) const {
+    const bool eager = history_->window.empty() && !model_->noise.uses(Arg::draws);
+    return is_worth_repeating(window, shrinking(pooled(origin_), smoothed), history_->unresolved, eager);
+  }
+
+  /// The same run from the prior times a window, if there is one, or null if that fails.
+  std::unique_ptr<Mixture> repeated(const std::vector<double>& window, Script* decisions, Context context) const {
+    auto other = std::make_unique<Mixture>(*blank_);
     other->options_.gives_up = false;
-    other->script = nullptr;
-    other->belief_ = run_->origin;
-    other->needs_truncating_ = run_->needs_truncating;
-    Analysis analysis = *window_;
-    analysis.load(params_);
+    other->script = decisions;
+    other->belief_ = history_->prior;
+    other->needs_truncating_ = history_->needs_truncating;
+    History& history = other->history_.emplace(History{history_->prior, history_->needs_truncating, window});
+    history.is_watched = false;
     try {
-      analysis.update(other->belief_, {0, 0, window.data(), row_inputs_.data()},
-                      {rule_, options_.tol, options_.budget, context.pacer});
-      other->note_origin();
-      for (const auto& call : run_->calls) call(*other, context);
+      if (!window.empty()) {
+        Analysis analysis = *window_;
+        analysis.load(params_);
+        const Setting setting{rule_, options_.tol, options_.budget, context.pacer, nullptr, decisions};
+        history.log_likelihood =
+            analysis.update(other->belief_, {0, 0, window.data(), row_inputs_.data()}, setting)->log_density;
+      }
+      other->origin_ = other->belief_;
+      for (const auto& [kind, first, second, y, u] : history_->calls) {
+        if (kind == kPrediction) other->predict(first, second, u.data(), context);
+        if (kind == kReset) other->fire(Index(second), first, u.data(), context);
+        if (kind == kUpdate) other->update({first, second, y.data(), u.data()}, {}, context);
+      }
     } catch (const NumericalError&) {
       return nullptr;
     }
     return other;
   }
 
+  /// After an update, repeats the run if false noise has come to matter. Returns the change in the log-likelihood.
+  double watch(const Setting& setting, Context context) {
+    History& history = *history_;
+    const double before = history.log_likelihood;
+    // Nothing has been left out before the first update.
+    if (history.calls.size() > 1) history.narrowing *= std::max(shrinking(pooled(posterior_), pooled(belief_)), 1.0);
+    if (setting.decide(history.narrowing > kNarrowingToLook)) {
+      history.narrowing = 1;
+      for (int repeat = 0; repeat < kMostRepeats && refocus(setting, context);) ++repeat;
+    }
+    const double change = history.log_likelihood - before;
+    if (++history.rows == kWatchedRows) history.is_watched = false;
+    if (!history.is_watched && !(smoothing_ && has_whole_past_)) forget_history();
+    return change;
+  }
+
+  /// Returns whether a repeat has taken the place of this run.
+  bool refocus(const Setting& setting, Context context) {
+    History& history = *history_;
+    const std::unique_ptr<Mixture> rebuilt = has_whole_past_ ? nullptr : repeated(history.window, nullptr, context);
+    Mixture& whole = rebuilt ? *rebuilt : *this;
+    if (!whole.has_whole_past_) return history.is_watched = false;
+    const Components origin = whole.smooth_moments({}, false, context);
+    const Matrix found = pooled(origin), seen = std::exchange(history.seen, found);
+    const auto has_shrunk = [&](const Matrix& from, double by) { return !from.size() || shrinking(from, found) > by; };
+    history.is_watched = setting.decide(!model_->noise.uses(Arg::draws) || has_shrunk(seen, kLeastShrinking));
+
+    const Window window = window_about(origin);
+    const bool replays = script && script->replays;
+    Script decisions;
+    std::unique_ptr<Mixture> next;
+    if (!replays && whole.may_gain(window, found) && has_shrunk(history.tried, kShrinkingToRepeat)) {
+      history.tried = found;
+      next = repeated(window.row, &decisions, context);
+    }
+    if (!setting.decide(next && next->history_->log_likelihood > history.log_likelihood - kMostLoss &&
+                        separation(pooled(belief_), pooled(next->belief_)) > kLeastGain))
+      return false;
+    if (replays && !(next = repeated(window.row, script, context))) throw NumericalError(row_time_, Script::kLost);
+    if (script) script->values.insert(script->values.end(), decisions.values.begin(), decisions.values.end());
+
+    history.window = window.row;
+    history.log_likelihood = next->history_->log_likelihood;
+    history.unresolved = next->history_->unresolved;
+    history.seen.resize(0, 0);
+    belief_ = next->belief_;
+    origin_ = next->origin_;
+    if (flow_) flow_.emplace(*next->flow_);
+    // A smoother with a lag holds only its last rows.
+    const Index kept = smoothing_ ? std::ssize(past_) : std::ssize(next->past_);
+    past_.assign(next->past_.end() - kept, next->past_.end());
+    has_whole_past_ = kept == std::ssize(next->past_);
+    return true;
+  }
+
   void go_back(auto& backward, auto write, Pacer& pacer) const {
     for (Index k = std::ssize(past_) - 1; k >= 0; --k) {
       write(k, past_[k]);
-      for (auto link = past_[k].links.rbegin(); (k > 0 || run_) && link != past_[k].links.rend(); ++link) {
+      for (auto link = past_[k].links.rbegin(); (k > 0 || has_origin()) && link != past_[k].links.rend(); ++link) {
         backward.undo(*link);
         pacer.tick(100 * double(link->count_before * rule_.dim));
       }
@@ -287,7 +378,7 @@ class Mixture : public Filter {
         summary_.write_belief(moments.smoothed(row.belief), row.time, row.inputs.data(), sizes, reports[k], setting);
     };
     go_back(moments, write, context.pacer);
-    return run_ ? moments.smoothed(run_->origin) : Components();
+    return has_origin() ? moments.smoothed(origin_) : Components();
   }
 
   void draw_paths(std::span<const Report> reports, Context context) {
@@ -299,8 +390,9 @@ class Mixture : public Filter {
     go_back(paths, write, context.pacer);
   }
 
-  Setting begin(Marker marker, double time, const double* u, Context context) {
-    const Setting setting{rule_, options_.tol, options_.budget, context.pacer, smoothing_ ? &links_ : nullptr, script};
+  Setting begin(History::Kind marker, double time, const double* u, Context context) {
+    const Setting setting{rule_, options_.tol, options_.budget, context.pacer, keeps_links() ? &links_ : nullptr,
+                          script};
     if (setting.decide(double(marker)) != double(marker)) throw NumericalError(time, Script::kLost);
     if (needs_truncating_ && setting.decide(summary_.outside(belief_, rule_, time, u).any > kLeastTruncated)) {
       Analysis analysis = *truncation_;
@@ -321,14 +413,14 @@ class Mixture : public Filter {
     judge(strain, summary_.outside(belief_, rule_, time, u), time);
   }
 
-  void judge(const Strain& strain, const Summary::Outside& outside, double time) {
-    if (run_) run_->unresolved = std::max(run_->unresolved, strain.unresolved);
+  void judge(const Strain& strain, const Summary::Outside& outside, double time, double unconfirmed = 1) {
+    if (history_) history_->unresolved = std::max(history_->unresolved, strain.unresolved);
     const bool gives_up = options_.gives_up && !(script && script->replays);
     const auto warn = [&](const std::string& cause, bool others_would_hold_it) {
       if (gives_up && others_would_hold_it) throw NumericalError(time, cause);
       if (warning.empty()) warning = "At t = " + to_text(time) + " " + cause;
     };
-    if (strain.unresolved > kMostUnresolved) {
+    if (unconfirmed * strain.unresolved > kMostUnresolved) {
       warn("the model bent too much across the belief for a budget of " + std::to_string(options_.budget) +
                " components. Give Mixture a larger budget, or use Particle or EnsembleKalman.",
            true);
@@ -358,7 +450,11 @@ class Mixture : public Filter {
   std::vector<double> row_inputs_;
   std::vector<Link> links_;
   std::deque<Row> past_;
-  std::optional<Run> run_;
+  /// For repeats: the filter before any call, and the prior of this run. A checkpoint or a lag loses some of the past.
+  std::shared_ptr<const Mixture> blank_;
+  std::optional<History> history_;
+  Components origin_;
+  bool has_whole_past_ = true;
 };
 
 }  // namespace

@@ -238,6 +238,7 @@ void Flow::advance(Components& components, double from, double to, const double*
   Index merged_count = components.count();
   const auto take = [&](const Step& step) {
     accept(components, step, u, setting, strain);
+    strain.after_step();
     if (step.to < to && double(components.count()) < kGrowthToMerge * double(merged_count)) return;
     merge(components, setting);
     merged_count = components.count();

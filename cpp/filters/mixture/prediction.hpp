@@ -14,6 +14,7 @@ struct Strain {
   double unresolved = 0, lost = 0;
   /// Called with the time after each merge within an interval. It may throw.
   std::function<void(double)> review = {};
+  std::function<void()> after_step = {};
 };
 
 /// x <- `next` + noise, at an instant.

@@ -132,4 +132,5 @@ def _error(fine: Run, coarse: Run, ratio: float) -> float:
         np.maximum(spread, 0.1 * np.median(spread, axis=-2, keepdims=True)) + 1e-12 * abs(fine.arrays["mean"]) + 1e-300
     )
     squares = [np.mean(((fine.arrays[name] - coarse.arrays[name]) / spread) ** 2) for name in ("mean", "std")]
-    return math.sqrt(max(squares) / (1 + ratio))
+    # Two runs may agree by chance, but no mean is better than its effective sample allows.
+    return math.sqrt(max(max(squares) / (1 + ratio), float(np.mean(1 / fine.arrays["extras"]))))
