@@ -92,5 +92,6 @@ void bind_paths(py::module_& module);
 void bind_density(py::module_& module);
 void bind_generalised(py::module_& module);
 void bind_filters(py::module_& module);
+void bind_inference(py::module_& module);
 
 }  // namespace driftwell

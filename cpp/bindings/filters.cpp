@@ -69,7 +69,7 @@ void bind_filters(py::module_& module) {
       "run_filter",
       [](Stream& prior, const Timeline& timeline, const Array& y, const py::dict& arrays, std::optional<Index> lag,
          std::optional<const Asked*> asked, std::optional<std::vector<Array>> given, Index threads,
-         const py::object& progress) {
+         std::optional<Index> most_work, const py::object& progress) {
         const Sizes& sizes = prior.filter().sizes;
         const Index series = y.ndim() == 3 ? y.shape(0) : 0, rows = series * timeline.saved;
         expect(rows > 0 && has_shape(y, {series, timeline.saved, sizes.outputs}), "a row of data a saved time");
@@ -85,14 +85,18 @@ void bind_filters(py::module_& module) {
                               lag,
                               scripts};
         std::string warning;
-        run_released(progress,
-                     [&](Monitor& monitor) { warning = run_batches(prior, timeline, batches, threads, monitor); });
+        Index work = 0;
+        run_released(progress, [&](Monitor& monitor) {
+          monitor.most_polls = most_work.value_or(monitor.most_polls);
+          warning = run_batches(prior, timeline, batches, threads, monitor);
+          work = monitor.polls;
+        });
         py::list recorded;
         for (const Script& script : scripts) recorded.append(to_array(script.values));
-        return std::pair(warning, recorded);
+        return std::tuple(warning, recorded, work);
       },
-      "Returns a warning, and a script a series. Scripts that are given are replayed, and an empty list asks for new "
-      "ones.");
+      "Returns a warning, a script a series, and the work. Scripts that are given are replayed, and an empty list asks "
+      "for new ones.");
 
   bind_stream(module);
   bind_filter_plans(module);

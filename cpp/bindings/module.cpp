@@ -49,4 +49,5 @@ DRIFTWELL_DEFINE_MODULE(DRIFTWELL_MODULE) {
   bind_density(module);
   bind_generalised(module);
   bind_filters(module);
+  bind_inference(module);
 }

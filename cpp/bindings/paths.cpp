@@ -59,11 +59,11 @@ Increments to_increments(const py::object& given, const Ensemble& ensemble, doub
 
 template <class Plans, auto choose>
 py::tuple chosen_steps(const Plans& plans, const Ensemble& ensemble, const std::string& method, double tolerance,
-                       double longest, bool needs_own_steps, Index threads) {
+                       double longest, bool needs_own_steps, bool shares_step, Index threads) {
   check_fit(plans.system.drift.layout, ensemble);
   StepChoice choice;
   run_released(py::none(), [&](Monitor& monitor) {
-    choice = choose(plans, ensemble, {method, tolerance, longest, needs_own_steps}, threads, monitor);
+    choice = choose(plans, ensemble, {method, tolerance, longest, needs_own_steps, shares_step}, threads, monitor);
   });
   const auto& own = choice.own;
   const py::object setting =
@@ -174,6 +174,11 @@ void bind_paths(py::module_& module) {
   module.attr("fixed_step_methods") = py::tuple(fixed);
   module.attr("adaptive_methods") = py::tuple(adaptive);
   module.def("total_steps", total_steps);
+  module.def("step_counts", [](const Array& spans, double dt) {
+    std::vector<Index> counts;
+    for (const double span : to_vector(spans)) counts.push_back(step_count(span, dt));
+    return to_array(counts);
+  });
 
   local_class<Ensemble>(module, "Ensemble")
       .def(py::init([](Timeline timeline, Start start, std::uint64_t seed, Index first, Index paths, const Array& swept,
@@ -182,7 +187,8 @@ void bind_paths(py::module_& module) {
                "a path, a swept row and a saved time");
         return Ensemble{std::move(timeline), std::move(start), seed, first, paths, to_matrix(swept), to_vector(params),
                         std::move(signals),  std::move(errors)};
-      }));
+      }))
+      .def_readwrite("is_antithetic", &Ensemble::is_antithetic);
   local_class<Scheme>(module, "Scheme").def_property_readonly("dim", &Scheme::saved);
 
   bind_plans(module);

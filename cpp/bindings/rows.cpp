@@ -74,6 +74,7 @@ Array evaluate(const Function& function, const py::kwargs& groups) {
 void bind_rows(py::module_& module) {
   local_class<Tape>(module, "Tape")
       .def(py::init([](const Function& function) { return Tape(function); }))
+      .def_readonly("results", &Tape::results)
       .def(
           "fill",
           [](const Tape& tape, const py::array& results, Index threads, const py::kwargs& groups) {

@@ -120,6 +120,20 @@ void bind_graph(py::module_& module) {
                levels.push_back(int(level));
              return levels;
            })
+      .def("links",
+           [](Graph& graph, const Ids& values, const Ids& variables) {
+             std::vector<Index> rows, columns;
+             for (Index row = 0;
+                  const auto& used : variables_of_each(to_exprs(graph, values), to_exprs(graph, variables))) {
+               columns.insert(columns.end(), used.begin(), used.end());
+               rows.resize(columns.size(), row++);
+             }
+             return py::make_tuple(to_array(rows), to_array(columns));
+           })
+      .def("may_jump",
+           [](Graph& graph, const Ids& values, const Ids& variables) {
+             return may_jump(to_exprs(graph, values), to_exprs(graph, variables));
+           })
       .def("dependence", [](Graph& graph, const Ids& values, const Ids& variables) {
         return int(dependence(to_exprs(graph, values), to_exprs(graph, variables)));
       });

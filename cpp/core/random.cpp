@@ -104,7 +104,7 @@ void Normals::seed_next_chunk() {
   for (Index lane = 0; lane < lanes_; ++lane) {
     const std::uint64_t index = indices_[width_ == 1 ? 0 : lane], chunk = chunk_ + (width_ == 1 ? lane : 0);
     for (Index half = 0; half < 2; ++half) {
-      const auto bits = keyed_bits(key_, index, 2 * chunk + half, true);
+      const auto bits = keyed_bits(key_, index >> key_.is_antithetic, 2 * chunk + half, true);
       state_[2 * half * lanes_ + lane] = bits[0];
       state_[(2 * half + 1) * lanes_ + lane] = bits[1];
     }
@@ -143,6 +143,10 @@ void Normals::draw_pairs(double* rows, Index pairs, double scale) {
       store(row + i, (scale * (radius * (c + s))) ^ from_bits(bits << 63));
       store(row + n + i, (scale * (radius * (c - s))) ^ from_bits((bits >> 1) << 63));
     }
+  }
+  for (Index i = 0; key_.is_antithetic && i < n; i += kLanes) {
+    const Batch sign = from_bits((width_ == 1 ? Bits(indices_[0]) : Bits::load_unaligned(&indices_[i])) << 63);
+    for (double* row = rows + i; row < end; row += n) store(row, load(row) ^ sign);
   }
 }
 

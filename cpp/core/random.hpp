@@ -24,11 +24,16 @@ enum class Purpose : std::uint8_t {
   filter_update,
   events,
   belief,
+  chains,
 };
 
 struct StreamKey {
   std::uint64_t seed;
   Purpose purpose;
+  /// Whether the normals of each odd stream are the negatives of those of the one before it.
+  bool is_antithetic = false;
+
+  StreamKey shifted(std::uint64_t offset) const { return {seed + offset, purpose, is_antithetic}; }
 };
 
 /// Philox4x32-10 (Salmon et al., 2011).

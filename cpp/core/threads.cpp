@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <system_error>
 
+#include "core/errors.hpp"
+
 namespace driftwell {
 namespace {
 
@@ -35,6 +37,7 @@ void Monitor::poll(double newly_done) {
   for (double seen = done_; newly_done != 0 && !done_.compare_exchange_weak(seen, seen + newly_done);) {
   }
   if (cancelled_) throw Cancelled{};
+  if (++polls > most_polls) throw NumericalError("The run went over its budget of work.");
   if (!report_ || std::this_thread::get_id() != owner_ || Clock::now() < next_report_) return;
   report_(done_);
   next_report_ = Clock::now() + kReportInterval;

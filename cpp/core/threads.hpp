@@ -32,6 +32,10 @@ class Monitor {
     Monitor* outer_;
   };
 
+  /// Polls so far, which a Pacer makes for each 0.1 ms of nominal work. Past the limit, they throw a NumericalError.
+  std::atomic<Index> polls = 0;
+  Index most_polls = std::numeric_limits<Index>::max();
+
   struct Cancelled {};
   void cancel() { cancelled_ = true; }
   void resume() { cancelled_ = false; }

@@ -83,7 +83,7 @@ class LatticeProcess : public Piecewise {
  private:
   void begin(StreamKey key, std::span<const std::uint64_t> paths) override {
     for (std::size_t level = 0; level < windows_.size(); ++level) {
-      windows_[level].restart({key.seed + level * 0xd1b54a32d192ed03, key.purpose}, paths);
+      windows_[level].restart(key.shifted(level * 0xd1b54a32d192ed03), paths);
     }
   }
 

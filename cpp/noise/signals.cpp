@@ -34,9 +34,9 @@ Signals::Signals(const NoiseSources& sources, Index width)
   for (const NoiseSources::Term& term : sources.terms) processes_.push_back(term.source->make(term.count, width));
 }
 
-void Signals::restart(std::uint64_t seed, std::span<const std::uint64_t> paths, double time, double* values) {
+void Signals::restart(StreamKey key, std::span<const std::uint64_t> paths, double time, double* values) {
   for (std::size_t k = 0; k < processes_.size(); ++k) {
-    processes_[k]->restart({seed + sources_.terms[k].stream * 0x9e3779b97f4a7c15, Purpose::coloured}, paths);
+    processes_[k]->restart(key.shifted(sources_.terms[k].stream * 0x9e3779b97f4a7c15), paths);
   }
   advance(time, 0, nullptr, values);
 }

@@ -31,7 +31,7 @@ class Signals {
   Process& process(std::size_t term) { return *processes_[term]; }
 
   /// Writes the values at `time`. `paths` must outlive the run.
-  void restart(std::uint64_t seed, std::span<const std::uint64_t> paths, double time, double* values);
+  void restart(StreamKey key, std::span<const std::uint64_t> paths, double time, double* values);
   /// Writes the means over the interval of length `h` from `time`, unless `means` is null, and the values at its end.
   void advance(double time, double h, double* means, double* values);
 

@@ -64,7 +64,7 @@ class AdaptiveStepper : public Stepper {
   void restart(Block& block) override {
     const double start = ensemble_.timeline.knots[0];
     stages_.machine.set_live(block.live);
-    stages_.signals.restart(ensemble_.seed, block.paths, start, block.signals.data());
+    stages_.signals.restart(ensemble_.key(Purpose::coloured), block.paths, start, block.signals.data());
     // Hidden code might raise an exception at the wild stages of a first step that is far too long.
     const double first = plan_.system.drift.is_opaque() ? 1e-6 * ensemble_.timeline.span() : kInfinity;
     for (Controller<Batch>& controller : controllers_) controller.proposal = first;

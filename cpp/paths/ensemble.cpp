@@ -53,7 +53,7 @@ class Runner {
   void run(Index first, Index live, Save save) {
     const Timeline& timeline = ensemble_.timeline;
     load_block(first, live);
-    ensemble_.start.draw(system_, {ensemble_.seed, Purpose::start}, block.paths, normals_, stepper_->state());
+    ensemble_.start.draw(system_, ensemble_.key(Purpose::start), block.paths, normals_, stepper_->state());
     if (bounded_) confine(stepper_->state());
     stepper_->restart(block);
     if (firing_) firing_->restart(stepper_->state());

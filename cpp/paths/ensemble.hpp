@@ -21,6 +21,9 @@ struct Ensemble {
   NoiseSources signals, errors;
   /// Of the progress of the whole call.
   double share = 1;
+  bool is_antithetic = false;
+
+  StreamKey key(Purpose purpose) const { return {seed, purpose, is_antithetic}; }
 };
 
 /// Arrays with one entry for each (row of swept, path).

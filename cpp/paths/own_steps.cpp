@@ -39,7 +39,7 @@ class OwnStepper : public Stepper {
   double* state() override { return machine_.argument(Arg::state); }
 
   void restart(Block& block) override {
-    normals_.restart({ensemble_.seed, Purpose::process}, block.paths);
+    normals_.restart(ensemble_.key(Purpose::process), block.paths);
     for (Controller<Batch>& controller : controllers_) controller.proposal = kInfinity;
     std::ranges::fill(attempts_, 0.0);
     spread_start(plan_, block, state());

@@ -44,9 +44,9 @@ void Observer::restart(const Block& block, double* paths) {
   block_ = &block;
   previous_ = ensemble_.timeline.knots[0];
   machine_.set_live(block.live);
-  normals_.restart({ensemble_.seed, Purpose::observation}, block.paths);
-  if (system_.draw_row) uniforms_.restart({ensemble_.seed, Purpose::observation}, block.paths);
-  errors_.restart(ensemble_.seed, block.paths, previous_, machine_.argument(Arg::draws));
+  normals_.restart(ensemble_.key(Purpose::observation), block.paths);
+  if (system_.draw_row) uniforms_.restart(ensemble_.key(Purpose::observation), block.paths);
+  errors_.restart(ensemble_.key(Purpose::coloured), block.paths, previous_, machine_.argument(Arg::draws));
   writer_.restart(paths, block.live);
 }
 

@@ -306,8 +306,9 @@ StepChoice choose_steps(const ChoosingPlans& plans, const Ensemble& ensemble, co
   const auto choose = [&] { return Chooser(plans, ensemble, request, threads, monitor).choose(); };
   // Neither signals nor hidden code can be compared with those of the last call.
   if (!plans.allows_own_steps()) return choose();
-  const auto& [timeline, start, seed, first, paths, swept, params, signals, errors, share] = ensemble;
-  std::vector<double> key{request.tolerance, request.longest, double(request.needs_own_steps), double(paths)};
+  const auto& [timeline, start, seed, first, paths, swept, params, signals, errors, share, is_antithetic] = ensemble;
+  std::vector<double> key{request.tolerance, request.longest, double(request.needs_own_steps),
+                          double(request.shares_step), double(paths)};
   const auto add = [&](const auto& values) {
     key.push_back(double(values.size()));
     key.insert(key.end(), values.data(), values.data() + values.size());

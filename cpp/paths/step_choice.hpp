@@ -19,7 +19,7 @@ struct StepRequest {
   double longest;
   /// Set after a shared step has lost paths, which own steps may save.
   bool needs_own_steps;
-  /// Events that come at times of their own need an explicit step that all paths share.
+  /// Sobol points, and events that come at times of their own, need an explicit step that all paths share.
   bool shares_step = false;
 };
 

@@ -32,8 +32,8 @@ class WhiteStepper : public Stepper {
   double* state() override { return stepper_.state(); }
 
   void restart(Block& block) override {
-    normals_.restart({ensemble_.seed, Purpose::process}, block.paths);
-    signals_.restart(ensemble_.seed, block.paths, ensemble_.timeline.knots[0], block.signals.data());
+    normals_.restart(ensemble_.key(Purpose::process), block.paths);
+    signals_.restart(ensemble_.key(Purpose::coloured), block.paths, ensemble_.timeline.knots[0], block.signals.data());
     machine_.set_live(block.live);
     taken_ = 0;
     hold_knot(0, block);

@@ -1,9 +1,11 @@
 #include "tape/calculus.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
 #include "tape/kinks.hpp"
+#include "tape/sampler.hpp"
 
 namespace driftwell {
 namespace {
@@ -255,6 +257,37 @@ std::vector<Dependence> dependence_of_each(const Exprs& values, const Exprs& var
 
 Dependence dependence(const Exprs& values, const Exprs& variables) {
   return values.empty() ? Dependence::none : std::ranges::max(dependence_of_each(values, variables));
+}
+
+std::vector<std::vector<Index>> variables_of_each(const Exprs& values, const Exprs& variables) {
+  using Set = std::vector<Index>;
+  const auto united = [](const Set& a, const Set& b) {
+    Set both;
+    std::ranges::set_union(a, b, std::back_inserter(both));
+    return both;
+  };
+  return sweep(
+      values, variables, Set(), [](Index k) { return Set{k}; },
+      [&](Expr, const Set& a, const Set& b, const Set& c) { return united(united(a, b), c); },
+      [&](const Routine& routine, const Exprs&, const std::vector<Set>& operands) {
+        return std::vector(routine.results(), std::accumulate(operands.begin(), operands.end(), Set(), united));
+      });
+}
+
+bool may_jump(const Exprs& values, const Exprs& variables) {
+  enum Course { fixed, moves, jumps };
+  const std::vector<Course> courses = sweep(
+      values, variables, fixed, [](Index) { return moves; },
+      [](Expr node, Course a, Course b, Course c) {
+        const Op op = node.graph->nodes[node.id].op;
+        const bool decides = a != fixed || (op != Op::where && b != fixed);
+        return std::max({a, b, c, kink_of(op).jumps && decides ? jumps : fixed});
+      },
+      [](const Routine& routine, const Exprs&, const std::vector<Course>& operands) {
+        return std::vector(routine.results(),
+                           dynamic_cast<const Sampler*>(&routine) ? jumps : std::ranges::max(operands));
+      });
+  return std::ranges::count(courses, jumps) > 0;
 }
 
 }  // namespace driftwell

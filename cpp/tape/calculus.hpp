@@ -53,5 +53,9 @@ enum class Dependence { none, affine, smooth, general };
 
 std::vector<Dependence> dependence_of_each(const Exprs& values, const Exprs& variables);
 Dependence dependence(const Exprs& values, const Exprs& variables);
+/// For each value, the variables that it uses in any way, in rising order.
+std::vector<std::vector<Index>> variables_of_each(const Exprs& values, const Exprs& variables);
+/// Whether any of the values may jump as the variables move. A derivative does not see that.
+bool may_jump(const Exprs& values, const Exprs& variables);
 
 }  // namespace driftwell

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from . import kernels
 from ._support.native import build_info, core
 from ._tracing.callback import callback
+from .data.panel import Panel
 from .data.timeline import Signal
 from .errors import AccuracyWarning, NumericalError, TraceError
 from .filters import EnsembleKalman, Kalman, Localisation, Mixture, OnlineFilter, Particle, filter, smooth
@@ -21,7 +22,7 @@ _HOMES = {
     "density": ("Grid", "evolve", "fisher_rao", "fisher_rao_distance", "replicator", "stationary", "temper"),
     "filters.generalised": ("Generalised",),
     "filters.grid": ("GridFilter",),
-    "inference": ("choose_order", "compare", "fit", "sampling_interval"),
+    "inference": ("choose_order", "compare", "fit", "likelihood", "sample", "sampling_interval"),
     "model.hierarchy": ("stack",),
     "model.networks": ("reactions",),
 }
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from .filters.grid import GridFilter
     from .inference import choose_order, compare, sampling_interval
     from .inference.fit import fit
+    from .inference.likelihood import likelihood
+    from .inference.sample import sample
     from .model.hierarchy import stack
     from .model.networks import reactions
 else:
@@ -69,6 +72,7 @@ __all__ = [
     "Model",
     "NumericalError",
     "OnlineFilter",
+    "Panel",
     "Particle",
     "Samples",
     "Signal",
@@ -85,10 +89,12 @@ __all__ = [
     "fit",
     "generalised",
     "kernels",
+    "likelihood",
     "misspecified",
     "models",
     "reactions",
     "replicator",
+    "sample",
     "sampling_interval",
     "simulate",
     "smooth",

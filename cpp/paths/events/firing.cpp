@@ -56,7 +56,7 @@ Firing::Firing(const EventPlan& plan, const Ensemble& ensemble, Block& block)
 }
 
 void Firing::restart(double* states) {
-  uniforms_.restart({ensemble_.seed, Purpose::events}, block_.paths);
+  uniforms_.restart(ensemble_.key(Purpose::events), block_.paths);
   std::ranges::fill(paces_, Pace{.mark = ensemble_.timeline.knots[0]});
   depth_ = 0;
   if (plan.hidden > 0) fire_all(plan.action(EventPlan::begin), 0, states);

@@ -54,9 +54,9 @@ class JumpStepper : public Stepper {
   double* state() override { return stepper_.state(); }
 
   void restart(Block& block) override {
-    normals_.restart({ensemble_.seed, Purpose::process}, block.paths);
-    uniforms_.restart({ensemble_.seed, Purpose::crossing}, block.paths);
-    signals_.restart(ensemble_.seed, block.paths, ensemble_.timeline.knots[0], block.signals.data());
+    normals_.restart(ensemble_.key(Purpose::process), block.paths);
+    uniforms_.restart(ensemble_.key(Purpose::crossing), block.paths);
+    signals_.restart(ensemble_.key(Purpose::coloured), block.paths, ensemble_.timeline.knots[0], block.signals.data());
     machine_.set_live(block.live);
     taken_ = 0;
   }

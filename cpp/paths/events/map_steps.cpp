@@ -57,8 +57,8 @@ class MapStepper : public Stepper {
   double* state() override { return machine_.argument(Arg::state); }
 
   void restart(Block& block) override {
-    normals_.restart({ensemble_.seed, Purpose::process}, block.paths);
-    uniforms_.restart({ensemble_.seed, Purpose::process}, block.paths);
+    normals_.restart(ensemble_.key(Purpose::process), block.paths);
+    uniforms_.restart(ensemble_.key(Purpose::process), block.paths);
     machine_.set_live(block.live);
   }
 

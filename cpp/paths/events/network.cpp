@@ -35,7 +35,7 @@ class SmallNetwork : public Stepper {
   double* state() override { return machine_.argument(Arg::state); }
 
   void restart(Block& block) override {
-    uniforms_.restart({ensemble_.seed, Purpose::process}, block.paths);
+    uniforms_.restart(ensemble_.key(Purpose::process), block.paths);
     machine_.set_live(block.live);
   }
 
@@ -155,7 +155,7 @@ class LargeNetwork : public Stepper {
   }
 
   double* state() override { return x_.data(); }
-  void restart(Block& block) override { uniforms_.restart({ensemble_.seed, Purpose::process}, block.paths); }
+  void restart(Block& block) override { uniforms_.restart(ensemble_.key(Purpose::process), block.paths); }
 
   void advance(Index knot, Block& block, Pacer& pacer, double share) override {
     const Timeline& timeline = ensemble_.timeline;

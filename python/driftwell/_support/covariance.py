@@ -8,7 +8,7 @@ from . import checks
 from .checks import Array, Shape
 from .native import core
 
-_ROUNDING = 1e-6  # admits matrices that were computed in single precision
+ROUNDING = 1e-6  # admits matrices that were computed in single precision
 
 
 def _correlation(matrix: Array) -> tuple[Array, Array]:
@@ -28,9 +28,9 @@ def check_stack(stack: Array, name: str) -> None:
     if stack.ndim < 3:
         return
     correlation, scale = _correlation(stack)
-    if np.abs(correlation - correlation.mT).max() > _ROUNDING:
+    if np.abs(correlation - correlation.mT).max() > ROUNDING:
         raise ValueError(f"{name} is not symmetric. Give the covariance, not its root: for a factor L, pass L @ L.T.")
-    if (stack[scale == 0] != 0).any() or np.linalg.eigvalsh(correlation).min() < -_ROUNDING:
+    if (stack[scale == 0] != 0).any() or np.linalg.eigvalsh(correlation).min() < -ROUNDING:
         raise ValueError(f"{name} is not positive semi-definite. Check that no correlation in it exceeds 1.")
 
 

@@ -107,8 +107,17 @@ def _run_here(work: Work[Outcome], pieces: Sequence[Any], first: int, progress: 
         yield work(pieces[done], progress and (lambda part, done=done: progress((done + part) / len(pieces))))  # type: ignore[misc]
 
 
-def run_pieces(work: Work[Outcome], pieces: Sequence[Any], executor: Any, progress: Progress) -> Iterator[Outcome]:
-    """Yields each piece's outcome in order. `work` takes a piece, and a function that it tells of its progress."""
+def run_pieces(
+    work: Work[Outcome], pieces: Sequence[Any], executor: Any, progress: Progress, threads: int = 1
+) -> Iterator[Outcome]:
+    """Yields each piece's outcome in order. `work` takes a piece, and a function that it tells of its progress. With
+    no executor, the pieces share so many threads."""
+    if executor is None and min(threads, len(pieces)) > 1:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(threads) as pool:
+            yield from run_pieces(work, pieces, pool, progress)
+        return
     if executor is None:
         yield from _run_here(work, pieces, 0, progress)
         return

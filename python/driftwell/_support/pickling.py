@@ -1,6 +1,7 @@
 """Pickles load on any instruction set, but only in the version that wrote them."""
 
 import copyreg
+import functools
 from typing import Any
 
 from .native import core
@@ -31,6 +32,14 @@ class Versioned:
         if not isinstance(state, tuple):
             check_version("of another version")
         vars(self).update(state[1])
+
+
+class Rebuilding:
+    """An object whose cached properties are left out of its pickle, so they may hold compiled code."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = functools.cached_property
+        return {name: value for name, value in vars(self).items() if type(getattr(type(self), name, 0)) is not cached}
 
 
 def _rebuilt(_: None, name: str, state: tuple[Any, ...]) -> Any:

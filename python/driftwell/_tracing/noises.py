@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from .._support.covariance import factor
+import numpy as np
+
+from .._support.covariance import ROUNDING, factor
 from .algebra import cholesky
 from .symbolic import Symbolic
 
@@ -10,12 +12,19 @@ _NEGLIGIBLE = 1e-13
 """The share of a variance that may be left by rounding alone."""
 
 
-def traced_root(cov: Symbolic) -> Any:
-    """The deviations of a scalar or a vector, or the factor of a matrix."""
+def traced_root(cov: Symbolic, *, checked: bool = False) -> Any:
+    """The deviations of a scalar or a vector, or the factor of a matrix. If that is `checked`, it holds a NaN where
+    the matrix is no covariance."""
     if cov.ndim < 2:
         return cov.scope.apply("sqrt", cov)
-    values = cov.constants()
-    return cholesky(cov, _NEGLIGIBLE) if values is None else cov.scope.lift(factor(values))
+    if (values := cov.constants()) is not None:
+        return cov.scope.lift(factor(values))
+    root = cholesky(cov, _NEGLIGIBLE)
+    if checked:
+        deviations, k = np.sqrt(np.diag(cov)), int(np.argmax(root.ids.diagonal() != 0))
+        is_valid = np.all(np.abs(root @ root.T - cov) <= ROUNDING * np.outer(deviations, deviations))
+        root[k, k] = np.where(is_valid, root[k, k], np.nan)
+    return root
 
 
 def correlate(root: Symbolic, normals: Symbolic) -> Symbolic:

@@ -77,6 +77,9 @@ def _entries(result: Labelled) -> Iterator[tuple[str, Axes, Any]]:
         else:
             yield f"cause_{name}_mean", padded(("time",), cause.mean, name), cause.mean.view
             yield f"cause_{name}_std", padded(("time",), cause.std, name), cause.std.view
+    for name, values in getattr(result, "sensitivity", {}).items():
+        known = ("path", "time", "state")[getattr(result, "x", None) is None :]
+        yield f"sensitivity_{name}", padded(known, values, name), values.view
     for name, values in extras.items():
         if name not in declared and isinstance(values, np.ndarray):
             yield name, padded(("time",), values, name), values.view

@@ -15,12 +15,14 @@ from .._support.native import core
 from .._support.resources import require_memory, thread_count
 from ..data import dates
 from ..data.labels import observed
+from ..data.panel import Panel, naming_series
 from ..data.timeline import Timeline
 from ..model import Model
+from ..paths.starts import Start
 from ..results.estimates import Posterior
 from .default import Run, first_choice, gives_up, run_default
 from .ending import Ending, opened, with_prior
-from .method import Method, Problem
+from .method import Method, Problem, RandomMethod
 
 
 class Request(NamedTuple):
@@ -30,6 +32,7 @@ class Request(NamedTuple):
         levels: Of quantiles.
         draws: How many paths a smoother draws. They hang on the `seed`, and on the number of the first `series`.
         scripts: An adaptive filter's decisions in each series, to be replayed. If it is empty, they are recorded.
+        most_work: Past this, in the units of `Run.work`, the run raises a `NumericalError`.
     """
 
     levels: tuple[float, ...] = ()
@@ -37,6 +40,10 @@ class Request(NamedTuple):
     seed: int = 0
     series: int = 0
     scripts: Any = None
+    most_work: int | None = None
+
+
+_MOMENTS = Request()
 
 
 def checked_method(method: Any) -> Method | None:
@@ -79,6 +86,7 @@ class Batch:
         kept: The shape of a row of each array to fill, beside the log densities.
         origin: A belief that stands in for the prior. If the batch `goes_on`, that run itself is continued.
         is_default: Whether the method is only the default's first choice.
+        first_series: The number of its first series in the whole call, which decides their random streams.
     """
 
     problem: Problem
@@ -92,25 +100,60 @@ class Batch:
     origin: Ending | None = None
     goes_on: bool = False
     is_default: bool = False
+    first_series: int = 0
 
     @classmethod
-    def of(
+    def each(
         cls,
         model: Model,
         times: Any,
         y: Any,
         prior: Any,
-        method: Any = None,
-        t0: Any = None,
-        dt: Any = None,
-        time_unit: Any = None,
-        inputs: Any = None,
-        params: Any = None,
-        threads: Any = None,
-        executor: Any = None,
-    ) -> "Batch":
+        method: Any,
+        t0: Any,
+        dt: Any,
+        time_unit: Any,
+        inputs: Any,
+        params: Any,
+        threads: Any,
+        executor: Any,
+    ) -> list["Batch"]:
+        """From the arguments of `filter`: one batch, or one for each series of a `Panel`."""
         checks.instance_of(model, "model", Model)
-        result, (model, prior, origin) = prior, with_prior(model, params, prior)
+        model, start, origin = with_prior(model, params, prior)
+        threads = 1 if threads is None and executor is not None else thread_count(threads)
+        shared = prior, start, origin, checked_method(method), t0, dt, time_unit, threads
+        if not isinstance(times, Panel):
+            if y is None:
+                raise TypeError("y is missing. Give times and y, or a dw.Panel in place of both.")
+            return [cls._of(model, times, y, inputs, *shared)]
+        if y is not None:
+            raise TypeError("A Panel stands in place of both times and y. Leave y out.")
+        batches = []
+        for number, series in enumerate(times.series(inputs, params)):
+            with naming_series(times.labels[number]):
+                batch = cls._of(model.for_call(series.params), series.times, series.y, series.inputs, *shared)
+            batch.first_series, batch.labels = number, {"output": times.outputs}
+            batches.append(batch)
+        model.check_outputs(times.outputs)
+        return batches
+
+    @classmethod
+    def _of(
+        cls,
+        model: Model,
+        times: Any,
+        y: Any,
+        inputs: Any,
+        result: Any,
+        prior: Start,
+        origin: Ending | None,
+        method: Method | None,
+        t0: Any,
+        dt: Any,
+        time_unit: Any,
+        threads: int,
+    ) -> "Batch":
         given = model.given_inputs(inputs)
         timeline = model.timeline(times, given, time_unit, t0)
         if origin is not None and (ended := _last_time(result, timeline)) is not None:
@@ -120,16 +163,12 @@ class Batch:
                 timeline.due = [due for due in timeline.due if due[0] > 0 or isinstance(ats[due[1]], str)]
         y, labels = observed(y, times)
         model.check_outputs(labels.get("output"))
-        method, outputs = (
-            checked_method(method),
-            None if model.has_likelihood else model.equations(timeline.shapes).outputs,
-        )
+        outputs = None if model.has_likelihood else model.equations(timeline.shapes).outputs
         outputs = (method.row_length(outputs) if method and outputs else outputs) or None
         rows = _checked_rows(y, len(timeline.times), outputs)
         step = None if dt is None else timeline.check_step(dt)
         problem = Problem(model, prior, timeline.shapes, rows.shape[2], timeline.knots[0], step, False, timeline)
         problem.equations.check_noise(timeline.knots, timeline.inputs)
-        threads = 1 if threads is None and executor is not None else thread_count(threads)
         chosen = method or first_choice(problem)
         return cls(problem, timeline, chosen, rows, y.ndim == 3, labels, threads, {}, origin, False, method is None)
 
@@ -154,43 +193,45 @@ class Batch:
 
     def run(self, executor: Any = None, progress: Progress = None, request: Request | None = None) -> Run:
         """The arrays have `scripts` among them if those were recorded."""
-        stream = self._stream()
-        arrays, scripts = self._allocated(stream), request and request.scripts
-        if scripts is not None:
+        stream, request = self._stream(), request or _MOMENTS
+        arrays = self._allocated(stream)
+        if request.scripts is not None:
             arrays["scripts"] = np.empty(len(self.y), object)
-        if executor is None:
-            problem, asked = self.problem, request and core.Asked(*request[:4])
-            lag = (
-                None
-                if not problem.smoothing
-                else problem.rows
-                if problem.lag is None
-                else min(problem.lag, problem.rows)
-            )
-            warning, recorded = core.run_filter(
-                stream, self.timeline.native(), self.y, arrays, lag, asked, scripts, self.threads, progress
-            )
-            for series, script in enumerate(recorded):
-                arrays["scripts"][series] = script
-            return Run(self.method, arrays, warning, stream if len(self.y) == 1 else None)
+        if executor is not None or (len(self.y) > 1 and isinstance(self.method, RandomMethod)):
+            return self._run_in_pieces(arrays, executor, progress, request)
+        problem, asked = self.problem, None if request is _MOMENTS else core.Asked(*request[:4])
+        lag = min(problem.rows, problem.rows if problem.lag is None else problem.lag) if problem.smoothing else None
+        options = lag, asked, request.scripts, self.threads, request.most_work, progress
+        warning, recorded, work = core.run_filter(stream, self.timeline.native(), self.y, arrays, *options)
+        for series, script in enumerate(recorded):
+            arrays["scripts"][series] = script
+        return Run(self.method, arrays, warning, stream if len(self.y) == 1 else None, work)
+
+    def part(self, series: range) -> "Batch":
+        return replace(self, y=self.y[series.start : series.stop], first_series=self.first_series + series.start)
+
+    def _run_in_pieces(self, arrays: dict[str, Array], executor: Any, progress: Progress, request: Request) -> Run:
+        """On this machine, each series of a random method is a piece, since it starts from its own draws."""
+        count, scripts = len(self.y), request.scripts
+        size = 1 if executor is None else math.ceil(count / MOST_PIECES)
         pieces = [
-            (self.y[part], request and request._replace(scripts=scripts and [scripts[k] for k in part]))
-            for part in np.array_split(np.arange(len(self.y)), min(len(self.y), MOST_PIECES))
+            (self.y[k : k + size], k, request._replace(series=request.series + k, scripts=scripts and scripts[k:][:size]))
+            for k in range(0, count, size)
         ]
-        warning, end = "", 0
-        for part, more in run_pieces(
-            functools.partial(_run_piece, replace(self, y=self.y[:0])), pieces, executor, progress
-        ):
+        is_shared = executor is None and count >= self.threads
+        work = functools.partial(_run_piece, replace(self, y=self.y[:0], threads=1 if is_shared else self.threads))
+        warning, end, total = "", 0, 0
+        for part, more, _, done in run_pieces(work, pieces, executor, progress, self.threads if is_shared else 1):
             rows = slice(end, end := end + len(part["log_density"]))
             for name, values in part.items():
                 arrays[name][rows] = values
-            warning = warning or more
-        return Run(self.method, arrays, warning)
+            warning, total = warning or more, total + done
+        return Run(self.method, arrays, warning, None, total)
 
     def _stream(self) -> Any:
         if self.goes_on and self.origin and type(self.origin.method) is type(self.method):
             return self.origin.resumed(self.problem, self.method)
-        return opened(self.problem, self.method, self.timeline.inputs[0], self.origin)
+        return opened(self.problem, self.method.for_series(self.first_series), self.timeline.inputs[0], self.origin)
 
     def _allocated(self, stream: Any) -> dict[str, Array]:
         """One series has no axis of its own."""
@@ -202,5 +243,6 @@ class Batch:
         return {name: np.empty(leading + shape) for name, shape in shapes.items()}
 
 
-def _run_piece(batch: Batch, piece: tuple[Array, Request | None], progress: Progress) -> tuple[dict[str, Array], str]:
-    return replace(batch, y=piece[0]).run(None, progress, piece[1])[1:3]
+def _run_piece(batch: Batch, piece: tuple[Array, int, Request], progress: Progress) -> tuple[Any, ...]:
+    y, first, request = piece
+    return replace(batch, y=y, first_series=batch.first_series + first).run(None, progress, request)._replace(stream=None)[1:]

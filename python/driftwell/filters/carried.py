@@ -20,7 +20,7 @@ _MOST_MARKOV_ERROR = 0.02
 _NOTHING = np.empty(0)
 
 
-def _approximation(equations: Equations, exact: bool) -> tuple[int, float]:
+def _approximation(equations: Equations, exact: bool, finer: bool = False) -> tuple[int, float]:
     """The states of an approximate Markov form, and the share of an observation error's variance that stays white.
 
     A filter that is itself approximate must not trust the noise's finest detail. One that is exact takes as many
@@ -29,7 +29,8 @@ def _approximation(equations: Equations, exact: bool) -> tuple[int, float]:
     noises = equations.dim * ("noise" in equations.kernels) + equations.outputs * ("obs_noise" in equations.kernels)
     count = noises + sum(map(math.prod, equations.causes.values()))
     order = min(max(96 // count, 4), 12) if exact and equations.is_linear else 4
-    return order, 10.0 ** (1 - order)
+    order *= 3 if finer else 1
+    return order, 10.0 ** max(1 - order, -15)
 
 
 def markov_warnings(equations: Equations, exact: bool = False) -> list[str]:
@@ -48,7 +49,7 @@ def markov_warnings(equations: Equations, exact: bool = False) -> list[str]:
 def _output_first(kernel: Kernel, order: int) -> tuple[Array, Array]:
     """The drift and the noise's factor of the kernel's Markov form, turned so that its output is its first state.
     Its stationary covariance is the identity."""
-    drift, rate, _, output = kernel.markov(order)
+    drift, rate, _, output = kernel.markov(min(order, kernel.most_markov_states))
     turn = np.linalg.qr(output[:, None], mode="complete")[0]
     turn *= np.sign(turn[:, 0] @ output)
     factor = covariance.factor(rate)
@@ -101,9 +102,13 @@ def _carrying_system(equations: Equations, forms: list[_Form], white_share: floa
     arguments, added = scope.arguments(functions["drift"]), scope.parameters(int(held.sum()))
     numbers, channels, end = scope.lift(_entries(forms)), [], 0
     numbers[held] = added
-    for *arrays, mean in forms:
+    swept_factors = swept_cause_factors(equations, arguments)
+    for role, (*arrays, mean) in zip(_carried_roles(equations), forms):
         drift, kick, factor = (numbers[end : (end := end + a.size)].reshape(a.shape) for a in arrays)
-        channels.append(_Channel(scope, _Form(drift, kick, factor, mean)))
+        if role in equations.swept_widths:
+            speed = float(equations.widths[role, 0]) / scope.call(equations.swept_widths[role], **arguments)
+            drift, kick = drift * speed, kick * np.sqrt(speed)
+        channels.append(_Channel(scope, _Form(drift, kick, swept_factors.get(role, factor), mean)))
     x, count = arguments["state"], len(equations.causes)
     causes, unused = scope.join(*(channel.states[0] for channel in channels[:count])), iter(channels[count:])
 
@@ -158,6 +163,11 @@ def _carrying_system(equations: Equations, forms: list[_Form], white_share: floa
     return equations.system_of(replaced, lower, upper, equations.periods)
 
 
+def _carried_roles(equations: Equations) -> list[str]:
+    coloured = [role for role in ("noise", "obs_noise") if role in equations.kernels]
+    return [*(f"causes[{name!r}]" for name in equations.causes), *coloured]
+
+
 def _entries(forms: list[_Form]) -> Array:
     return np.concatenate([array for form in forms for array in form[:3]], axis=None)
 
@@ -169,22 +179,23 @@ class Carried(NamedTuple):
         system: The `core.System`, which takes those `params`.
         mean: The prior mean of the added states.
         factors: The blocks along the diagonal of a factor of their covariance. A diagonal block is a vector.
+        roles: The noise or the cause that each block belongs to.
     """
 
     system: Any
     params: Array
     mean: Array
     factors: list[Array]
+    roles: list[str]
 
     @classmethod
-    def of(cls, equations: Equations, exact: bool = False) -> "Carried":
-        """`exact` says that the filter is exact on a linear model."""
-        coloured = [role for role in ("noise", "obs_noise") if role in equations.kernels]
-        if not equations.causes and not coloured:
-            return cls(equations.system, equations.params, _NOTHING, [])
-        order, white_share = _approximation(equations, exact)
+    def of(cls, equations: Equations, exact: bool = False, finer: bool = False) -> "Carried":
+        """`exact` says that the filter is exact on a linear model, and `finer` gives approximate forms more states."""
+        if not equations.kernels or not (roles := _carried_roles(equations)):
+            return cls(equations.system, equations.params, _NOTHING, [], [])
+        order, white_share = _approximation(equations, exact, finer)
         forms = [_Form.of(equations, role, order, mean, factor) for role, mean, factor in cause_priors(equations)]
-        for role in coloured:
+        for role in roles[len(forms) :]:
             count = len(equations.functions[role].used("draws"))
             forms.append(_Form.of(equations, role, order, np.zeros(count), np.ones(count)))
         entries = _entries(forms)
@@ -199,10 +210,11 @@ class Carried(NamedTuple):
         )
         key = "carried", order, held.tobytes(), *(array.shape for form in forms for array in form)
         system = equations.cached(key, lambda: _carrying_system(equations, forms, white_share, held))
-        others = [form.factor for form in forms for _ in range(len(form.drift) - 1)]
-        mean = np.concatenate([*(form.mean for form in forms), np.zeros(sum(map(len, others)))])
+        blocks = [*range(len(forms)), *(k for k, form in enumerate(forms) for _ in form.drift[1:])]
+        factors = [forms[k].factor for k in blocks]
+        mean = np.concatenate([*(form.mean for form in forms), np.zeros(sum(map(len, factors[len(forms) :])))])
         params = np.concatenate((equations.params, entries[held]))
-        return cls(system, params, mean, [form.factor for form in forms] + others)
+        return cls(system, params, mean, factors, [roles[k] for k in blocks])
 
     def extend(self, points: Array, factor: Array) -> tuple[Array, Array]:
         """Adds the carried states to points, and to a factor of a covariance or a vector of deviations."""
@@ -238,12 +250,30 @@ def cause_priors(equations: Equations) -> Iterator[tuple[str, Array, Array]]:
         return
     if equations.functions["causes"].uses("time", "inputs"):
         raise ValueError("To be estimated, a cause needs a cov that depends on parameters alone, not on t or inputs.")
-    rows, columns, slopes = equations.slopes("causes", "draws")
-    mean, entries, end = equations.evaluate("causes")[0], slopes(params=equations.params)[0], 0
+    groups = {"swept": equations.swept} if equations.swept.size else {}
+    entries = equations.slopes("causes", "draws")[2](params=equations.params, **groups)[0]
+    mean, end = equations.evaluate("causes", **groups)[0], 0
+    for role, factor in _cause_factors(equations, entries).items():
+        yield role, mean[end : (end := end + len(factor))], factor
+
+
+def swept_cause_factors(equations: Equations, arguments: dict[str, Symbolic]) -> dict[str, Symbolic]:
+    """Those factors as expressions, if they depend on swept parameters."""
+    if not equations.functions["causes"].uses("swept"):
+        return {}
+    slopes, swept = equations.slopes("causes", "draws")[2], arguments["swept"]
+    entries = swept.scope.call(slopes, **swept.scope.arguments(slopes) | {k: arguments[k] for k in ("swept", "params")})
+    return {role: swept.like(ids) for role, ids in _cause_factors(equations, entries.ids).items()}
+
+
+def _cause_factors(equations: Equations, entries: Any) -> dict[str, Any]:
+    """From the values or the nodes of the causes' slopes in their draws."""
+    rows, columns, _ = equations.slopes("causes", "draws")
+    factors, end = {}, 0
     for name, shape in equations.causes.items():
         first, end = end, end + math.prod(shape)
         own = (first <= rows) & (rows < end)
         places = (rows[own] - first, columns[own] - first)[: 1 + (rows[own] != columns[own]).any()]
-        factor = np.zeros((end - first,) * len(places))
+        factor = factors[f"causes[{name!r}]"] = np.zeros((end - first,) * len(places), entries.dtype)
         factor[places] = entries[own]
-        yield f"causes[{name!r}]", mean[first:end], factor
+    return factors

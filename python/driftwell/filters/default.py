@@ -44,6 +44,8 @@ class Run(NamedTuple):
     warning: str
     stream: object = None
     """If there was one series, and it ran in this process."""
+    work: int = 0
+    """Counted from the operations, in about tenths of a millisecond."""
 
 
 def first_choice(problem: Problem) -> Method:

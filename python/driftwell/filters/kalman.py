@@ -55,7 +55,7 @@ class Kalman(Method):
             problem.equations.is_linear and (self.r, self.s) == (1, 0) and not problem.model.is_bounded
         ):
             raise ValueError('prior="diffuse" needs a linear model with no bounds, r=1 and s=0. Give a wide Gaussian.')
-        carried = Carried.of(problem.equations, exact=True)
+        carried = Carried.of(problem.equations, exact=True, finer=problem.has_finer_kernels)
         size = problem.model.dim + len(carried.mean)
         if size + problem.outputs > 2 * _MOST_STATES or size > _MOST_STATES:
             raise ValueError(

@@ -17,6 +17,9 @@ from ..model.starts import Density, Gaussian, Samples
 from ..paths.starts import Start, resolved
 from ..results.estimates import Cause
 
+_SEED_STRIDE = 0xD1342543DE82EF95
+"""Between series. It is large and odd, so that nearby seeds share no stream."""
+
 
 @dataclass
 class Problem:
@@ -30,6 +33,7 @@ class Problem:
         opening: Of a stream: its first time and inputs.
         lag: How many later rows a smoother uses, if not all.
         whole: The prior with the hidden states of coloured noise and causes, if it has them.
+        has_finer_kernels: Whether approximate Markov forms take more states than is usual.
         shown: The states and the entries of the unknown causes.
     """
 
@@ -44,6 +48,7 @@ class Problem:
     opening: Timeline | None = None
     lag: int | None = None
     whole: Gaussian | Samples | None = None
+    has_finer_kernels: bool = False
     equations: Equations = field(init=False)
     shown: int = field(init=False)
     has_outputs: bool = field(init=False)
@@ -147,9 +152,9 @@ class Method:
         """With whatever is left to chance decided, so that every piece of a call agrees."""
         return self
 
-    def reseeded(self, count: int) -> list["Method"]:
-        """The same method on `count` other random streams, or none if it draws nothing."""
-        return []
+    def for_series(self, number: int) -> "Method":
+        """The same method on the random stream of that series. The first keeps the seed itself."""
+        return self
 
     def row_length(self, outputs: int) -> int:
         """How many entries a row of data has, for a model with that many outputs."""
@@ -185,9 +190,9 @@ class RandomMethod(Method):
     def settled(self) -> "RandomMethod":
         return replace(self, seed=checks.seed_value(self.seed))  # type: ignore[type-var]
 
-    def reseeded(self, count: int) -> list[Method]:
+    def for_series(self, number: int) -> Method:
         assert self.seed is not None
-        return [replace(self, seed=(self.seed + k + 1) % 2**64) for k in range(count)]  # type: ignore[type-var]
+        return replace(self, seed=(self.seed + number * _SEED_STRIDE) % 2**64) if number else self  # type: ignore[type-var]
 
 
 def check_family(method: Any) -> None:

@@ -45,7 +45,7 @@ class Mixture(Method):
     def build(self, problem: Problem) -> Any:
         if obstacle := problem.equations.random_jumps:
             raise ValueError(f"Mixture cannot take {obstacle}. Use Particle, or leave method out.")
-        carried = Carried.of(problem.equations, exact=True)
+        carried = Carried.of(problem.equations, exact=True, finer=problem.has_finer_kernels)
         size = problem.model.dim + len(carried.mean)
         if max(size, problem.outputs) > _MOST_STATES:
             raise ValueError(

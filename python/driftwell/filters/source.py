@@ -77,7 +77,7 @@ class Source:
         found = []
         for series, batch in enumerate(self.batches):
             problem = replace(batch.problem, smoothing=True) if request.draws else batch.problem
-            run = replace(batch, problem=problem, kept=kept).run(request=request._replace(series=series))
+            run = replace(batch, problem=problem, kept=kept).run(request=request._replace(series=series + batch.first_series))
             found.append(run.arrays[next(iter(kept))])
         return np.stack(found) if self.is_stacked else found[0]
 
@@ -88,7 +88,7 @@ class Source:
             return [Ending(problem, batch.method, self.stream)]
         problem.smoothing, problem.lag = False, None
         plain = replace(batch, problem=replace(batch.problem, smoothing=False, lag=None), kept={}, many=False)
-        return [Ending(problem, batch.method, replace(plain, y=rows[None]).run().stream) for rows in batch.y]
+        return [Ending(problem, batch.method, plain.part(range(k, k + 1)).run().stream) for k in range(len(batch.y))]
 
     def only_ending(self) -> Ending:
         if self.is_stacked or self.batches[0].many:
@@ -126,14 +126,14 @@ def _fields(batch: Batch, run: Run, labels: Mapping[str, Any], many: bool) -> di
     }
 
 
-def posterior(batch: Batch, full_cov: bool, executor: Any, progress: Progress) -> Posterior:
+def posterior(batch: Batch, full_cov: bool, executor: Any, progress: Progress) -> tuple[Posterior, list[str]]:
+    """With its warnings."""
     problem, is_default = batch.problem, batch.is_default
     batch.kept, batch.y = problem.row_shapes(keeps_cov(full_cov, problem.model.dim)), batch.y.copy()
     run = batch.chosen_run(executor, progress)
-    warn_of([*run.method.warnings(problem), run.warning])
     totals = np.add.reduce(run.arrays["log_density"], -1)
     outputs = _Outputs(problem.equations.functions["observe"], problem.equations.params, batch.timeline.saved_inputs)
-    return Posterior(
+    result = Posterior(
         **_fields(batch, run, batch.labels, batch.many),
         y=batch.y if batch.many else batch.y[0],
         innovation_var=run.arrays.get("predicted_var"),
@@ -143,6 +143,7 @@ def posterior(batch: Batch, full_cov: bool, executor: Any, progress: Progress) -
         _periods=problem.equations.periods,
         _outputs_at=outputs if problem.has_outputs else None,
     )
+    return result, [*run.method.warnings(problem), run.warning]
 
 
 def forecast(

@@ -2,5 +2,7 @@
 
 from .choosing import choose_order, compare, sampling_interval
 from .fit import fit
+from .likelihood import likelihood
+from .sample import sample
 
-__all__ = ["choose_order", "compare", "fit", "sampling_interval"]
+__all__ = ["choose_order", "compare", "fit", "likelihood", "sample", "sampling_interval"]

@@ -1,5 +1,6 @@
 """Choosing a model, an order and a sampling interval."""
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -10,31 +11,41 @@ import numpy as np
 from .._support import checks
 from .._support.checks import Array
 from ..data.timeline import Clock
-from ..errors import AccuracyWarning, NumericalError
+from ..errors import AccuracyWarning, NumericalError, warn_of
 from ..filters.calls import filter, smooth
 from ..filters.generalised import MOST_ORDER, Generalised
 from ..model import Model
 from ..results.estimates import Posterior
 from ..results.fits import Comparison, Fit, OrderChoice, fingerprint
+from ..results.panels import PanelPosterior
 
 
-def compare(candidates: Mapping[Any, Fit | Posterior]) -> Comparison:
+def compare(candidates: Mapping[Any, Fit | Posterior | PanelPosterior]) -> Comparison:
     """Ranks models of the same data by their evidence.
 
     Args:
-        candidates: By name, the result of `fit`, or of `filter` for a model with nothing to fit.
+        candidates: By name, the result of `fit`, or of `filter` for a model with nothing to fit. A fit that did
+            not converge comes last, with a warning.
     """
     checks.instance_of(candidates, "candidates", Mapping)
     scores, data = [], set()
     for name, result in candidates.items():
-        checks.instance_of(result, f"candidates[{name!r}]", Fit, Posterior)
-        total = float(np.sum(result.log_likelihood))
-        scores.append((total, result.log_evidence if isinstance(result, Fit) else total))
-        data.add(result._fingerprint if isinstance(result, Fit) else fingerprint(result.y))
+        checks.instance_of(result, f"candidates[{name!r}]", Fit, Posterior, PanelPosterior)
+        total = evidence = float(np.sum(result.log_likelihood))
+        if isinstance(result, Fit):
+            evidence = result.log_evidence if result.converged else -math.inf
+            data.add(result._fingerprint)
+        else:
+            data.add(fingerprint(each.y for each in ([result] if isinstance(result, Posterior) else result.values())))
+        scores.append((total, evidence if math.isfinite(evidence) else -math.inf))
     if len(data) != 1:
         raise ValueError(
             "compare needs results for one and the same data. Evidence for different data is not comparable."
         )
+    failed = [name for name, (_, evidence) in zip(candidates, scores) if evidence == -math.inf]
+    if len(failed) == len(scores):
+        raise ValueError("No fit has converged, so none can win. Fit them again from other values, or with more starts.")
+    warn_of([f"{', '.join(map(repr, failed))} did not converge, and cannot be ranked. Fit again."] if failed else [])
     order = np.argsort([-evidence for _, evidence in scores], kind="stable")
     likelihood, evidence = np.array(scores)[order].T
     weights, names = np.exp(evidence - evidence[0]), tuple(list(candidates)[k] for k in order)

@@ -1,247 +1,186 @@
-"""Minimises a negative log posterior that may be badly scaled, slightly noisy, and infinite in places.
+"""Minimises a smooth cost that may be badly scaled, infinite in places, and level over many orders of magnitude.
 
-Every step is measured in each parameter's own standard error, which is found by probing, so scales do not matter.
+SciPy's trust-region Newton method (More and Sorensen, 1983) does the descent. What is added here gives it scales, and
+walks off the plateaus on which any gradient vanishes, as where a variance is far too small.
 """
 
-import itertools
+import contextlib
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from .._support.checks import Array
+from .objective import Minimum, Objective, Quadratic
+from .stencil import scaled_by_diagonal
 
-_ROUNDS = 12
-_STRIDE = 2.0
-"""Along a logarithm."""
-_MOST_STRIDES, _LONGEST_PLATEAU = 400, 16
-_QUIET = 1e-10
-"""Noise below this is rounding, which no difference here can feel."""
-_SETTLED = 1e-7
-"""A gain in log posterior that is not worth another step."""
-Cost = Callable[[Array], float]
-
-
-def _line(count: int) -> tuple[Array, Array]:
-    """Offsets, and orthonormal rows that take from values there what no cubic fits."""
-    places = np.linspace(-1, 1, count)
-    return 0.01 * places, np.linalg.svd(np.vander(places, 4))[0][:, 4:].T
+_ROUNDS, _MOST_STEPS = 12, 150
+_LONGEST_WALK = 1000
+"""Along a logarithm. It spans every float."""
+_LEAST_CURVATURE = 1e-4
+"""Of the Hessian with a unit diagonal. Less is not told from none."""
+_FIRST_REACH = 30
+"""In standard errors, near the minimum."""
+_USUAL_COST = 20
+"""Of one observation. Costs far beyond it are compressed."""
+_PLATEAU_ERROR = 3
+"""A coordinate may be on a plateau if its standard error is so many times its natural size."""
 
 
-_LINES = _line(5), _line(9)
+class _Settled(Exception):
+    pass
 
 
-def _first_finite(*values: float) -> float:
-    return next(filter(math.isfinite, values), 0.0)
+def minimise(objective: Objective, start: Array) -> Minimum | None:
+    """None if the cost is not finite at the start."""
+    with np.errstate(all="ignore"):
+        search = _Search(objective, start)
+        return search.run() if search.move_to(start, math.inf) else None
 
 
-@dataclass
-class Minimum:
-    """`hessian` is in units of `scales`. Flat entries are those along which the cost alone barely changes."""
+class _Search:
+    best: Quadratic
 
-    point: Array
-    value: float
-    scales: Array
-    flat: Any
-    hessian: Array
-    resolution: float
-    """The smallest curvature that can be told from none."""
-    noise: float
-    converged: bool
-
-
-class Search:
-    """`logarithmic` marks the entries that are logs, for which a step of 1 is large whatever their size."""
-
-    def __init__(self, cost: Cost, start: Array, logarithmic: Any) -> None:
-        self._cost, self._logarithmic, self._axes = cost, logarithmic, np.eye(len(start))
-        self.point, self.value = start.copy(), cost(start)
-        self._scales = np.where(logarithmic, 0.3, np.where(start != 0, 0.1 * np.abs(start), 1e-2))
-        self._widest = np.where(logarithmic, 4.0, 1e9 * self._scales)
-        self._flat, self._noise = np.zeros(len(start), bool), 0.0
-
-    def approach(self) -> Array:
-        """A point near the minimum."""
-        self._scan(self._logarithmic)
-        self._rescale()
-        self._descend()
-        return self.point
+    def __init__(self, objective: Objective, start: Array) -> None:
+        self._objective, self._is_log = objective, objective.is_bounded
+        self._resolution = objective.engine.resolution
+        self._knee = _USUAL_COST * (objective.engine.setup.observations + 5)
+        self._least_sizes = np.where(self._is_log | (start == 0), 1, np.abs(start))
+        self._widths = 0.01 * self._least_sizes
 
     def run(self) -> Minimum:
-        self._scan(self._logarithmic)
         for _ in range(_ROUNDS):
-            self._rescale()
+            before = self.best.value
             self._descend()
-            self._rescale()
-            minimum = self._polish()
-            # A logarithm is on no plateau if its standard error is small and the cost is a parabola that far.
-            is_clear = (self._scales < 1) & (minimum.hessian.diagonal() > self._bend / 2) & minimum.converged
-            if not self._scan(self._logarithmic & ~is_clear) and minimum.converged:
+            self._polish()
+            minimum = self._examined()
+            is_done = minimum.converged or self.best.value > before - 1e-2
+            if not any(self._walk(direction) for direction in self._doubtful_directions(minimum)) and is_done:
                 return minimum
-        minimum = self._polish()
-        minimum.converged = False
-        return minimum
+        return self._examined()._replace(converged=False)
+
+    def move_to(self, point: Array, limit: float) -> bool:
+        """If the cost there is under the limit. Sets the Newton step, and the gain that it promises."""
+        if (found := self._objective.expansion(point, self._widths, limit)) is None:
+            return False
+        scaled, self._divisors = scaled_by_diagonal(found.hessian)
+        if not np.isfinite(scaled).all():
+            return False
+        self.best = found
+        self._curvatures, self._axes = np.linalg.eigh(scaled)
+        slopes = (found.gradient / self._divisors) @ self._axes
+        self._positive = np.maximum(np.abs(self._curvatures), _LEAST_CURVATURE**2)
+        lengths = slopes / self._positive
+        self._newton, self._gain = -(self._axes @ lengths) / self._divisors, float(slopes @ lengths) / 2
+        self._widths = np.minimum(1 / self._divisors, self._sizes)
+        return True
 
     @property
-    def _step(self) -> float:
-        """Of central differences, in units of the scales: as small as the noise allows."""
-        return min(max(10 * math.sqrt(self._noise), 2e-3), 1.5)
-
-    @property
-    def _bend(self) -> float:
-        """The curvature along each axis that the scales aim at. With 1, each is a standard error."""
-        return max(1.0, 10 * self._noise)
-
-    def _at(self, shift: Array) -> float:
-        return self._cost(self.point + shift * self._scales)
-
-    def _take(self, point: Array, value: float) -> None:
-        if value < self.value:
-            self.point, self.value = point, value
-
-    def _scan(self, entries: Any) -> bool:
-        """Strides along logarithms. A variance that is far too small lies on a plateau, where gradients stall.
-
-        They take turns, and rise before any falls, or the first would make up for the others and strand them there.
-        """
-        start = self.point
-        for stride in (_STRIDE, -_STRIDE):
-            walks = [self._walk(stride * axis) for axis in self._axes[entries & (self.point == start)]]
-            list(itertools.zip_longest(*walks))
-        return self.point is not start
-
-    def _walk(self, stride: Array) -> Iterator[None]:
-        """Pauses after each gain. The best value may lie between a plateau and a wall, so there the stride halves."""
-        slack, ahead, halvings, levels = 1e-2 + 3 * self._noise, stride, 0, 0
-        for count in range(_MOST_STRIDES):
-            value = self._cost(point := self.point + ahead)
-            if value < self.value - slack:
-                self._take(point, value)
-                ahead, levels = stride, 0
-                yield
-            elif value <= self.value + slack and levels < _LONGEST_PLATEAU:
-                ahead, levels = ahead + stride, levels + 1
-            elif halvings < 3 and (0 < levels < _LONGEST_PLATEAU or (count == 0 and self._is_level(-stride, slack))):
-                stride, halvings, levels = stride / 2, halvings + 1, levels + 1
-                ahead = ahead - stride
-            else:
-                return
-
-    def _is_level(self, step: Array, slack: float) -> bool:
-        return abs(self._cost(self.point + step) - self.value) <= slack
-
-    def _rescale(self) -> None:
-        """The noise shows only once the scales are about right, and the scales must then rise above it."""
-        for _ in range(3):
-            wanted = self._bend
-            for k in range(len(self.point)):
-                self._rescale_axis(k)
-            self._measure_noise()
-            if 0.5 < self._bend / wanted < 2:
-                return
-
-    def _rescale_axis(self, k: int) -> None:
-        for _ in range(30):
-            rises = self._at(self._axes[k]) - self.value, self._at(-self._axes[k]) - self.value
-            bend = (abs(sum(rises)) - 5 * self._noise) / self._bend  # what chance cannot account for
-            is_widest = self._scales[k] >= self._widest[k]
-            self._flat[k] = is_widest and abs(min(rises)) < 0.02 + 3 * self._noise
-            if bend < 3 and is_widest:
-                return
-            change = min(max(bend**-0.5, 0.1), 30) if bend > 0 else 10
-            self._scales[k] = min(self._scales[k] * change, self._widest[k])
-            if 0.1 < bend < 10 and self._scales[k] < self._widest[k]:
-                return
-
-    def _measure_noise(self) -> None:
-        """What a cubic cannot fit along a short line is noise, from random numbers or from adaptive steps."""
-        for offsets, residuals in _LINES:
-            line = np.array([self._at(offset * ~self._flat) - self.value for offset in offsets])
-            if np.isfinite(line).all():
-                self._noise = math.hypot(*residuals @ line) / math.sqrt(len(residuals))
-                if self._noise < _QUIET:
-                    return
-
-    def _rises(self, step: float) -> list[float]:
-        return [self._at(step * axis) - self.value for axis in self._axes]
-
-    def _differences(self) -> tuple[Array, Array]:
-        """The rises on either side along each axis. Where the filter breaks down on one side, the other serves."""
-        pairs = zip(self._rises(self._step), self._rises(-self._step))
-        return tuple(np.array([(_first_finite(up, -down), _first_finite(down, -up)) for up, down in pairs]).T)
-
-    def _gradient(self) -> Array:
-        """Forward differences cost half as much, and will do where only rounding disturbs them."""
-        if self._noise < 100 * _QUIET:
-            step = max(2 * math.sqrt(self._noise), 1e-5)
-            if math.isfinite(sum(rises := self._rises(step))):
-                return np.array(rises) / step
-        up, down = self._differences()
-        return (up - down) / (2 * self._step)
+    def _sizes(self) -> Array:
+        """A change that is large for each coordinate."""
+        return np.where(self._is_log, 1, np.maximum(np.abs(self.best.point), self._least_sizes))
 
     def _descend(self) -> None:
-        """BFGS from the Hessian that the scales aim at, with Powell's damping."""
-        inverse, gradient, promised, reach = self._axes / self._bend, self._gradient(), 0.0, 1.0
-        for _ in range(30 + 5 * len(self.point)):
-            direction = -inverse @ gradient
-            slope, longest = float(gradient @ direction), np.abs(direction * self._scales * self._logarithmic).max()
-            # Long steps for small and falling gains lead out on to a plateau, too far to come back from.
-            if -slope < (min(promised, 1e-3) if longest > 0.5 else _SETTLED) + self._noise:
-                return
-            promised = -slope
-            # The reach grows by degrees, so that a step does not leap into another valley.
-            length = math.hypot(*direction)
-            if not (share := self._backtrack(direction, slope, 1 / max(1, longest / _STRIDE, length / reach))):
-                return
-            reach = max(reach, 4 * share * length)
-            shift, expected, before, gradient = share * direction, -share * gradient, gradient, self._gradient()
-            change = gradient - before
-            bend, expected_bend = float(shift @ change), float(shift @ expected)
-            if bend < 0.2 * expected_bend:
-                change += (0.2 * expected_bend - bend) / (expected_bend - bend) * (expected - change)
-                bend = 0.2 * expected_bend
-            turn = self._axes - shift[:, None] * (change / bend)
-            inverse = turn @ inverse @ turn.T + shift[:, None] * (shift / bend)
+        from scipy.optimize import minimize
 
-    def _backtrack(self, direction: Array, slope: float, share: float) -> float:
-        """Moves by the first share of `direction` that gains enough, and returns it, or else 0."""
-        for _ in range(10):
-            point = self.point + share * direction * self._scales
-            rise = (value := self._cost(point)) - self.value
-            if rise < 1e-4 * share * slope:
-                self._take(point, value)
-                return share
-            share *= max(share * slope / (2 * (share * slope - rise)), 0.1)  # the parabola's minimum
-            if -share * slope < self._noise:
-                break
-        return 0.0
+        origin, units = self.best.point, self._units()
+        seen: dict[bytes, tuple[float, Array, Array]] = {}
 
-    def _polish(self) -> Minimum:
-        """Newton steps on the finite-difference Hessian, in the directions that it resolves."""
-        size, step = len(self.point), self._step
-        resolution, axes = max(1e-4, 4 * self._noise / step**2), step * self._axes
-        for _ in range(3):
-            up, down = self._differences()
-            hessian = np.diag(up + down)
-            for i, j in itertools.combinations(range(size), 2):
-                both = self._at(axes[i] + axes[j]) + self._at(-axes[i] - axes[j]) - 2 * self.value
-                hessian[i, j] = hessian[j, i] = (both - hessian[i, i] - hessian[j, j]) / 2 if math.isfinite(both) else 0
-            hessian *= np.outer(~self._flat, ~self._flat) / step**2
-            values, vectors = np.linalg.eigh(hessian)
-            slopes = vectors.T @ ((up - down) / (2 * step) * ~self._flat)
-            newton = -slopes / np.maximum(np.abs(values), 10 * resolution)
-            gain = -slopes @ newton / 2
-            for share in (1, 0.25, 0.05):
-                shift = share * vectors @ newton
-                if (value := self._at(shift)) < self.value:
-                    self._take(self.point + shift * self._scales, value)
-                    break
-            if gain < _SETTLED + self._noise:
-                break
-        is_smooth = (self._scales > 1e-14 * np.abs(self.point)).all()  # a chaotic cost shrinks them to rounding
-        converged = bool(is_smooth and gain < 1e-2 + 3 * self._noise and values[0] > -100 * resolution)
-        return Minimum(
-            self.point, self.value, self._scales.copy(), self._flat.copy(), hessian, resolution, self._noise, converged
-        )
+        def expanded(shift: Array) -> tuple[float, Array, Array]:
+            if (key := shift.tobytes()) not in seen:
+                step = origin + shift * units - self.best.point
+                if not seen or self.move_to(self.best.point + step, self.best.value):
+                    if self._gain < self._resolution:
+                        raise _Settled
+                    seen[key] = self._compressed(units)
+                elif -step @ self.best.gradient < self._resolution:
+                    raise _Settled
+                else:
+                    seen[key] = math.inf, np.ones(len(shift)), np.eye(len(shift))
+            return seen[key]
+
+        with contextlib.suppress(_Settled):
+            minimize(
+                lambda shift: expanded(shift)[0],
+                np.zeros(len(origin)),
+                method="trust-exact",
+                jac=lambda shift: expanded(shift)[1],
+                hess=lambda shift: expanded(shift)[2],
+                options={"gtol": 0, "maxiter": _MOST_STEPS},
+            )
+
+    def _units(self) -> Array:
+        """Of the trust region. Newton's step along an axis sets one only if the gain that it promises is credible."""
+        _, value, gradient, hessian = self.best
+        steps, most = np.abs(gradient) / hessian.diagonal(), abs(value) + self._knee
+        steps = np.where((steps > 0) & (steps * np.abs(gradient) < 3 * most), np.minimum(steps, 1e9 * self._sizes), 0)
+        errors = _FIRST_REACH * math.sqrt(1 + min(self._gain, most)) * self._widths
+        return np.where(self._is_log, 1, np.maximum(np.minimum(self._sizes / 2, errors), steps))
+
+    def _compressed(self, units: Array) -> tuple[float, Array, Array]:
+        """The arcsinh of the cost, with every curvature made positive.
+
+        Far from the minimum a cost may grow exponentially along a logarithm, where each Newton step gains only half of
+        it. Its arcsinh is straight there, so the trust region grows.
+        """
+        ratio = self.best.value / self._knee
+        slope = 1 / math.hypot(1, ratio)
+        root = self._axes * np.sqrt(slope * self._positive) * (units * self._divisors)[:, None]
+        gradient, hessian = slope * units * self.best.gradient, root @ root.T
+        if ratio > 3 and self._gain < 0.7 * self.best.value:
+            hessian -= 0.999 / (2 * slope * self._gain) * gradient * gradient[:, None]
+        return self._knee * math.asinh(ratio), gradient, hessian + 1e-12 * np.abs(gradient).max() * np.eye(len(units))
+
+    def _polish(self) -> None:
+        """The last Newton steps gain less than the jumps of an adaptive filter, so they are taken on trust."""
+        for count in range(2):
+            is_cheap = self._objective.engine.has_gradients and count == 0
+            if not (self._gain < 1 and (is_cheap or self._gain > self._resolution)):
+                return
+            if (np.abs(self._newton) > 1.5 * self._sizes).any():
+                return
+            self.move_to(self.best.point + self._newton, self.best.value + 30 * self._resolution)
+
+    def _examined(self) -> Minimum:
+        point, value, gradient, hessian = self.best
+        bends = np.abs(hessian.diagonal()) * self._sizes**2
+        # Towards a bound the cost falls as an exponential, whose slope is as large as its curvature.
+        is_edge = self._is_log & (bends < 0.1) & (np.abs(gradient) > bends / 2)
+        is_flat = is_edge | (bends < 1e-6)
+        root, is_unknown, least = np.zeros((len(point), 0)), is_flat.copy(), 1.0
+        if (kept := ~is_flat).any():
+            scaled, divisors = scaled_by_diagonal(hessian[kept][:, kept])
+            curvatures, axes = np.linalg.eigh(scaled)
+            is_resolved, least = curvatures > _LEAST_CURVATURE, curvatures[0]
+            is_unknown[kept] = (axes[:, ~is_resolved] ** 2).sum(axis=1) > 1e-2
+            root = np.zeros((len(point), is_resolved.sum()))
+            root[kept] = axes[:, is_resolved] / np.sqrt(curvatures[is_resolved]) / divisors[:, None]
+        # A chaotic cost shrinks the standard errors to rounding.
+        is_smooth = (self._widths > 1e-14 * np.abs(point)).all()
+        converged = bool(is_smooth and self._gain < 1e-2 + 10 * self._resolution and least > -0.03)
+        return Minimum(point, value, root, is_unknown, is_flat, converged)
+
+    def _doubtful_directions(self, minimum: Minimum) -> Iterator[Array]:
+        """In which each coordinate is a logarithm, or changes by a factor. Products of powers are then constant."""
+        point = minimum.point
+        sizes = np.where(self._is_log | (point == 0), 1, point)
+        axes = np.eye(len(point))[minimum.errors > _PLATEAU_ERROR * np.abs(sizes)]
+        ridges = self._axes.T[self._curvatures < _LEAST_CURVATURE]
+        ridges = np.where(np.abs(ridges) > 1e-2, ridges, 0) / self._divisors / sizes
+        for direction in (*axes, *ridges):
+            yield from (sign * direction / np.abs(direction).max() for sign in (1, -1))
+
+    def _walk(self, direction: Array) -> bool:
+        """Doubles its stride while the cost is level, and then bisects, since a valley may lie just before a wall."""
+        (point, value), slack = self.best[:2], 1e-3 + 3 * self._resolution
+        level, wall, length = 0.0, math.inf, 1.0
+        while wall - level > 0.2 and length < _LONGEST_WALK:
+            trial = np.where(self._is_log | (point == 0), point + length * direction, point * np.exp(length * direction))
+            rise = self._objective.costs(trial[None]).item() - value
+            if rise < -slack:
+                self._least_sizes = np.where(self._is_log | (trial == 0), 1, np.minimum(self._least_sizes, np.abs(trial)))
+                self._widths = np.minimum(self._widths, self._least_sizes)
+                return self.move_to(trial, math.inf)
+            level, wall = (length, wall) if rise <= slack else (level, length)
+            length = 2 * length if wall == math.inf else (level + wall) / 2
+        return False

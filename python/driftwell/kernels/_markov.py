@@ -6,6 +6,7 @@ is the identity at any order and width. Every rational spectrum has such a form.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from .._support.checks import Array
 Markov: TypeAlias = tuple[Array, Array, Array, Array]
 MOST_STATES = 12
 _NEAR = 60.0
+_FREQUENCIES = 2048
 
 
 class Correlation(Protocol):
@@ -45,6 +47,25 @@ def all_pole(polynomial: Any) -> Markov:
         upper, lower = lower, [a - quotients[-1] * b for a, b in zip(upper[1:], [*lower[1:], 0])]
     q = np.array(quotients[::-1], float)
     return ladder(np.append(1 / np.sqrt(q[:-1] * q[1:]), 1 / q[-1]))
+
+
+def all_pole_spectrum(log_spectrum: Callable[[Array], Array], order: int) -> Markov:
+    """The same from the spectrum, by Stieltjes's procedure, which stays accurate at orders where roots do not.
+
+    The couplings are the recurrence of the spectrum's orthogonal polynomials. Far out, the last state is white noise
+    integrated once, which gives its damping.
+    """
+    omega = math.sqrt(order) * np.tan(np.pi * ((np.arange(_FREQUENCIES) + 0.5) / _FREQUENCIES - 0.5))
+    widths = np.pi * (order + omega**2) / math.sqrt(order) / _FREQUENCIES
+    before, current, rates = 0 * omega, np.sqrt(widths) * np.exp(log_spectrum(omega) / 2), [0.0]
+    current /= (size := np.linalg.norm(current))
+    for _ in range(order - 1):
+        following = omega * current - rates[-1] * before
+        rates.append(float(np.linalg.norm(following)))
+        before, current = current, following / rates[-1]
+    far = np.array([1e9])
+    log_tail = (log_spectrum(far) + 2 * order * np.log(far))[0] - 2 * np.log([size, *rates[1:]]).sum()
+    return ladder(np.append(rates[1:], np.pi * np.exp(log_tail)))
 
 
 def side_by_side(parts: list[tuple[float, Markov]]) -> Markov:

@@ -28,6 +28,7 @@ class Kernel:
 
     __array_ufunc__ = None
     stationary: ClassVar[bool] = True
+    most_markov_states = _markov.MOST_STATES
     _remedy: ClassVar[str] = "Lower the order, or use a smoother kernel, such as Gaussian or a Matern with a larger nu."
 
     @property
@@ -83,7 +84,8 @@ class Kernel:
         """A linear system whose output has this correlation: exactly if `is_markov`, and otherwise nearly.
 
         Args:
-            order: The number of states of an approximation, from 1 to 12. An exact form has as many as it needs.
+            order: The number of states of an approximation, from 1 to 12, or to 40 for a `Gaussian`. An exact form has
+                as many as it needs.
 
         Returns:
             `(F, Q, P, c)`: `ds = F s dt + Q^(1/2) dW` has the stationary covariance `P`, which is the identity, and
@@ -192,7 +194,7 @@ class Stretched(Kernel):
         return unit, self._width
 
     def markov(self, order: int = 4) -> Markov:
-        F, Q, P, c = self._unit_markov(checks.whole_number(order, "order", 1, _markov.MOST_STATES))
+        F, Q, P, c = self._unit_markov(checks.whole_number(order, "order", 1, self.most_markov_states))
         return F / self.time_scale, Q / self.time_scale, P.copy(), c.copy()
 
     def _unit_markov(self, order: int) -> Markov:

@@ -22,6 +22,7 @@ class Gaussian(Stretched):
 
     sigma: Any
     _width_name = "sigma"
+    most_markov_states = 40
 
     @property
     def time_scale(self) -> float:
@@ -44,10 +45,11 @@ class Gaussian(Stretched):
 @functools.cache
 def _gaussian_markov(order: int) -> Markov:
     """Truncates the Taylor series of the spectrum's reciprocal, then stretches time to restore the intensity."""
-    series = np.zeros(2 * order + 1)
-    series[::2] = [(-0.5) ** k / math.factorial(k) for k in range(order + 1)]
-    roots = np.roots(series[::-1])
-    F, Q, P, c = _markov.all_pole(np.poly(roots[roots.real < 0]).real)
+    powers = np.arange(order + 1)
+    log_factors = -np.cumsum(np.log(np.maximum(2 * powers, 1)))
+    F, Q, P, c = _markov.all_pole_spectrum(
+        lambda omega: -np.logaddexp.reduce(2 * np.log(np.abs(omega))[:, None] * powers + log_factors, axis=1), order
+    )
     stretch = math.sqrt(2 * math.pi) / (-2 * c @ np.linalg.solve(F, c))
     return F / stretch, Q / stretch, P, c
 

@@ -106,6 +106,8 @@ class Equations:
         uses_time: Whether the dynamics do.
         structural: The parameters that the functions looked at, when they were traced with these shapes.
         kernels: By role, as in `Outline.noises`, with their `widths` as numbers.
+        swept: The values that the swept parameters had when these were made.
+        swept_widths: By role, the function that gives a kernel's width from those. The kernel itself does not follow.
         cached: What solvers have compiled, by a key of their choice.
     """
 
@@ -155,7 +157,8 @@ class Equations:
                 covariance.check_stack(constant.reshape(1, *cov.shape), name)
             elif role in parts:
                 self._covariances.append((name, scope.function(cov, **arguments), cov.shape))
-            return correlate(traced_root(cov), normals)
+            is_swept = "swept" in arguments and scope.graph.dependence(cov.ids, arguments["swept"].ids)
+            return correlate(traced_root(cov, checked=bool(is_swept)), normals)
 
         def define_noise(role: str, size: int) -> None:
             if role in noises:
@@ -213,7 +216,14 @@ class Equations:
 
         self.random_jumps = self._random_jumps()
         self.uses_time = any(self.functions[role].uses("time") for role in ("drift", "noise", "causes"))
-        self.widths = {role: part(scope, values).constants() for role, part in parts.items() if type(role) is tuple}
+        widths = {role: part for role, part in parts.items() if type(role) is tuple}
+        self.widths = {role: part(scope, params).constants() for role, part in widths.items()}
+        self.swept = np.concatenate([[], *(np.ravel(params[name]) for name in shapes.swept)])
+        self.swept_widths = {
+            role: scope.function(part(scope, values), **arguments)
+            for (role, _), part in widths.items()
+            if part.params & shapes.swept.keys()
+        }
         self.kernels = self._resolved_kernels()
 
     def with_values(self, params: Array, widths: dict[Any, Any]) -> "Equations":
@@ -224,6 +234,20 @@ class Equations:
         if widths:
             changed.widths = self.widths | widths
             changed.kernels = changed._resolved_kernels()
+        return changed
+
+    def extended(self, added: int, rewritten: Callable[[str, Any], Any], **changes: Any) -> "Equations":
+        """With more states after the model's own. `rewritten(role, function)` gives each function of them all."""
+        changed, free = object.__new__(Equations), np.full(added, np.inf)
+        vars(changed).update(
+            vars(self),
+            dim=self.dim + added,
+            bounds=(np.r_[self.bounds[0], -free], np.r_[self.bounds[1], free]),
+            functions={role: rewritten(role, function) for role, function in self.functions.items()},
+            cached=Memo(),
+        )
+        vars(changed).update(changes)
+        changed.jump_roles = dict(changed.jumps.roles(changed.dim))
         return changed
 
     def _resolved_kernels(self) -> dict[str, Kernel]:

@@ -179,6 +179,14 @@ class Model:
         vars(changed).update(vars(self), _parts=parts, _equations={}, _family=Memo())
         return changed
 
+    def folded(self) -> "Model":
+        """The same model, with every parameter as a constant of its graphs."""
+        if not self._held:
+            return self
+        changed = object.__new__(Model)
+        vars(changed).update(vars(self), _held=frozenset(), _equations={}, _family=Memo())
+        return changed
+
     def without_timed_events(self) -> "Model":
         changed = object.__new__(Model)
         vars(changed).update(vars(self), jumps=self.jumps._replace(times=()))
@@ -243,6 +251,11 @@ class Model:
         }
         self._parts.update(parts)  # Another thread may replace these with other shapes at any moment.
         return parts
+
+    @property
+    def inspected(self) -> set[str]:
+        """The parameters whose values the functions looked at, so that the graphs hold for those values alone."""
+        return {name for part in self._parts.values() for name in part.structural}
 
     @property
     def has_likelihood(self) -> bool:

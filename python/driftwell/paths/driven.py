@@ -54,7 +54,8 @@ class Driven:
 
         drift, normals = call("drift"), scope.variable(functions["noise"].count("draws") if white else 0)
         if isinstance(equations.noise, Coloured):
-            active, unit = equations.active_noises("noise"), scope.lift(np.zeros(equations.dim))
+            active = equations.active_noises("noise")
+            unit = scope.lift(np.zeros(len(active)))
             unit[active] = signal("noise", int(active.sum()))
             drift = drift + call("noise", unit)
         noise = call("noise", normals) if white else scope.lift(np.zeros(equations.dim))

@@ -20,6 +20,9 @@ from ..model.equations import Equations
 from ..model.starts import Gaussian, Samples, drawable
 from .forcing import Forcing
 
+_MOST_INCREMENTS = 1 << 19
+"""That a piece makes for itself, so that they stay in the cache."""
+
 
 class Tally(NamedTuple):
     """What befell some paths. The steps are those of them all."""
@@ -79,13 +82,22 @@ class Job:
     """If it is given, it gets a table of the events, with columns for the path, the event and the time."""
     records: dict[str, Smoothed] = field(default_factory=dict)
     """The inputs that are smooth. The timeline only holds their places."""
+    is_antithetic: bool = False
+    sobol: Any = None
+    """Gives the increments of each piece, if it is set."""
+    tangents: Any = None
+    """If they are set, the equations and the start have them after the model's states."""
     equations: Equations = None  # type: ignore[assignment]
     forcing: Forcing = None  # type: ignore[assignment]
+    directions: Any = None
 
     def bound(self) -> "Job":
         """Sets `equations` and `forcing`. Copies share them, and another process makes its own."""
         timeline = self.timeline
         self.equations = self.model.equations(timeline.shapes, None, self.swept_shapes)
+        if self.tangents:
+            self.directions = self.tangents.directions(self.equations, self.swept_shapes)
+            self.equations = self.tangents.extended(self.equations, self.swept_shapes)
         span = timeline.knots.item(0), timeline.knots.item(-1)
         self.forcing = Forcing(self.equations, self.records, span, self.keep == "paths")
         return self
@@ -105,7 +117,7 @@ class Job:
             require_memory(
                 8.0 * memory * (lanes if lanes < 3 else max(lanes, core.lanes)), "The coloured noise", remedy
             )
-        return core.Ensemble(
+        ensemble = core.Ensemble(
             self.timeline.native(),
             start,
             self.seed,
@@ -115,6 +127,9 @@ class Job:
             self.equations.params,
             *noise_sources,
         )
+        if self.is_antithetic:
+            ensemble.is_antithetic = True
+        return ensemble
 
     def scheme(self, ensemble: Any) -> Any:
         plan = self.forcing.plan
@@ -137,6 +152,8 @@ class Job:
         )
 
     def __call__(self, progress: Progress) -> Outcome:
+        if self.sobol:
+            return replace(self, sobol=None, increments=self.sobol.increments(self.paths))(progress)
         forcing, ensemble = self.forcing, self.ensemble()
         scheme = self.scheme(ensemble)
         if self.keep == "moments":
@@ -181,6 +198,8 @@ def _pieces(number: int, job: Job, most: int) -> Iterator[Piece]:
     values = math.ceil(len(job.values) / most)
     cuts = max(most // len(job.values), 1)
     paths = core.leaf_paths << (math.ceil(len(job.paths) / cuts / core.leaf_paths) - 1).bit_length()
+    if job.sobol:
+        paths = min(paths, core.leaf_paths << (_MOST_INCREMENTS // job.sobol.size // core.leaf_paths).bit_length())
     for v, p in itertools.product(range(0, len(job.values), values), range(0, len(job.paths), paths)):
         increments = None if job.increments is None else job.increments[p : p + paths]
         yield Piece(number, job.values[v : v + values], job.paths[p : p + paths], increments)
@@ -192,7 +211,7 @@ def _run_piece(jobs: list[Job], piece: Piece, progress: Progress) -> Outcome:
 
 def run_jobs(jobs: list[Job], executor: Any, progress: Progress) -> Outcome:
     """The outcome of the whole call, whose values the jobs cover in order."""
-    if executor is None and len(jobs) == 1:
+    if executor is None and len(jobs) == 1 and not jobs[0].sobol:
         return jobs[0](progress)
     most = 1 if executor is None else max(MOST_PIECES // len(jobs), 1)
     pieces = [piece for number, job in enumerate(jobs) for piece in _pieces(number, job, most)]

@@ -1,13 +1,14 @@
 """`simulate`: checks a request, and runs it as jobs."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._support import checks
+from .._support.executor import Progress
 from .._support.native import core
 from .._support.resources import progress_bar, require_memory, thread_count
 from .._tracing import is_numeric
@@ -18,7 +19,8 @@ from ..model import Model
 from ..model.starts import Density, Gaussian, Samples
 from ..results.base import keeps_cov
 from ..results.paths import Paths
-from .job import Job, run_jobs
+from .job import Job, Outcome, run_jobs
+from .sensitivity import WALLED, Tangents
 from .starts import Start, parameters_of, resolved, with_start
 from .stepping import settle_steps, shorten_steps
 from .wrapping import breakdowns, wrapped
@@ -43,6 +45,8 @@ def simulate(
     sweep: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
     increments: Any = None,
+    sampler: str = "random",
+    sensitivity: Sequence[str] = (),
     full_cov: bool = False,
     time_unit: Any = None,
     threads: int | None = None,
@@ -75,6 +79,9 @@ def simulate(
             cause that is not given here is drawn from its prior.
         increments: Your own increments of standard Brownian motion, `(paths, steps, noises)`. With `dt`, there may be
             any whole number of them to a step.
+        sampler: `"antithetic"` gives each odd path the negatives of the normal draws of the one before it. `"sobol"`
+            spreads white noise evenly over the paths, best if they are a power of two. Both leave means unbiased.
+        sensitivity: The parameters in which to differentiate each path, with `"x0"` for the start.
         full_cov: Keep `cov` above 32 states too.
         time_unit: The model's unit of time, such as `"1h"`, if `times` are datetimes.
         threads: By default, every core; on an executor, one for each piece.
@@ -104,31 +111,73 @@ def simulate(
         threads=1 if threads is None and executor is not None else thread_count(threads),
         records=records,
         counts=bool(model.jumps.triggers) and not model.jumps.changes,
+        is_antithetic=checks.one_of(sampler, "sampler", ("random", "antithetic", "sobol")) == "antithetic",
     ).bound()
     jobs = list(_sweep_jobs(whole, swept, start)) if swept else [whole]
+    if sensitivity is not None and len(sensitivity):
+        jobs = [_with_tangents(job, start, sensitivity) for job in jobs]
+    if sampler != "random":
+        _check_sampler(whole, sampler, increments)
     _require_room(jobs[0], values)
     for job in jobs:
         job.equations.check_noise(job.timeline.knots, job.timeline.inputs, job.swept)
-    warnings = settle_steps(jobs, method, dt, tol, increments)
+    warnings = settle_steps(jobs, method, dt, tol, increments, shares_step=sampler == "sobol")
+    is_walled = jobs[0].tangents and jobs[0].tangents.is_walled(model, jobs[0].equations)
     if records or whole.equations.kernels:
         warnings += jobs[0].forcing.warnings()
 
     with progress_bar(progress, "simulate") as report:
         try:
-            outcome = run_jobs(jobs, executor, report)
-        except NumericalError:
+            outcome = _run(jobs, sampler, executor, report)
+        except NumericalError as error:
+            if is_walled:
+                raise ValueError(WALLED) from error
             # Adaptive steps may have crawled. Sliding along jumps costs at every step, so it comes second.
             tol = jobs[0].tol
             if tol is None or not jobs[0].forcing.plan(core.AdaptivePlan, jobs[0].method, tol, None).may_slide:
                 raise
             jobs = [replace(job, slides=True) for job in jobs]
-            outcome = run_jobs(jobs, executor, report)
+            outcome = _run(jobs, sampler, executor, report)
+        if is_walled and (outcome.tally.failures or not model.holds(outcome.arrays.get("x", np.empty((0, model.dim)))[..., : model.dim])):
+            raise ValueError(WALLED)
         lost = math.inf
         # Shorter steps save the paths that a chosen step lost, unless the model itself explodes.
-        while 0 < outcome.tally.failures < _SHARE_STILL_LOST * lost and shorten_steps(jobs, method, tol):
-            lost, outcome = outcome.tally.failures, run_jobs(jobs, executor, report)
+        while 0 < outcome.tally.failures < _SHARE_STILL_LOST * lost and shorten_steps(jobs, method, tol, sampler == "sobol"):
+            lost, outcome = outcome.tally.failures, _run(jobs, sampler, executor, report)
     warn_of([*warnings, *breakdowns(outcome, whole)])
     return wrapped(outcome, jobs, swept)
+
+
+def _run(jobs: list[Job], sampler: str, executor: Any, progress: Progress) -> Outcome:
+    for job in jobs if sampler == "sobol" and jobs[0].timeline.span else ():
+        from .sobol import Sobol
+
+        assert job.dt is not None
+        job.sobol = Sobol.of(job.timeline.knots, job.dt, job.equations.active_noises("noise"), job.seed)
+    return run_jobs(jobs, executor, progress)
+
+
+def _check_sampler(job: Job, sampler: str, increments: Any) -> None:
+    if increments is not None:
+        raise ValueError("sampler makes the noise, so it cannot go with increments. Give only one.")
+    has_noise = job.equations.active_noises("noise").any()
+    if sampler == "sobol" and not (job.forcing.is_white and has_noise):
+        raise ValueError('sampler="sobol" is for White noise, which this model lacks. Try "antithetic", or leave it out.')
+    if sampler == "sobol" and job.total > 2**32:
+        raise ValueError('sampler="sobol" has 2**32 points, so that is the limit of paths. Use fewer.')
+    if not (has_noise or job.equations.causes or (isinstance(job.start, Gaussian) and job.start.cov.any())):
+        raise ValueError('sampler="antithetic" pairs the draws of a noise or a Gaussian start, and there are none. Leave it out.')
+
+
+def _with_tangents(job: Job, start: Start, asked: Any) -> Job:
+    """Their parameters join the swept ones, so that the graphs hold them as variables."""
+    tangents = Tangents.of(job.model, job.equations, start, asked)
+    added = {name: shape for name, shape in tangents.parameters(job.model).items() if name not in job.swept_shapes}
+    values = np.concatenate([[], *(np.ravel(job.model.params[name]) for name in added)])
+    swept = np.hstack([job.swept, np.tile(values, (len(job.swept), 1))])
+    job = replace(job, tangents=tangents, swept=swept, swept_shapes=job.swept_shapes | added).bound()
+    job.start = tangents.start(job.model, job.start, job.directions, job.total, job.seed)
+    return job
 
 
 def _taken_records(given: dict[str, Any], time_unit: Any) -> dict[str, Smoothed]:
@@ -194,7 +243,7 @@ def _sweep_jobs(whole: Job, swept: dict[str, Any], start: Start) -> Iterator[Job
 
 
 def _require_room(job: Job, values: int) -> None:
-    dim, times = job.model.dim, len(job.timeline.times)
+    dim, times = job.equations.dim, len(job.timeline.times)
     if job.keep == "paths":
         size = (
             8.0

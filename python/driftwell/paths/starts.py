@@ -9,7 +9,8 @@ from .._support import checks
 from .._support.checks import Array
 from .._support.native import core
 from .._support.resources import require_memory
-from .._tracing import RNG, Scope
+from .._tracing import RNG, Scope, Symbolic
+from .._tracing.noises import traced_root
 from ..data.labels import check_order
 from ..data.timeline import Timeline
 from ..model import Model
@@ -77,12 +78,31 @@ def resolved(
     return distribution(found, name, model.dim, model.names)
 
 
+def start_expressions(model: Model, scope: Scope, given: Mapping[str, Any], draw: float | None = None) -> tuple[Symbolic, Symbolic, Symbolic]:
+    """Of a start that is a function, with some parameters `given` as expressions: its mean, the columns of a factor
+    of its covariance, and the uniforms that it draws, unless they are all `draw`."""
+    values, dim = {**model.params, **given}, model.dim
+    if (part := model.part("start")) is not None:
+        uniforms = scope.variable(part.slots[RNG] if part.draws else 0)
+        uniforms = uniforms if draw is None else scope.lift(np.full(uniforms.shape, draw))
+        return part(scope, values | {RNG: uniforms}) + np.zeros(dim), scope.lift(np.zeros((dim, 0))), uniforms
+    mean, cov = (model.part(role)(scope, values) for role in ("start.mean", "start.cov"))  # type: ignore[misc]
+    root = traced_root(cov, checked=True)
+    root = root if root.ndim == 2 else np.diag(root + np.zeros(dim))
+    return mean + np.zeros(dim), root, scope.join()
+
+
 def _evaluated(model: Model, role: str, count: int = 1, seed: int = 0) -> Array:
     """One value for each of `count` paths."""
     scope, part = Scope(), model.part(role)
     assert part is not None
     uniforms = scope.variable(part.slots[RNG] if part.draws else 0)
-    value = part(scope, {**model.params, RNG: uniforms})
+    return drawn_by(part(scope, {**model.params, RNG: uniforms}), uniforms, count, seed)
+
+
+def drawn_by(value: Symbolic, uniforms: Symbolic, count: int, seed: int, swept: tuple[Any, Array] | None = None) -> Array:
+    """A start's expression for each of `count` paths. `swept` holds any other variables, and their values."""
     require_memory(32.0 * count * (uniforms.size + value.size), "Drawing the starts", "Use fewer paths.")
-    rows = scope.function(value, state=uniforms)(state=core.start_uniforms(seed, count, uniforms.size))
-    return np.broadcast_to(rows.reshape(-1, *value.shape), (count, *value.shape))
+    function = value.scope.function(value, state=uniforms, swept=swept and swept[0])
+    rows = function(state=core.start_uniforms(seed, count, uniforms.size), **({"swept": swept[1]} if swept else {}))
+    return rows.reshape(-1, *value.shape).repeat(count // len(rows), axis=0)

@@ -14,7 +14,7 @@ _IMPLICIT = "implicit_ri6"
 _MOST_WORK = 1e16
 
 
-def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> list[str]:
+def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any, shares_step: bool = False) -> list[str]:
     """Makes the jobs ready to run, and returns any warnings about their steps."""
     if _settle_jumps(jobs, method, dt, tol, increments):
         return []
@@ -34,7 +34,7 @@ def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: An
     if is_adaptive:
         _set_tolerance(jobs, method or "", dt, tol)
         return []
-    return _set_steps(jobs, method, dt, tol, increments)
+    return _set_steps(jobs, method, dt, tol, increments, shares_step)
 
 
 def _settle_jumps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> bool:
@@ -90,7 +90,7 @@ def _set_tolerance(jobs: list[Job], method: str, dt: Any, tol: Any) -> None:
         job.method, job.dt, job.tol = method, dt, tol
 
 
-def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any) -> list[str]:
+def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any, shares_step: bool) -> list[str]:
     """Gives the jobs their method and steps, and returns any warnings about them."""
     first, timeline = jobs[0], jobs[0].timeline
     if tol is not None and (dt is not None or increments is not None):
@@ -99,13 +99,15 @@ def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any)
         raise ValueError(
             f"method={method!r} is right only at steps that it chooses. Drop dt and increments, or the method."
         )
+    if method == _IMPLICIT and shares_step:
+        raise ValueError(f'method={method!r} sizes each path\'s own steps, so it cannot take sampler="sobol". Drop one.')
     dt = None if dt is None else timeline.check_step(dt)
     if increments is not None:
         increments, dt = _checked_increments(first, increments, dt)
     elif dt is not None and (longest := min([job.forcing.longest_step() for job in jobs])) < dt:
         dt = timeline.check_step(longest)
     if dt is None:
-        _choose_steps(jobs, method, tol)
+        _choose_steps(jobs, method, tol, shares_step=shares_step)
     else:
         for job in jobs:
             job.method, job.dt = method or ("euler" if first.forcing.is_white else "rk4"), dt
@@ -117,12 +119,12 @@ def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any)
     return [] if method in (None, "euler", "ri6", _IMPLICIT) or not first.forcing.is_white else _lost_order(first)
 
 
-def _choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps: bool = False) -> None:
+def _choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps: bool = False, shares_step: bool = False) -> None:
     """For white or rough noise. Jobs that share steps all take the shortest, so that they share their noise too."""
     if not 1e-8 <= (tol := 1e-2 if tol is None else checks.positive(tol, "tol")) <= 1:
         raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
     for job in jobs:
-        request = method or "", tol, job.forcing.longest_step(), needs_own_steps, job.threads
+        request = method or "", tol, job.forcing.longest_step(), needs_own_steps, shares_step, job.threads
         choose, plans = (
             (core.choose_jump_steps, core.JumpPlans)
             if job.forcing.has_own_events
@@ -135,11 +137,11 @@ def _choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps
         job.dt = job.dt and shortest
 
 
-def shorten_steps(jobs: list[Job], method: str | None, tol: Any) -> bool:
+def shorten_steps(jobs: list[Job], method: str | None, tol: Any, shares_step: bool) -> bool:
     """After paths have failed under a shared step that was chosen for others. Returns False if none was."""
     if not any(job.bias and job.dt for job in jobs):
         return False
-    if not jobs[0].forcing.has_own_events and all(job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs):
+    if not (shares_step or jobs[0].forcing.has_own_events) and all(job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs):
         _choose_steps(jobs, method, tol, needs_own_steps=True)
         return True
     for job in jobs:

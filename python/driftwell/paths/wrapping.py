@@ -48,6 +48,16 @@ def _sweep_axis(swept: dict[str, Any]) -> dict[str, Any]:
     return {axis: swept.get(axis, swept)}
 
 
+def _split_tangents(arrays: dict[str, Any], streamed: Any, job: Job, pick: Any) -> tuple[dict[str, Any], Any]:
+    """Takes them out of the paths, or out of the moments, which it returns."""
+    dim = job.model.dim
+    if streamed:
+        (mean, scatter), own = streamed, (..., *[slice(dim)] * (1 + job.full_cov))
+        return job.tangents.named(job.directions, mean[..., dim:]), (mean[..., :dim].copy(), scatter[own].copy())
+    whole, arrays["x"] = arrays["x"], arrays["x"][..., :dim].copy()
+    return job.tangents.named(job.directions, whole[pick][..., dim:]), None
+
+
 def wrapped(outcome: Outcome, jobs: list[Job], swept: dict[str, Any]) -> Paths:
     job = jobs[0]
     bias, bias_error = (job.bias and max(each.bias for each in jobs if each.bias)) or (None, None)
@@ -58,6 +68,9 @@ def wrapped(outcome: Outcome, jobs: list[Job], swept: dict[str, Any]) -> Paths:
         mean[count == 0] = scatter[count == 0] = np.nan
         scatter /= np.maximum(count - 1, 1)[:, None, None]
         streamed = mean[pick], scatter.reshape(mean.shape + mean.shape[-1:] * job.full_cov)[pick]
+    sensitivity: dict[str, Any] = {}
+    if job.tangents:
+        sensitivity, streamed = _split_tangents(outcome.arrays, streamed, job, pick)
     coords = {"time": job.timeline.labels, "state": job.model.names}
     leading = _sweep_axis(swept) if swept else {}
     counted = outcome.arrays.pop("counts", None)
@@ -74,6 +87,7 @@ def wrapped(outcome: Outcome, jobs: list[Job], swept: dict[str, Any]) -> Paths:
         t=job.timeline.times,
         **arrays,
         causes=causes,
+        sensitivity=sensitivity,
         failures=outcome.tally.failures,
         seed=job.seed,
         method=job.method or ("rodas4" if outcome.tally.implicit_steps else "dop853"),

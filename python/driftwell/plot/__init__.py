@@ -30,6 +30,8 @@ _KINDS: dict[str, dict[str, Picture]] = {
     "LinearMoments": {"estimate": estimates.estimate, "phase": paths.phase},
     "GeneralisedDensity": {"estimate": estimates.derivative},
     "Fit": {"parameters": fits.parameters},
+    "Profile": {"profile": fits.profile},
+    "Chains": {"marginals": fits.marginals, "trace": fits.trace},
     "Comparison": {"evidence": fits.evidence},
     "OrderChoice": {"orders": fits.orders},
     "Optimum": {"map": misspecified.error_map},

@@ -29,6 +29,7 @@ def panels(ax: Any, count: int, layout: str = "stacked") -> list[Any]:
         shape, size = {
             "stacked": ((count, 1), (8, 2.2 + 1.3 * count)),
             "strips": ((count, 1), (6, 0.5 + 0.7 * count)),
+            "rows": ((count, 1), (6, 0.5 + 1.6 * count)),
             "squares": ((1, count), (1.8 + 4 * count, 4.4)),
         }[layout]
         _, axes = plt.subplots(*shape, figsize=size, sharex=layout == "stacked", squeeze=False, layout="constrained")

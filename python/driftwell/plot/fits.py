@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._support.checks import deviations
 from . import canvas
 from .view import View
 
@@ -27,6 +28,33 @@ def parameters(result: Any, ax: Any, *, parameters: Any = None, level: float = 0
         panel.set_ylim(-rows[-1] - 0.5, -rows[0] + 0.5)
     axes[-1].set_xlabel(f"estimate and {canvas.interval_label(level)}")
     return canvas.finished(axes)
+
+
+def profile(result: Any, ax: Any, *, level: float = 0.9) -> Any:
+    (panel,), order = canvas.panels(ax, 1), result.values.argsort()
+    panel.plot(result.values[order], result.log_likelihood[order], "o-", label="profile")
+    panel.axhline(result._peak - deviations(level) ** 2 / 2, label=canvas.interval_label(level), **canvas.TRUTH)
+    panel.set_ylabel("log-likelihood")
+    return canvas.finished([panel], canvas.literal(result.name))
+
+
+def marginals(result: Any, ax: Any, *, parameters: Any = None) -> Any:
+    """A histogram for each chain, so that one that has strayed stands out."""
+    chosen = View(result).chosen("parameter_component", result.values.shape[-1], parameters, _MOST_PARAMETERS)
+    axes = canvas.panels(ax, len(chosen), "rows")
+    for panel, (k, name) in zip(axes, chosen.items()):
+        panel.hist(result.values[..., k].T, 40, density=True, histtype="step")
+        panel.set(xlabel=name, ylabel="density")
+    return canvas.finished(axes)
+
+
+def trace(result: Any, ax: Any, *, parameters: Any = None) -> Any:
+    chosen = View(result).chosen("parameter_component", result.values.shape[-1], parameters, _MOST_PARAMETERS)
+    axes = canvas.panels(ax, len(chosen))
+    for panel, (k, name) in zip(axes, chosen.items()):
+        panel.plot(result.values[..., k].T, linewidth=0.5)
+        panel.set_ylabel(name)
+    return canvas.finished(axes, "draw")
 
 
 def evidence(result: Any, ax: Any) -> Any:

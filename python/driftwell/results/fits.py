@@ -1,31 +1,35 @@
 """The results of fitting and of choosing between models."""
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from .._support.checks import Array, deviations
+from .._support import checks
+from .._support.checks import Array
 from ..model import Model
 from .base import Result
 
 
-class Scale(Protocol):
-    """The unbounded scale that parameters are fitted on."""
+class Uncertainty(Protocol):
+    """What is worked out only if it is asked for."""
 
-    def named(self, vector: Array) -> dict[str, Any]: ...
-    def values(self, free: Array) -> Array: ...
-    def unbounded(self, values: Array) -> Array: ...
-    def slopes(self, free: Array) -> Array: ...
+    parameters: Any
+
+    @property
+    def log_evidence(self) -> float: ...
+    def limits(self, level: float) -> tuple[Array, Array]: ...
+    def profile(self, entry: int, values: Array | None) -> tuple[Array, Array]: ...
 
 
-def fingerprint(y: Array) -> int:
+def fingerprint(parts: Iterable[Array]) -> int:
     """Tells data sets apart, however their entries are arranged."""
-    return zlib.crc32(np.sort(y[np.isfinite(y)]).tobytes())
+    return zlib.crc32(np.sort(np.concatenate([y[np.isfinite(y)] for y in parts])).tobytes())
 
 
-def _table(rows: list[list[str]]) -> list[str]:
+def table(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
 
@@ -37,12 +41,13 @@ class Fit(Result):
     Attributes:
         params: The free parameters' best values, by name.
         std: Their standard errors, from the curvature. Infinite for one that the data do not identify.
-        estimate: The same values in one vector, whose entries `coords_of["parameter"]` names.
+        spread: For each random parameter, the deviation between series. Elsewhere it is called `"spread[name]"`.
+        effects: For each, how far every series' own value lies from the one in `params`: the mean given its data.
+            Shape `(series,)`, in the order of the panel's labels.
+        estimate: The values and the spreads in one vector, whose entries `coords_of["parameter"]` names.
         error: The same standard errors, likewise.
         cov: Their covariance. Entries that are not identified, or lie on a bound, have NaN.
         log_likelihood: At `params`, summed over series, without the priors.
-        log_evidence: Laplace's approximation. A parameter with no prior and an open range is given a unit-information
-            prior, as in the Bayesian information criterion.
         converged: Whether a Newton step from `params` would gain next to nothing.
         notes: Whatever is doubtful, in sentences.
         evaluations: How many times the filter ran.
@@ -50,27 +55,49 @@ class Fit(Result):
         model: The model with `params`.
     """
 
-    axes: ClassVar = {"estimate": ("parameter",), "error": ("parameter",), "cov": ("parameter", "parameter2")}
+    axes: ClassVar = {"estimate": ("parameter",), "error": ("parameter",), "cov": ("parameter", "parameter2"), "log_evidence": ()}
 
     params: dict[str, Any]
     std: dict[str, Any]
+    spread: dict[str, Any]
+    effects: dict[str, Array]
     estimate: Array
     error: Array
     cov: Array
     log_likelihood: float
-    log_evidence: float
     converged: bool
     notes: tuple[str, ...]
     evaluations: int
     observations: int
     model: Model
-    _parameters: Scale
+    _uncertainty: Uncertainty
     _fingerprint: int
 
+    @property
+    def log_evidence(self) -> float:
+        """By Laplace's approximation, or near a bound by importance sampling. A parameter with no prior and an open
+        range is given a unit-information prior, as in the Bayesian information criterion."""
+        return self._uncertainty.log_evidence
+
     def interval(self, level: float = 0.9) -> dict[str, tuple[Any, Any]]:
-        """For each parameter, a normal interval on the scale on which it was fitted, so within its bounds."""
-        low, high = map(self._parameters.named, self._limits(level))
+        """The lower and the upper end for each parameter.
+
+        It is normal on the scale on which the parameter was fitted. Near a bound it comes from the profile likelihood.
+        """
+        low, high = map(self._uncertainty.parameters.named, self._limits(level))
         return {name: (low[name], high[name]) for name in low}
+
+    def profile(self, name: str, values: Any = None) -> "Profile":
+        """The largest log-likelihood at each value of one parameter, with the others fitted again.
+
+        Args:
+            name: As in `coords_of["parameter"]`, so an entry of an array is like `"c[0]"`.
+            values: By default, some that span its 99% interval.
+        """
+        labels = self.coords_of["parameter"]
+        given = None if values is None else checks.real_array(values, "values").ravel()
+        values, heights = self._uncertainty.profile(labels.index(checks.one_of(name, "name", labels)), given)
+        return Profile(name=name, values=values, log_likelihood=heights, _peak=self.log_likelihood, coords_of={"value": values})
 
     def summary(self) -> str:
         """A table of the estimates, with the fit's scores and warnings."""
@@ -82,7 +109,7 @@ class Fit(Result):
         outcome = "Converged" if self.converged else "Did not converge"
         return "\n".join(
             [
-                *_table([["parameter", "estimate", "std", "5%", "95%"], *rows]),
+                *table([["parameter", "estimate", "std", "5%", "95%"], *rows]),
                 f"Log-likelihood {self.log_likelihood:.4f}, log evidence {self.log_evidence:.2f}.",
                 f"{outcome} after {self.evaluations:,} runs of the filter on {self.observations:,} values.",
                 *self.notes,
@@ -94,9 +121,25 @@ class Fit(Result):
         return f"Fit({values}{', ...' * (len(self.estimate) > 8)}, converged={self.converged})"
 
     def _limits(self, level: float) -> tuple[Array, Array]:
-        free = self._parameters.unbounded(self.estimate)
-        reach = deviations(level) * self.error / self._parameters.slopes(free)
-        return self._parameters.values(free - reach), self._parameters.values(free + reach)
+        checks.deviations(level)
+        return self._uncertainty.limits(float(level))
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Profile(Result):
+    """What `Fit.profile` returns.
+
+    Attributes:
+        values: Of the parameter `name`.
+        log_likelihood: The largest at each. With priors, it also holds the change in the log prior from the fit's.
+    """
+
+    axes: ClassVar = {"log_likelihood": ("value",)}
+
+    name: str
+    values: Array
+    log_likelihood: Array
+    _peak: float
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -104,7 +147,8 @@ class Comparison(Result):
     """What `compare` returns. Its arrays follow `names`, best first.
 
     Attributes:
-        probability: Of each model, if they were equally likely beforehand and one of them is right.
+        probability: Of each model, if they were equally likely beforehand and one of them is right. It is zero for a
+            fit that did not converge, whose `log_evidence` is minus infinity here.
     """
 
     axes: ClassVar = dict.fromkeys(("log_likelihood", "log_evidence", "probability"), ("model",))
@@ -124,7 +168,7 @@ class Comparison(Result):
         rows = [
             [str(name), f"{fit:.2f}", f"{evidence:.2f}", f"{chance:.3f}"] for name, fit, evidence, chance in columns
         ]
-        return "\n".join(_table([["model", "log-likelihood", "log evidence", "probability"], *rows]))
+        return "\n".join(table([["model", "log-likelihood", "log evidence", "probability"], *rows]))
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

@@ -24,6 +24,8 @@ class Paths(Result):
         failed: Whether each path left the finite numbers.
         stop_time: When each path met `stop`; infinite if it never did.
         causes: Each cause that was drawn, `(paths, times, *shape)`.
+        sensitivity: By name, each path's derivative in that parameter: shaped like `x`, followed by the parameter's own
+            axes. With `keep="moments"` it is the derivative of `mean`.
         failures: How many paths failed. The moments leave them out at every time.
         seed: Gives these paths again.
         method: The method that was used.
@@ -50,6 +52,7 @@ class Paths(Result):
     failed: NDArray[np.bool_] | None = None
     stop_time: Array | None = None
     causes: dict[str, Array] = field(default_factory=dict)
+    sensitivity: dict[str, Array] = field(default_factory=dict)
     failures: int
     seed: int
     method: str
