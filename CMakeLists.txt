@@ -17,7 +17,7 @@ set(DRIFTWELL_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,u
 option(DRIFTWELL_UNITY "Compile each folder as one unit: quicker from scratch, slower after an edit" ON)
 option(DRIFTWELL_WERROR "Treat compiler warnings as errors" OFF)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.15 REQUIRED COMPONENTS Interpreter Development.Module)
 
 # PATHS are searched last, so headers from conda or the system win over those from pip.
 execute_process(
@@ -25,7 +25,7 @@ execute_process(
   OUTPUT_VARIABLE sites COMMAND_ERROR_IS_FATAL ANY)
 list(TRANSFORM sites APPEND /cmeel.prefix OUTPUT_VARIABLE eigen_paths)
 list(TRANSFORM sites APPEND /pythran OUTPUT_VARIABLE xsimd_paths)
-find_package(pybind11 3 CONFIG REQUIRED PATHS ${sites})
+find_package(pybind11 3.1 CONFIG REQUIRED PATHS ${sites})
 # Eigen 3.4.0 rejects any range that spans two major versions, so it is asked for by itself.
 find_package(Eigen3 3.4 CONFIG QUIET)
 if(NOT Eigen3_FOUND)

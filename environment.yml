@@ -2,17 +2,17 @@ name: driftwell
 channels:
   - conda-forge
 dependencies:
-  - python>=3.11
+  - python>=3.15
   - pip
   - cxx-compiler
   - cmake>=3.26
   - ninja
   - eigen
   - xsimd>=14
-  - pybind11>=3
-  - scikit-build-core>=0.11
-  - numpy>=2
-  - scipy
+  - pybind11>=3.1
+  - scikit-build-core>=1.2
+  - numpy>=2.5
+  - scipy>=1.18
   - cloudpickle
   - psutil
   - tqdm

@@ -1,8 +1,5 @@
 """Stochastic dynamics and Bayesian filtering for models written in plain NumPy."""
 
-import importlib
-from typing import TYPE_CHECKING
-
 from . import kernels
 from ._support.native import build_info, core
 from ._tracing.callback import callback
@@ -17,42 +14,18 @@ from .model.starts import Density, Gaussian, Samples
 from .paths.simulate import simulate
 
 # The rest loads on first use, which keeps importing the package quick.
-_SUBMODULES = ("generalised", "misspecified", "models")
-_HOMES = {
-    "density": ("Grid", "evolve", "fisher_rao", "fisher_rao_distance", "replicator", "stationary", "temper"),
-    "filters.generalised": ("Generalised",),
-    "filters.grid": ("GridFilter",),
-    "inference": ("choose_order", "compare", "fit", "likelihood", "sample", "sampling_interval"),
-    "model.hierarchy": ("stack",),
-    "model.networks": ("reactions",),
-}
-
-if TYPE_CHECKING:
-    from . import generalised, misspecified, models
-    from .density import Grid, fisher_rao, fisher_rao_distance, replicator, temper
-    from .density.evolve import evolve
-    from .density.stationary import stationary
-    from .filters.generalised import Generalised
-    from .filters.grid import GridFilter
-    from .inference import choose_order, compare, sampling_interval
-    from .inference.fit import fit
-    from .inference.likelihood import likelihood
-    from .inference.sample import sample
-    from .model.hierarchy import stack
-    from .model.networks import reactions
-else:
-
-    def __getattr__(name: str) -> object:
-        if name in _SUBMODULES:
-            return importlib.import_module(f"{__name__}.{name}")
-        for home, names in _HOMES.items():
-            if name in names:
-                return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{home}"), name))
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
-
+lazy from . import generalised, misspecified, models
+lazy from .density import Grid, fisher_rao, fisher_rao_distance, replicator, temper
+lazy from .density.evolve import evolve
+lazy from .density.stationary import stationary
+lazy from .filters.generalised import Generalised
+lazy from .filters.grid import GridFilter
+lazy from .inference.choosing import choose_order, compare, sampling_interval
+lazy from .inference.fit import fit
+lazy from .inference.likelihood import likelihood
+lazy from .inference.sample import sample
+lazy from .model.hierarchy import stack
+lazy from .model.networks import reactions
 
 __version__: str = core.version
 __all__ = [

@@ -66,12 +66,22 @@ class Graph:
     def function(
         self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32], **kwargs: typing.Any
     ) -> Function: ...
+    def links(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
+    ) -> tuple[numpy.typing.NDArray[numpy.int64], numpy.typing.NDArray[numpy.int64]]: ...
     def look_up(
         self,
         arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
     ) -> numpy.typing.NDArray[numpy.int32]: ...
+    def may_jump(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
+    ) -> bool: ...
     def product(
         self,
         arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.int32],
@@ -106,6 +116,8 @@ class Tape:
         """
         Writes a row of results a point, and returns how many rows are not finite.
         """
+    @property
+    def results(self) -> int: ...
 
 class Timeline:
     def __init__(
@@ -187,6 +199,7 @@ class NoiseSources:
     def memory(self) -> int: ...
 
 class Ensemble:
+    is_antithetic: bool
     def __init__(
         self,
         arg0: Timeline,
@@ -522,6 +535,45 @@ class GeneralisedPlan:
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
+class LanePlan:
+    def __init__(self, arg0: System, arg1: Function | None, arg2: bool) -> None: ...
+    def __reduce__(self) -> None: ...
+    @property
+    def is_certain(self) -> bool: ...
+    @property
+    def order(self) -> int: ...
+
+class Stepping:
+    def __init__(
+        self,
+        arg0: typing.SupportsFloat | typing.SupportsIndex,
+        arg1: bool,
+        arg2: typing.SupportsInt | typing.SupportsIndex,
+        arg3: typing.SupportsInt | typing.SupportsIndex,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class LaneLikelihood:
+    def __init__(
+        self,
+        arg0: LanePlan,
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: collections.abc.Sequence[tuple[typing.Any, typing.Annotated[numpy.typing.ArrayLike, numpy.float64]]],
+        arg3: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+    def evaluate(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int64] | None,
+        arg2: typing.SupportsInt | typing.SupportsIndex,
+        arg3: Stepping,
+        arg4: typing.SupportsInt | typing.SupportsIndex,
+    ) -> tuple:
+        """
+        For each set, on its own series or summed over all: the log-likelihood, which is minus infinity where it failed, and its gradient. Then the level of the steps.
+        """
+
 def adaptive_scheme(
     arg0: AdaptivePlan, arg1: Ensemble, arg2: typing.SupportsFloat | typing.SupportsIndex
 ) -> Scheme: ...
@@ -533,7 +585,8 @@ def choose_jump_steps(
     arg3: typing.SupportsFloat | typing.SupportsIndex,
     arg4: typing.SupportsFloat | typing.SupportsIndex,
     arg5: bool,
-    arg6: typing.SupportsInt | typing.SupportsIndex,
+    arg6: bool,
+    arg7: typing.SupportsInt | typing.SupportsIndex,
 ) -> tuple: ...
 def choose_steps(
     arg0: WhitePlans,
@@ -542,7 +595,8 @@ def choose_steps(
     arg3: typing.SupportsFloat | typing.SupportsIndex,
     arg4: typing.SupportsFloat | typing.SupportsIndex,
     arg5: bool,
-    arg6: typing.SupportsInt | typing.SupportsIndex,
+    arg6: bool,
+    arg7: typing.SupportsInt | typing.SupportsIndex,
 ) -> tuple:
     """
     The method, the shared step or the setting of own ones, and the bias with its standard error.
@@ -649,10 +703,11 @@ def run_filter(
     arg5: Asked | None,
     arg6: collections.abc.Sequence[typing.Annotated[numpy.typing.ArrayLike, numpy.float64]] | None,
     arg7: typing.SupportsInt | typing.SupportsIndex,
-    arg8: typing.Any,
-) -> tuple[str, list]:
+    arg8: typing.SupportsInt | typing.SupportsIndex | None,
+    arg9: typing.Any,
+) -> tuple[str, list, int]:
     """
-    Returns a warning, and a script a series. Scripts that are given are replayed, and an empty list asks for new ones.
+    Returns a warning, a script a series, and the work. Scripts that are given are replayed, and an empty list asks for new ones.
     """
 
 def run_moments(
@@ -663,6 +718,21 @@ def run_moments(
     arg4: typing.SupportsInt | typing.SupportsIndex,
     arg5: typing.Any,
 ) -> tuple[tuple, list]: ...
+def run_nuts(
+    arg0: LaneLikelihood,
+    arg1: Stepping,
+    arg2: typing.SupportsInt | typing.SupportsIndex,
+    arg3: Tape,
+    arg4: Tape,
+    arg5: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg6: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg7: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg8: typing.SupportsInt | typing.SupportsIndex,
+    arg9: typing.SupportsInt | typing.SupportsIndex,
+    arg10: typing.SupportsFloat | typing.SupportsIndex,
+    arg11: typing.SupportsInt | typing.SupportsIndex,
+    arg12: typing.Any,
+) -> numpy.typing.NDArray[numpy.float64]: ...
 def run_paths(
     arg0: System,
     arg1: Scheme,
@@ -682,6 +752,9 @@ def start_uniforms(
     arg1: typing.SupportsInt | typing.SupportsIndex,
     arg2: typing.SupportsInt | typing.SupportsIndex,
 ) -> numpy.typing.NDArray[numpy.float64]: ...
+def step_counts(
+    arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64], arg1: typing.SupportsFloat | typing.SupportsIndex
+) -> numpy.typing.NDArray[numpy.int64]: ...
 def switches(
     arg0: Graph, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.int32]
 ) -> numpy.typing.NDArray[numpy.int32]: ...

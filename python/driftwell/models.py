@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy import stats
 
 from ._support import checks
 from .model import MOST_STATES, Model
@@ -334,7 +335,6 @@ def ricker(log_r: float = 3.8, sigma: float = 0.3, phi: float = 10.0, **options:
 
     `z` is standard normal. The defaults, at which it is chaotic, are those of Wood (2010).
     """
-    from scipy import stats
 
     def step(n: Any, rng: Any, log_r: float = log_r, sigma: float = sigma) -> Any:
         return n * np.exp(rng.normal(log_r - n, sigma))

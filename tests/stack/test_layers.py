@@ -22,7 +22,7 @@ def levels(column):
 def imported(path):
     """The package's files that a module imports as it loads."""
     for node in ast.parse(path.read_text(encoding="utf-8")).body:
-        if isinstance(node, ast.ImportFrom) and node.level:
+        if isinstance(node, ast.ImportFrom) and node.level and not node.is_lazy:
             base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
             for alias in node.names:
                 places = (base / f"{alias.name}.py", base / alias.name / "__init__.py", base.with_suffix(".py"))

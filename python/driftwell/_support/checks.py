@@ -7,7 +7,8 @@ import os
 import re
 import sys
 from collections.abc import Collection
-from typing import Any, TypeAlias
+from typing import Any
+lazy from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,8 @@ from numpy.typing import NDArray
 from . import columnar
 from .native import core
 
-Array: TypeAlias = NDArray[np.float64]
-Shape: TypeAlias = tuple[int, ...]
+type Array = NDArray[np.float64]
+type Shape = tuple[int, ...]
 _MOST_TURNS = 1e12
 _DOUBLE = np.dtype(float)
 
@@ -86,7 +87,7 @@ def real_array(value: Any, name: str, *, missing: bool = False, infinite: bool =
                 raise TypeError
             entries = np.reshape([np.nan if _is_missing(v) else float(v) for v in np.asarray(raw).flat], raw.shape)
         array = np.asarray(entries, dtype=float, order="C")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise _not_numbers(value, name, raw) from None
     if hasattr(raw, "mask"):
         array = np.where(raw.mask, np.nan, array)
@@ -178,8 +179,6 @@ def without_none(value: Any, default: float) -> Any:
 
 def deviations(level: Any) -> float:
     """The half width of a normal interval."""
-    from statistics import NormalDist
-
     if not 0 < (number := real_number(level, "level")) < 1:
         raise ValueError(f"level is a probability, such as 0.9, but is {number:g}.")
     return -NormalDist().inv_cdf((1 - number) / 2)

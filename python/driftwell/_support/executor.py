@@ -8,20 +8,22 @@ import operator
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
+lazy import logging
+lazy from concurrent.futures import BrokenExecutor, CancelledError, ThreadPoolExecutor
+
+lazy import cloudpickle
+lazy from distributed import Event
 
 MOST_PIECES = 64
 _DASK_CHUNK = 1 << 23
 """Dask warns of a task that carries over 10 MB."""
 
-Outcome = TypeVar("Outcome")
-Progress = Callable[[float], None] | None
-Work = Callable[[Any, Progress], Outcome]
+type Progress = Callable[[float], None] | None
+type Work[Outcome] = Callable[[Any, Progress], Outcome]
 
 
 def _given_up() -> Exception:
-    from concurrent.futures import CancelledError
-
     return CancelledError()
 
 
@@ -47,8 +49,6 @@ class _Pool:
             raise _given_up()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
-
         self._payload = self._payload or cloudpickle.dumps(self._work)
         return _received, (self._payload,)
 
@@ -65,9 +65,6 @@ class _Cluster:
     """
 
     def __init__(self, client: Any, work: Work) -> None:
-        import cloudpickle
-        from distributed import Event
-
         self._client, self._stopped = client, Event(client=client)
         payload = cloudpickle.dumps(_OnWorker(work, self._stopped.name))
         chunks = [self._task(bytes, payload[k : k + _DASK_CHUNK]) for k in range(0, len(payload), _DASK_CHUNK)]
@@ -77,8 +74,6 @@ class _Cluster:
         return self._client.submit(function, *arguments, pure=False)
 
     def submit(self, piece: Any) -> Any:
-        import cloudpickle
-
         return self._task(operator.call, self._work, cloudpickle.dumps(piece))
 
     def stop(self) -> None:
@@ -96,34 +91,27 @@ class _OnWorker:
         return self._work(pickle.loads(piece), self._check)
 
     def _check(self, _: float) -> None:
-        from distributed import Event
-
         if Event(self._event).is_set():
             raise _given_up()
 
 
-def _run_here(work: Work[Outcome], pieces: Sequence[Any], first: int, progress: Progress) -> Iterator[Outcome]:
+def _run_here[Outcome](work: Work[Outcome], pieces: Sequence[Any], first: int, progress: Progress) -> Iterator[Outcome]:
     for done in range(first, len(pieces)):
         yield work(pieces[done], progress and (lambda part, done=done: progress((done + part) / len(pieces))))  # type: ignore[misc]
 
 
-def run_pieces(
+def run_pieces[Outcome](
     work: Work[Outcome], pieces: Sequence[Any], executor: Any, progress: Progress, threads: int = 1
 ) -> Iterator[Outcome]:
     """Yields each piece's outcome in order. `work` takes a piece, and a function that it tells of its progress. With
     no executor, the pieces share so many threads."""
     if executor is None and min(threads, len(pieces)) > 1:
-        from concurrent.futures import ThreadPoolExecutor
-
         with ThreadPoolExecutor(threads) as pool:
             yield from run_pieces(work, pieces, pool, progress)
         return
     if executor is None:
         yield from _run_here(work, pieces, 0, progress)
         return
-    import logging
-    from concurrent.futures import BrokenExecutor
-
     if isinstance(executor, type) or not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures executor or a Dask client, but got {executor!r:.60}.")
     workers = _Cluster(executor, work) if hasattr(executor, "get_executor") else _Pool(executor, work)

@@ -1,16 +1,15 @@
 """A small cache for what is costly to compile."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
-_T = TypeVar("_T")
 _MOST_KEPT = 32
 
 
 class Memo(dict[Hashable, Any]):
     """It forgets everything once it is full. Threads may share it: at worst, two of them build the same thing."""
 
-    def __call__(self, key: Hashable, build: Callable[[], _T]) -> _T:
+    def __call__[T](self, key: Hashable, build: Callable[[], T]) -> T:
         try:
             return self[key]
         except KeyError:

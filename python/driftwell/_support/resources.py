@@ -10,6 +10,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+lazy import psutil
+lazy from tqdm.auto import tqdm
+
 from . import cgroups, checks
 from .executor import Progress
 
@@ -30,8 +33,6 @@ def thread_count(threads: Any) -> int:
 
 
 def _available_memory() -> float:
-    import psutil
-
     available = min(psutil.virtual_memory().available, cgroups.free_memory())
     if sys.platform == "linux":
         process = psutil.Process()
@@ -57,7 +58,7 @@ def require_memory(size: float, what: str, remedy: str, *counts: int) -> None:
 def _is_watched() -> bool:
     try:
         return "ipykernel" in sys.modules or sys.stderr.isatty()
-    except (AttributeError, ValueError):  # sys.stderr is None, a logger's stand-in, or closed
+    except AttributeError, ValueError:  # sys.stderr is None, a logger's stand-in, or closed
         return False
 
 
@@ -78,11 +79,9 @@ def _shown(progress: bool | None, label: str) -> Iterator[Progress]:
         nonlocal bar
         done = min(round(1000 * fraction), 1000)
         if bar is None and time.monotonic() >= due:
-            with warnings.catch_warnings(action="ignore"):  # in a notebook without widgets, the text bar will do
-                from tqdm.auto import tqdm
-
             layout = "{l_bar}{bar}| {elapsed}<{remaining}"
-            bar = tqdm(total=1000, initial=done, desc=label, bar_format=layout, leave=bool(progress))
+            with warnings.catch_warnings(action="ignore"):  # in a notebook without widgets, the text bar will do
+                bar = tqdm(total=1000, initial=done, desc=label, bar_format=layout, leave=bool(progress))
         if bar is not None:
             bar.update(max(done - bar.n, 0))
 

@@ -4,6 +4,7 @@ Nothing of the user's is changed, so other threads can run the original meanwhil
 """
 
 import abc
+import contextlib
 import functools
 import os
 import sys
@@ -81,6 +82,9 @@ class Copier:
         kind = type(value)
         if kind is types.FunctionType and not is_library(value.__globals__):
             return self._function(value)
+        if kind is types.LazyImportType:
+            with contextlib.suppress(ImportError):  # the code may never reach it
+                return self(value.resolve())
         if kind is types.MethodType and not _is_library_class(type(value.__self__)):
             return types.MethodType(self(value.__func__), self(value.__self__))
         if kind is functools.partial:
@@ -89,9 +93,9 @@ class Copier:
             return kind(self(value.__func__))
         if kind is property:
             return property(self(value.fget), value.fset)
-        if kind in (list, tuple, dict) and len(value) <= _LONGEST:
+        if kind in (list, tuple, dict, frozendict) and len(value) <= _LONGEST:
             self._remember(value, value)  # in case it holds itself
-            return {key: self(item) for key, item in value.items()} if kind is dict else kind(map(self, value))
+            return kind(map(self, value) if kind in (list, tuple) else zip(value, map(self, value.values())))
         if isinstance(value, type) and self._is_plain_class(value):
             return self._class(value)
         if kind is types.SimpleNamespace or (self._is_plain_class(kind) and hasattr(value, "__dict__")):

@@ -1,7 +1,6 @@
 """What the arguments of a user's function mean."""
 
 import inspect
-import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +13,9 @@ STATE = "<state>"
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    if sys.version_info >= (3, 14):  # which would evaluate annotations, even of names that only a type checker has
-        from annotationlib import Format
+    from annotationlib import Format
 
-        return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
+    return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
     return list(inspect.signature(function).parameters.values())
 
 
@@ -38,7 +36,7 @@ class Signature:
     defaults: dict[str, Any]
 
     @classmethod
-    def of(cls, function: Callable[..., Any], role: str, reserved: Collection[str], has_state: bool) -> "Signature":
+    def of(cls, function: Callable[..., Any], role: str, reserved: Collection[str], has_state: bool) -> Signature:
         """The state is the first argument that has no default and whose name is not `reserved`."""
         if _is_ready_made(function):
             return cls((STATE,) * has_state, (), {})

@@ -14,7 +14,7 @@ def is_sparse(value: Any) -> bool:
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[..., Any]:
-    def method(self: "Sparse", other: Any) -> Any:
+    def method(self: Sparse, other: Any) -> Any:
         # For SciPy's older `_matrix` classes, `*` is the matrix product.
         is_star_product = operation is operator.mul and type(self.matrix).__name__.endswith("_matrix")
         if is_traced(other) and (operation is operator.matmul or (is_star_product and np.ndim(other))):

@@ -53,7 +53,7 @@ class Distribution:
     def __init__(self, scope: Scope, original: Any, *args: Any, **kwargs: Any) -> None:
         self._scope, self._original, self._args, self._kwargs = scope, original, args, kwargs
 
-    def __call__(self, *args: Any, **kwargs: Any) -> "Distribution":
+    def __call__(self, *args: Any, **kwargs: Any) -> Distribution:
         return Distribution(self._scope, self._original, *args, **kwargs)
 
     def __getattr__(self, method: str) -> Any:

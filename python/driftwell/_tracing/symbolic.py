@@ -1,7 +1,5 @@
 """Symbolic arrays. Each wraps a NumPy array of node ids, so NumPy itself does the indexing, views and broadcasting."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import math

@@ -69,7 +69,7 @@ class Traced:
                 raise
         self._source = Copier()(function) if guessed or self.structural else None
 
-    def fitted(self, shapes: Mapping[str, Shape], params: Mapping[str, Any]) -> "Traced":
+    def fitted(self, shapes: Mapping[str, Shape], params: Mapping[str, Any]) -> Traced:
         """This trace if it holds for those shapes and values, or else a new one."""
         if (
             self._graph is not None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import xarray as xr
 
 from .._support import checks
 from .._support.resources import require_memory
@@ -115,8 +116,6 @@ def _storable(along: Any) -> tuple[Any, dict[str, str]]:
 
 
 def to_dataset(result: Labelled) -> Any:
-    import xarray as xr
-
     held = {name: (q.axes, values) for name, q in quantities(result).items() if (values := q.get()) is not None}
     taken = {"t", *held, *(axis for axes, _ in held.values() for axis in axes)}
     leading = tuple(_unused(axis, taken) for axis in result.leading)

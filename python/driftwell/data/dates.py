@@ -91,7 +91,7 @@ def duration(given: Any, name: str) -> Any:
     is_misread = str(value).strip().replace(".", "").isdigit() or str(value).endswith("MS")
     try:
         length = None if is_misread else pd.Timedelta(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         length = None
     if length is None or not length > pd.Timedelta(0):
         raise ValueError(f'{name} must be a fixed, positive duration such as "1h" or "365.25D", not {given!r}.')

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._support import checks
 
-Axes: TypeAlias = tuple[str, ...]
+type Axes = tuple[str, ...]
 
 _CELL = "cell"
 _EXTRAS: dict[str, Axes] = {

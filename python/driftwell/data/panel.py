@@ -123,7 +123,9 @@ def _columns(table: Any, wanted: Sequence[Any]) -> dict[Any, Any]:
     for name in wanted:
         if known.count(name) != 1:
             found = "two columns" if name in known else "no column"
-            raise ValueError(f"The table has {found} {name!r}; it has {known}.{checks.suggestion(name, map(str, known))}")
+            raise ValueError(
+                f"The table has {found} {name!r}; it has {known}.{checks.suggestion(name, map(str, known))}"
+            )
     columns = {name: table[name] for name in wanted}
     lengths = {name: len(column) if np.ndim(column) else 0 for name, column in columns.items()}
     if len(set(lengths.values())) > 1 or not any(lengths.values()):
@@ -138,7 +140,9 @@ def _groups(columns: list[Any], names: Sequence[str]) -> tuple[tuple[Any, ...], 
         convert = next((way for way in ("to_pylist", "to_list", "tolist") if hasattr(column, way)), None)
         lists.append(list(column) if convert is None else getattr(column, convert)())
         if any(label is None or type(label).__name__ == "NAType" or label != label for label in set(lists[-1])):
-            raise ValueError(f"The column {name!r} has missing labels. Drop those rows, or say which series each is in.")
+            raise ValueError(
+                f"The column {name!r} has missing labels. Drop those rows, or say which series each is in."
+            )
     numbers: dict[Any, int] = {}
     found = [numbers.setdefault(label, len(numbers)) for label in (lists[0] if len(lists) == 1 else zip(*lists))]
     return tuple(numbers), np.array(found)

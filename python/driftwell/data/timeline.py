@@ -39,7 +39,7 @@ class Clock:
     origin: Any = None
 
     @classmethod
-    def of(cls, times: Any, time_unit: Any, name: str = "times") -> "Clock":
+    def of(cls, times: Any, time_unit: Any, name: str = "times") -> Clock:
         """Dates count from the first of `times`, and durations from zero."""
         if not dates.are_dates(times):
             if time_unit is not None:
@@ -175,7 +175,7 @@ class Timeline:
     @classmethod
     def of(
         cls, times: Any, inputs: Mapping[str, Any], time_unit: Any = None, t0: Any = None, period: float = 0
-    ) -> "Timeline":
+    ) -> Timeline:
         """`inputs` comes from `Model.given_inputs`. With a `period`, an input switches at the next step."""
         if type(times) is list and {*map(type, times)} <= {int, float}:  # each reader would convert it again
             times = np.array(times)
@@ -243,7 +243,7 @@ class Timeline:
             for (name, shape), part in zip(self.shapes.items(), np.split(self.inputs[knot], ends))
         }
 
-    def with_events(self, ats: Sequence[Any], clock: Clock | None = None) -> "Timeline":
+    def with_events(self, ats: Sequence[Any], clock: Clock | None = None) -> Timeline:
         """Marks where each event is due, given its `at`. `clock` reads dates, if the timeline's own does not."""
         if not any(at is not None for at in ats):
             return self
@@ -274,7 +274,7 @@ class Timeline:
                 ]
         return replace(marked, due=sorted((knot, event) for event, own in knots.items() for knot in own.tolist()))
 
-    def with_knots(self, times: Array) -> "Timeline":
+    def with_knots(self, times: Array) -> Timeline:
         """Adds unsaved knots, at those of some times within the timeline that it lacks."""
         extra = np.setdiff1d(times, self.knots)
         places = np.searchsorted(self.knots, extra)
@@ -286,7 +286,7 @@ class Timeline:
             due=[(knot + int(places.searchsorted(knot, "right")), event) for knot, event in self.due],
         )
 
-    def with_breakpoints(self, finder: Any, params: Array, swept: Array | None = None) -> "Timeline":
+    def with_breakpoints(self, finder: Any, params: Array, swept: Array | None = None) -> Timeline:
         """Adds knots where a system does something by the clock that step control could pass over.
 
         `finder` is its `core.Breakpoints`, or None if it does not depend on time.

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy import sparse
+lazy from scipy.sparse.linalg import LinearOperator, gmres, splu
 
 from .._support.checks import Array
 from .._support.resources import require_memory
@@ -18,8 +20,6 @@ def generator(grid: Grid, rates: list[Any]) -> Any:
 
     A step through a wall that is not periodic is lost.
     """
-    from scipy import sparse
-
     cells = np.arange(grid.size).reshape(grid.shape)
     rows, columns, values = [cells.ravel()], [cells.ravel()], [-sum(np.ravel(up + down) for up, down in rates)]
     for k, pair in enumerate(rates):
@@ -49,8 +49,6 @@ def require_room_to_solve(grid: Grid) -> None:
 
 def approximate_inverse(grid: Grid, matrix: Any) -> Callable[[Array], Array]:
     """Exact where LU is cheap, and otherwise a symmetric Gauss-Seidel sweep."""
-    from scipy import sparse
-    from scipy.sparse.linalg import splu
 
     def factored(part: Any, order: str) -> Any:
         try:
@@ -74,7 +72,5 @@ def approximate_inverse(grid: Grid, matrix: Any) -> Callable[[Array], Array]:
 
 def krylov_solve(apply: Callable[[Array], Array], inverse: Callable[[Array], Array], right: Array, tol: float) -> Array:
     """GMRES, preconditioned on the right so that `tol` is about the true residual."""
-    from scipy.sparse.linalg import LinearOperator, gmres
-
     operator = LinearOperator((len(right),) * 2, lambda v: apply(inverse(v)), dtype=float)
     return inverse(gmres(operator, right, rtol=tol, restart=int(np.clip(3e7 / len(right), 20, 200)), maxiter=8)[0])

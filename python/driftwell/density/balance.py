@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy import sparse
+lazy from scipy.sparse.linalg import spsolve
 
 from .._support.checks import Array
 from ..data.timeline import Timeline
@@ -74,9 +76,6 @@ class Balance:
 
         That equation, unlike the balance of each cell, fixes the shares of two wells however high the barrier.
         """
-        from scipy import sparse
-        from scipy.sparse.linalg import spsolve
-
         n, width = self.grid.size, 2 * _BAND + 1
         cells = np.arange(n)
         probes = np.array([self.mutate((cells % width == k) * 1.0) for k in range(width)])
@@ -96,8 +95,6 @@ class Balance:
         return masses / masses.sum() if masses[masses < 0].sum() > -0.02 * masses.sum() else None
 
     def _inverse(self, excess: Array) -> Callable[[Array], Array]:
-        from scipy import sparse
-
         if not factors_cheaply(self.grid):
             excess = np.minimum(excess, 0)
         return approximate_inverse(self.grid, sparse.diags_array(1e-13 * self.speed - excess) - self.fitted)

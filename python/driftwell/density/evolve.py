@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+lazy from scipy.ndimage import zoom
 
 from .._support import checks
 from .._support.checks import Array
@@ -112,8 +113,6 @@ def _tail_error(
     grid = setting.grid
     coarse = replace(grid, shape=[max(4, round(0.8 * n)) for n in grid.shape])
     if isinstance(initial, Density) and not callable(initial.values):
-        from scipy.ndimage import zoom
-
         logs = np.log(np.maximum(initial.values / initial.values.max(), 1e-300))
         initial = Density(
             np.exp(zoom(logs, np.divide(coarse.shape, grid.shape), order=1, mode="nearest", grid_mode=True))
@@ -122,7 +121,7 @@ def _tail_error(
     try:
         start = masses_of(initial, "initial", coarse)
         replace(setting, grid=coarse).stepper().evolve(start, timeline.native(), 1e-3, step, True, threads, None, other)
-    except (ValueError, NumericalError):  # its centres miss the start, or hit a singularity
+    except ValueError, NumericalError:  # its centres miss the start, or hit a singularity
         return np.zeros_like(out["mean"])
     std, other_std = (np.sqrt(np.diagonal(run["cov"], axis1=1, axis2=2)) for run in (out, other))
     gap = (np.abs(out["mean"] - other["mean"]) + np.abs(std - other_std)) / (std + grid.spacing)

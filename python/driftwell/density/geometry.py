@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy from scipy import sparse
 
 from .._support import checks
 from .._support.checks import Array
@@ -50,8 +51,6 @@ def velocity_field(grid: Grid, log_p: Array, growth: Array) -> Array:
 
     Each cell's equation is divided by its own density, so the tails are as accurate as the bulk.
     """
-    from scipy import sparse
-
     log_p = np.maximum(log_p - log_p.max(), -1e4)
     weights = np.exp(log_p)
     growth = np.where(np.isfinite(growth), growth, 0)

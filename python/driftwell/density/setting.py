@@ -52,7 +52,7 @@ class Setting:
     timeline: Timeline
 
     @classmethod
-    def of(cls, model: Model, grid: Grid, timeline: Timeline, who: str) -> "Setting":
+    def of(cls, model: Model, grid: Grid, timeline: Timeline, who: str) -> Setting:
         equations = model.smooth_equations(timeline.shapes)
         check_fit(model, equations, grid, who, len(timeline.times))
         equations.check_noise(timeline.knots, timeline.inputs)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+lazy from scipy.ndimage import map_coordinates
 
 from .._support import checks
 from .._support.checks import Array
@@ -88,8 +89,6 @@ class _Transport:
         return float(np.sqrt(variance))
 
     def _at(self, field: Array, x: Array) -> Array:
-        from scipy.ndimage import map_coordinates
-
         grid = self.grid
         cells = ((x - grid.lower) / grid.spacing - 0.5).T
         cells = [c if grid.is_periodic(k) else np.clip(c, 0, grid.shape[k] - 1) for k, c in enumerate(cells)]

@@ -29,7 +29,10 @@ class Diffusion:
     def __init__(self, terms: Callable[[Array], tuple[Array, Array]], bounds: tuple[float, float], seen: Array) -> None:
         lower, upper = bounds
         for root, is_root in zip((0.0, 1.0), terms(np.array([0.0, 1.0]))[1] == 0):
-            lower, upper = (root if is_root and lower < root < seen.min() else lower), (root if is_root and seen.max() < root < upper else upper)
+            lower, upper = (
+                (root if is_root and lower < root < seen.min() else lower),
+                (root if is_root and seen.max() < root < upper else upper),
+            )
         self._bounds, self._terms = (lower, upper), terms
         free = self._free(seen)
         self._centre, self._size = float(np.median(free)), float(np.std(free)) or 1e-3 * abs(float(free[0])) or 1e-3
@@ -51,7 +54,10 @@ class Diffusion:
         """With the number of cells, which nearby models should share."""
         u, v, deviations = self._lamperti(self._place(starts)), self._lamperti(self._place(ends)), np.sqrt(intervals)
         spread = float(np.std(np.r_[u, v])) + 1e-300
-        table, margin = self._lamperti(self._places), _MARGIN * min(deviations.max(), 2 * max(spread, np.median(deviations) / 20))
+        table, margin = (
+            self._lamperti(self._places),
+            _MARGIN * min(deviations.max(), 2 * max(spread, np.median(deviations) / 20)),
+        )
         low, high = max(min(u.min(), v.min()) - margin, table[0]), min(max(u.max(), v.max()) + margin, table[-1])
         lengths = (high - low) / min(float(np.quantile(deviations, 0.05)), max(spread, deviations.min() / 20))
         if not lengths * _FEWEST_A_DEVIATION < MOST_CELLS:
@@ -74,7 +80,9 @@ class Diffusion:
         rates, vectors = rates[kept], vectors[:, kept]
 
         pull = np.sign(v - u) * np.maximum(np.abs(v - u) - _FARTHEST * deviations, 0) / 2
-        (rows, row_weights), (columns, column_weights) = (_neighbours((at - low) / width - 0.5, cells) for at in (u + pull, v - pull))
+        (rows, row_weights), (columns, column_weights) = (
+            _neighbours((at - low) / width - 0.5, cells) for at in (u + pull, v - pull)
+        )
         logs = np.empty((len(u), 3, 3))
         for part in np.array_split(np.arange(len(u)), math.ceil(len(u) / 500)):
             faded = vectors[rows[part]] * np.exp(-intervals[part, None, None] * rates)

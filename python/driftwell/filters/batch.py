@@ -117,7 +117,7 @@ class Batch:
         params: Any,
         threads: Any,
         executor: Any,
-    ) -> list["Batch"]:
+    ) -> list[Batch]:
         """From the arguments of `filter`: one batch, or one for each series of a `Panel`."""
         checks.instance_of(model, "model", Model)
         model, start, origin = with_prior(model, params, prior)
@@ -153,7 +153,7 @@ class Batch:
         dt: Any,
         time_unit: Any,
         threads: int,
-    ) -> "Batch":
+    ) -> Batch:
         given = model.given_inputs(inputs)
         timeline = model.timeline(times, given, time_unit, t0)
         if origin is not None and (ended := _last_time(result, timeline)) is not None:
@@ -172,7 +172,7 @@ class Batch:
         chosen = method or first_choice(problem)
         return cls(problem, timeline, chosen, rows, y.ndim == 3, labels, threads, {}, origin, False, method is None)
 
-    def with_model(self, model: Model) -> "Batch":
+    def with_model(self, model: Model) -> Batch:
         """The same data, for the model with other values of its parameters."""
         problem = replace(self.problem, model=model)
         problem.equations.check_noise(self.timeline.knots, self.timeline.inputs)
@@ -207,7 +207,7 @@ class Batch:
             arrays["scripts"][series] = script
         return Run(self.method, arrays, warning, stream if len(self.y) == 1 else None, work)
 
-    def part(self, series: range) -> "Batch":
+    def part(self, series: range) -> Batch:
         return replace(self, y=self.y[series.start : series.stop], first_series=self.first_series + series.start)
 
     def _run_in_pieces(self, arrays: dict[str, Array], executor: Any, progress: Progress, request: Request) -> Run:
@@ -215,7 +215,11 @@ class Batch:
         count, scripts = len(self.y), request.scripts
         size = 1 if executor is None else math.ceil(count / MOST_PIECES)
         pieces = [
-            (self.y[k : k + size], k, request._replace(series=request.series + k, scripts=scripts and scripts[k:][:size]))
+            (
+                self.y[k : k + size],
+                k,
+                request._replace(series=request.series + k, scripts=scripts and scripts[k:][:size]),
+            )
             for k in range(0, count, size)
         ]
         is_shared = executor is None and count >= self.threads
@@ -245,4 +249,8 @@ class Batch:
 
 def _run_piece(batch: Batch, piece: tuple[Array, int, Request], progress: Progress) -> tuple[Any, ...]:
     y, first, request = piece
-    return replace(batch, y=y, first_series=batch.first_series + first).run(None, progress, request)._replace(stream=None)[1:]
+    return (
+        replace(batch, y=y, first_series=batch.first_series + first)
+        .run(None, progress, request)
+        ._replace(stream=None)[1:]
+    )

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._support import checks
-from .._support.resources import progress_bar
 from .._support.executor import MOST_PIECES, Progress, run_pieces
+from .._support.resources import progress_bar
 from ..data.panel import Panel, naming_series
 from ..errors import warn_of
 from ..model import Model
-from ..results.panels import PanelPosterior
 from ..results.estimates import Posterior
+from ..results.panels import PanelPosterior
 from .batch import Batch
 from .method import Method
 from .source import posterior

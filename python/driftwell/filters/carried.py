@@ -68,7 +68,7 @@ class _Form(NamedTuple):
     mean: Array
 
     @classmethod
-    def of(cls, equations: Equations, role: str, order: int, mean: Array, factor: Array) -> "_Form":
+    def of(cls, equations: Equations, role: str, order: int, mean: Array, factor: Array) -> _Form:
         kernel = equations.kernels[role]
         unit, width = kernel.unstretched()
         if unit is kernel and equations.widths:  # the widths of a sum's terms change its shape
@@ -189,7 +189,7 @@ class Carried(NamedTuple):
     roles: list[str]
 
     @classmethod
-    def of(cls, equations: Equations, exact: bool = False, finer: bool = False) -> "Carried":
+    def of(cls, equations: Equations, exact: bool = False, finer: bool = False) -> Carried:
         """`exact` says that the filter is exact on a linear model, and `finer` gives approximate forms more states."""
         if not equations.kernels or not (roles := _carried_roles(equations)):
             return cls(equations.system, equations.params, _NOTHING, [], [])

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from .._support.checks import Array
 from ..data.timeline import Clock
@@ -67,8 +68,6 @@ def _encoded_clock(clock: Clock) -> list[Any]:
 def _decoded_clock(entries: list[Any]) -> Clock:
     if not entries:
         return Clock()
-    import pandas as pd
-
     values = [(np.array(count, "<i8").view(kind)[()], "UTC" if is_zoned else None) for count, kind, is_zoned in entries]
     return Clock(*(pd.Timedelta(t) if t.dtype.kind == "m" else pd.Timestamp(t, tz=zone) for t, zone in values))
 

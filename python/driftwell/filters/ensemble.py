@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from .._support import checks, covariance
 from .._support.checks import Array
@@ -64,8 +65,6 @@ class Localisation:
     def tapers(self, equations: Equations, smoothing: bool) -> list[tuple[Any, Any, Array]]:
         """The outputs near each state, those near each output, and for a smoother the states near each state. Each is
         in compressed rows: where a point's entries start, its neighbours and their weights."""
-        from scipy.spatial import KDTree
-
         dim, period = equations.dim, self.period
         states = self._placed(np.arange(dim) if self.positions is None else self.positions, "positions", dim)
         if self.positions is None and period is None:

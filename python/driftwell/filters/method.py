@@ -79,7 +79,7 @@ class Problem:
         """How many a smoother holds at once."""
         return self.smoothing * (self.rows if self.lag is None else min(self.rows, self.lag + 1))
 
-    def bare(self) -> "Problem":
+    def bare(self) -> Problem:
         """Without its prior and its times."""
         return replace(self, prior="result", whole=None, timeline=None)
 
@@ -148,11 +148,11 @@ class Method:
 
     has_normal_beliefs = True
 
-    def settled(self) -> "Method":
+    def settled(self) -> Method:
         """With whatever is left to chance decided, so that every piece of a call agrees."""
         return self
 
-    def for_series(self, number: int) -> "Method":
+    def for_series(self, number: int) -> Method:
         """The same method on the random stream of that series. The first keeps the seed itself."""
         return self
 
@@ -160,7 +160,7 @@ class Method:
         """How many entries a row of data has, for a model with that many outputs."""
         return outputs
 
-    def for_likelihood(self) -> "Method | None":
+    def for_likelihood(self) -> Method | None:
         """The method that gives this one's marginal likelihood, or None for the default."""
         return self
 
@@ -187,7 +187,7 @@ class RandomMethod(Method):
     seed: int | None
     has_normal_beliefs = False
 
-    def settled(self) -> "RandomMethod":
+    def settled(self) -> RandomMethod:
         return replace(self, seed=checks.seed_value(self.seed))  # type: ignore[type-var]
 
     def for_series(self, number: int) -> Method:

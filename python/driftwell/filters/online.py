@@ -23,6 +23,7 @@ from .ending import Ending, opened, restored, with_prior
 from .method import Method, Problem
 from .schedule import Schedule
 from .source import forecast
+lazy from .checkpoint import Checkpoint, read, unusable, write
 
 _LEAST_INHERITED = 200
 """The effective size below which particles do not take over."""
@@ -124,15 +125,13 @@ class OnlineFilter:
         Args:
             path: Of the file, which is a NumPy archive and holds no code.
         """
-        from .checkpoint import Checkpoint, write
-
         if self._live is None:
             raise ValueError("The filter needs the shapes of its first row before it can be saved. Call update first.")
         state = self._core.while_idle(core.Stream.state)
         write(path, Checkpoint(self._live.problem, self._live.method, self._schedule, self._with_cov, state))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], model: Model, *, threads: int | None = None) -> "OnlineFilter":
+    def load(cls, path: str | os.PathLike[str], model: Model, *, threads: int | None = None) -> OnlineFilter:
         """The filter that `save` wrote, in this version of the library or an earlier one.
 
         Args:
@@ -140,8 +139,6 @@ class OnlineFilter:
             model: The one that the filter ran, with the same parameters. Any other is refused.
             threads: By default, every core.
         """
-        from .checkpoint import read, unusable
-
         checks.instance_of(model, "model", Model)
         problem, method, schedule, with_cov, state = read(path, model)
         try:
@@ -202,7 +199,7 @@ class OnlineFilter:
                 self._adopt(Ending(live.problem, HEIR, stream))
                 warn_of(warnings)
                 return estimate
-        except (NumericalError, ValueError):
+        except NumericalError, ValueError:
             pass
         self._schedule, method = schedule, settled_choice(live.method)
         self._adopt(Ending(live.problem, method, restored(live.problem, method, state)))

@@ -77,7 +77,9 @@ class Source:
         found = []
         for series, batch in enumerate(self.batches):
             problem = replace(batch.problem, smoothing=True) if request.draws else batch.problem
-            run = replace(batch, problem=problem, kept=kept).run(request=request._replace(series=series + batch.first_series))
+            run = replace(batch, problem=problem, kept=kept).run(
+                request=request._replace(series=series + batch.first_series)
+            )
             found.append(run.arrays[next(iter(kept))])
         return np.stack(found) if self.is_stacked else found[0]
 

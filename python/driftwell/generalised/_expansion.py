@@ -62,7 +62,7 @@ class Expansion:
         self.equations = model.smooth_equations(shapes)
 
     @classmethod
-    def at(cls, model: Any, t: Any, params: Any, inputs: Any) -> "Expansion":
+    def at(cls, model: Any, t: Any, params: Any, inputs: Any) -> Expansion:
         """At one time, with constant inputs."""
         model, given = prepared(model, params, inputs)
         values = {name: checks.real_array(value, f"inputs[{name!r}]") for name, value in given.items()}

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy.linalg import expm
 
 from .._support.checks import Array
 from .._support.native import core
@@ -103,8 +104,6 @@ class Response:
 
     def _forced(self, frequency: float, columns: Array) -> Array:
         """The response from rest to the forcing `columns * cos(frequency t)`."""
-        from scipy.linalg import expm
-
         dim, count = columns.shape
         if not (size := np.abs(columns).max()):
             return np.zeros((len(self.elapsed), dim, count))

@@ -35,7 +35,7 @@ def trusted_times(
     def strays(some: Array, at: Array) -> Any:
         try:
             return expansion.map_rows(compiled, (len(some),), threads, state=some, step=at[:, None])[0] > 0
-        except (ArithmeticError, LookupError, ValueError):  # a callback was taken out of its domain
+        except ArithmeticError, LookupError, ValueError:  # a callback was taken out of its domain
             return np.ones(len(some), bool)
 
     # The next two terms can vanish by chance. They then give no scale, so climb through all of them.

@@ -44,7 +44,9 @@ def compare(candidates: Mapping[Any, Fit | Posterior | PanelPosterior]) -> Compa
         )
     failed = [name for name, (_, evidence) in zip(candidates, scores) if evidence == -math.inf]
     if len(failed) == len(scores):
-        raise ValueError("No fit has converged, so none can win. Fit them again from other values, or with more starts.")
+        raise ValueError(
+            "No fit has converged, so none can win. Fit them again from other values, or with more starts."
+        )
     warn_of([f"{', '.join(map(repr, failed))} did not converge, and cannot be ranked. Fit again."] if failed else [])
     order = np.argsort([-evidence for _, evidence in scores], kind="stable")
     likelihood, evidence = np.array(scores)[order].T

@@ -35,7 +35,9 @@ def constrained(setup: Setup) -> Parameters:
     lower, upper = np.where(is_open, soft, hard)
     lower, upper = np.maximum(lower, parameters.lower), np.minimum(upper, parameters.upper)
     has_range = np.isfinite(parameters.lower) | np.isfinite(parameters.upper)
-    matrices = [name for name in matrices if not has_range[parameters.places[name]].any() and name not in parameters.priors]
+    matrices = [
+        name for name in matrices if not has_range[parameters.places[name]].any() and name not in parameters.priors
+    ]
     matrices += [name for name, prior in parameters.priors.items() if isinstance(prior, Wishart)]
     found = replace(parameters, lower=lower, upper=upper, matrices=tuple(matrices))
     for numbers in found.matrix_entries():
@@ -114,7 +116,9 @@ def _evaluated(setup: Setup, model: Model, trials: Array) -> tuple[Array, slice]
     equations, batch = setup.swept_equations(model), setup.batches[0]
     is_function = batch.problem.prior == "function"
     tape, noises = equations.cached(("features", is_function), lambda: _tape(setup, model, is_function))
-    is_swept = np.repeat([name not in setup.inspected for name in setup.shapes], [int(np.prod(s)) for s in setup.shapes.values()])
+    is_swept = np.repeat(
+        [name not in setup.inspected for name in setup.shapes], [int(np.prod(s)) for s in setup.shapes.values()]
+    )
     swept = np.hstack([trials, np.tile(setup.own_values[0], (len(trials), 1))])[:, is_swept]
     found = np.empty((len(trials) * _STATES, tape.results))
     groups = {name: np.tile(rows, (len(trials), 1)) for name, rows in _test_points(setup).items() if rows.size}

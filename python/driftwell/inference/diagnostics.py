@@ -4,6 +4,7 @@ Draws have the shape `(chains, draws, entries)`.
 """
 
 import numpy as np
+lazy from scipy import special, stats
 
 from .._support.checks import Array
 
@@ -19,15 +20,15 @@ def diagnostics(draws: Array) -> tuple[Array, Array]:
 
 
 def _normal_scores(draws: Array) -> Array:
-    from scipy import special, stats
-
     ranks = stats.rankdata(draws.reshape(-1, draws.shape[-1]), axis=0)
     return special.ndtri((ranks - 0.375) / (len(ranks) + 0.25)).reshape(draws.shape)
 
 
 def _variances(draws: Array) -> tuple[Array, Array]:
     """Within a chain, and in all."""
-    return draws.var(axis=1, ddof=1).mean(axis=0), draws.var(axis=1).mean(axis=0) + draws.mean(axis=1).var(axis=0, ddof=1)
+    return draws.var(axis=1, ddof=1).mean(axis=0), draws.var(axis=1).mean(axis=0) + draws.mean(axis=1).var(
+        axis=0, ddof=1
+    )
 
 
 def _r_hat(draws: Array) -> Array:

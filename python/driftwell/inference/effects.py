@@ -10,6 +10,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy.stats import qmc
 
 from .._support.checks import Array
 from .engine import Engine
@@ -55,7 +56,7 @@ class RandomEffects(Engine):
         return self._integrals(values[None])[2] * values[-len(self.entries) :]
 
     def probes(self, values: Array) -> tuple[Array, Any]:
-        """Sets for `inner` with their series: at each mode, and a deviation to either side. Shape `(3, series, ...)`."""
+        """Sets for `inner`, `(3, series, k)`, with their series: at each mode, and a deviation to either side."""
         (effects, hessians), series = self._integrals(values[None])[1], np.arange(self.setup.series)
         shifts = _roots(hessians).sum(axis=-1) / math.sqrt(len(self.entries))
         trials = effects[:, None] + shifts[:, None] * np.array([0, 1, -1])[:, None]
@@ -66,12 +67,12 @@ class RandomEffects(Engine):
         """Nodes, and the logs of weights that integrate a function that is nearly a standard normal density."""
         count = len(self.entries)
         if count in _ORDERS:
-            points, weights = np.polynomial.hermite_e.hermegauss(_ORDERS[count] + self.refinement * max(10 - 2 * count, 2))
+            points, weights = np.polynomial.hermite_e.hermegauss(
+                _ORDERS[count] + self.refinement * max(10 - 2 * count, 2)
+            )
             nodes = np.array(list(itertools.product(points, repeat=count)))
             logs = np.array(list(map(sum, itertools.product(np.log(weights / weights.sum()), repeat=count))))
         else:
-            from scipy.stats import qmc
-
             half = qmc.MultivariateNormalQMC(np.zeros(count), rng=0).random(_SCATTERED // 2 * 4**self.refinement)
             nodes, logs = np.vstack([half, -half]), -math.log(2 * len(half))
         return nodes, logs + (nodes**2).sum(axis=1) / 2

@@ -10,7 +10,7 @@ from .._support import checks
 from .._support.executor import Progress
 from .._support.resources import progress_bar
 from ..errors import warn_of
-from ..filters.method import Method, RandomMethod
+from ..filters.method import Method
 from ..model import Model
 from ..results.fits import Fit, fingerprint
 from .constraints import constrained
@@ -136,6 +136,8 @@ def _check_effects(setup: Setup, parameters: Parameters, names: list[str]) -> No
             "constant state, and draw it in a prior that takes rng."
         )
     for name in set(names) & set(parameters.matrices):
-        raise ValueError(f"{name} is a covariance matrix, so it cannot be drawn from a normal law. Drop it from random.")
+        raise ValueError(
+            f"{name} is a covariance matrix, so it cannot be drawn from a normal law. Drop it from random."
+        )
     if (count := sum(math.prod(parameters.shapes[name]) for name in names)) > _MOST_EFFECTS:
         raise ValueError(f"random has {count} entries, and the limit is {_MOST_EFFECTS}. Let the series share some.")

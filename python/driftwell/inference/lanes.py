@@ -40,7 +40,7 @@ class Lanes(Engine):
         self.resolution = 1e-4 if self.has_steps else Engine.resolution
 
     @classmethod
-    def of(cls, setup: Setup) -> "Lanes | None":
+    def of(cls, setup: Setup) -> Lanes | None:
         """None if the model does not suit them."""
         if not _suits(setup):
             return None
@@ -123,11 +123,17 @@ def _suits(setup: Setup) -> bool:
         return False
     if equations.dim > _MOST_STATES or any(function.is_opaque for function in equations.functions.values()):
         return False
-    if problem.prior in ("diffuse", "result") or isinstance(problem.prior, Density) or is_drawn(problem.prior, problem.model):
+    if (
+        problem.prior in ("diffuse", "result")
+        or isinstance(problem.prior, Density)
+        or is_drawn(problem.prior, problem.model)
+    ):
         return False
     if any(isinstance(equations.kernels[role], Sum) for role in equations.swept_widths):
         return False
-    if problem.prior == "stationary" and (equations.kernels or equations.uses_time or problem.model.is_bounded or not equations.is_linear):
+    if problem.prior == "stationary" and (
+        equations.kernels or equations.uses_time or problem.model.is_bounded or not equations.is_linear
+    ):
         return False
     if (period := equations.jumps.period) and sum(each.timeline.span for each in setup.batches) > _MOST_KNOTS * period:
         return False
@@ -138,7 +144,9 @@ def _suits(setup: Setup) -> bool:
         return drift.scope.graph.may_jump(drift.ids, moving.ids)
 
     with contextlib.suppress(ValueError):  # the general filter says what is wrong with a kernel
-        return Carried.of(equations, exact=True).system.dim <= _MOST_STATES and not equations.cached("may jump", flow_may_jump)
+        return Carried.of(equations, exact=True).system.dim <= _MOST_STATES and not equations.cached(
+            "may jump", flow_may_jump
+        )
     return False
 
 

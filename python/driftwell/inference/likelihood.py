@@ -45,7 +45,7 @@ def likelihood(
     params: Mapping[str, Any] | None = None,
     threads: int | None = None,
     executor: Any = None,
-) -> "Likelihood":
+) -> Likelihood:
     """Prepares the marginal log-likelihood of some data, as a function of the free parameters.
 
     The arguments not listed are those of `filter`.
@@ -76,7 +76,9 @@ class Likelihood(Versioned):
         self._mirror = None
         for name in covariance_matrices(setup):
             self._mirror = np.arange(len(self.names)) if self._mirror is None else self._mirror
-            self._mirror[parameters.places[name]] = np.r_[parameters.places[name]].reshape(parameters.shapes[name]).T.flat
+            self._mirror[parameters.places[name]] = (
+                np.r_[parameters.places[name]].reshape(parameters.shapes[name]).T.flat
+            )
         transitions = Transitions.of(setup, self.start)
         self._runs = transitions or Runs(setup, setup.method, fresh=not is_seeded)
         self._lanes = None if transitions else self._agreeing_lanes()
@@ -119,7 +121,13 @@ class Likelihood(Versioned):
         """Compiled rows, if they give what the filter itself gives."""
         setup, method = self._setup, self._setup.method
         lanes = Lanes.of(setup) if isinstance(method, Kalman | Mixture) else None
-        if lanes and lanes.is_exact and not lanes.has_steps and setup.batches[0].is_default and lanes.settle(self.start) > -math.inf:
+        if (
+            lanes
+            and lanes.is_exact
+            and not lanes.has_steps
+            and setup.batches[0].is_default
+            and lanes.settle(self.start) > -math.inf
+        ):
             return lanes
         try:
             wanted = self._runs.check(self.start)
@@ -128,7 +136,10 @@ class Likelihood(Versioned):
         if not lanes or not (lanes.is_exact or isinstance(method, Kalman)):
             return None
         for checked in (False, True)[setup.batches[0].problem.dt is None :]:
-            if abs(lanes.settle(self.start, checked=checked) - wanted) < _AGREEMENT + _AGREEMENT_A_ROW * setup.observations:
+            if (
+                abs(lanes.settle(self.start, checked=checked) - wanted)
+                < _AGREEMENT + _AGREEMENT_A_ROW * setup.observations
+            ):
                 return lanes
         return None
 
@@ -138,7 +149,9 @@ class Likelihood(Versioned):
         sets = checks.real_array(theta, "theta", missing=True, infinite=True)
         is_one, size = sets.ndim < 2, len(self.names)
         if sets.ndim > 2 or (sets.size if is_one else sets.shape[1]) != size:
-            raise ValueError(f"theta has shape {sets.shape}. Give ({size},) or (sets, {size}), for {self.names!r:.200}.")
+            raise ValueError(
+                f"theta has shape {sets.shape}. Give ({size},) or (sets, {size}), for {self.names!r:.200}."
+            )
         sets = sets.reshape(-1, size)
         return sets if self._mirror is None else (sets + sets[:, self._mirror]) / 2, is_one
 

@@ -16,7 +16,6 @@ from .._support.checks import Array
 from ..errors import NumericalError
 from ..filters.default import gives_up
 from ..filters.kalman import Kalman
-from ..filters.method import RandomMethod
 from ..filters.mixture import Mixture
 from ..filters.particle import Particle
 from .effects import RandomEffects
@@ -36,8 +35,9 @@ _MOST_SHIFT, _MOST_BEND = 0.1, 0.2
 """Of the maximum in standard errors, and of its curvature as a share, by which two likelihoods may differ."""
 _MOST_GAP = 0.5
 """Between their values, where there are no standard errors to go by."""
-_FIRST_PARTICLES, _MOST_PARTICLES, _MOST_WORK = 1000, 100_000, 5e6
-"""The last counts a particle in a row."""
+_FIRST_PARTICLES = 2000
+_USUAL_WORK, _MOST_WORK = 500, 5000
+"""That one likelihood may take to reach the wanted noise, and to reach a noise of 1, as `Run.work` counts it."""
 _CHECKED_SERIES = 32
 
 
@@ -71,7 +71,12 @@ class Climb:
     """`wanted_noise` is the deviation of a log-likelihood that the default's particles aim at."""
 
     def __init__(
-        self, setup: Setup, parameters: Parameters, with_jacobian: bool, wanted_noise: float, tick: Callable[[], None] | None
+        self,
+        setup: Setup,
+        parameters: Parameters,
+        with_jacobian: bool,
+        wanted_noise: float,
+        tick: Callable[[], None] | None,
     ) -> None:
         self._setup, self._scale, self._with_jacobian, self._tick = setup, Scale(parameters), with_jacobian, tick
         self._wanted_noise, self._engines = wanted_noise, list[Engine]()
@@ -89,7 +94,7 @@ class Climb:
         return self._checked(found)
 
     def with_effects(self, names: list[str], starts: int) -> Maximum:
-        """The fit without them comes first. Its errors say how much one series could tell, so they start the spreads."""
+        """A fit without them comes first. Its errors say how much one series can tell, so they start the spreads."""
         parameters, pooled_scale = self._scale.parameters, self._scale
         start = pooled_scale.point(parameters.start)
         ladder = list(self._ladder(pooled_scale.values(start), has_finer=False))
@@ -99,7 +104,9 @@ class Climb:
         values = pooled.values if pooled.minimum.is_clear else pooled_scale.values(start)
         errors = np.linalg.norm(pooled_scale.jacobian(pooled.minimum.point) @ pooled.minimum.root, axis=1)
         largest = 0.5 * np.where(values, np.maximum(np.abs(values), np.abs(parameters.start)), 1)
-        spreads = np.minimum(errors * math.sqrt(self._setup.series), largest) if pooled.minimum.is_clear else largest / 2
+        spreads = (
+            np.minimum(errors * math.sqrt(self._setup.series), largest) if pooled.minimum.is_clear else largest / 2
+        )
         shapes = {f"spread[{name}]": parameters.shapes[name] for name in names}
         self._scale = Scale(replace(parameters, start=values).with_positive(shapes, spreads[entries]))
         points = [self._scale.point(self._scale.parameters.start)]
@@ -110,8 +117,12 @@ class Climb:
             if self._agrees(coarse, finer):
                 return replace(found, offset=found.offset + coarse.offset)
             objective = self._objective(finer)
-            found = replace(found, objective=objective, minimum=minimise(objective, found.minimum.point) or found.minimum)
-        found.notes.append("The integral over the random effects did not settle. Put them on another scale, such as logs.")
+            found = replace(
+                found, objective=objective, minimum=minimise(objective, found.minimum.point) or found.minimum
+            )
+        found.notes.append(
+            "The integral over the random effects did not settle. Put them on another scale, such as logs."
+        )
         return found
 
     def _counted(self, engine: Any) -> Any:
@@ -152,7 +163,11 @@ class Climb:
         has_rough_kernels = not all(kernel.is_markov for kernel in equations.kernels.values())
         refines = isinstance(method, Mixture) and setup.batches[0].is_default and not (lanes and lanes.is_exact)
         if has_finer and is_gaussian and (has_rough_kernels or refines):
-            finer = replace(method, tol=method.tol / 10) if isinstance(method, Mixture) and not has_rough_kernels else method
+            finer = (
+                replace(method, tol=method.tol / 10)
+                if isinstance(method, Mixture) and not has_rough_kernels
+                else method
+            )
             with contextlib.suppress(ValueError):  # it would not fit in memory
                 yield self._runs(finer, start, finer_kernels=True)
 
@@ -168,7 +183,11 @@ class Climb:
                 earlier = np.array([minimum.point for minimum in (found.minimum, *found.others)] + points[:1])
                 costs = objective.costs(earlier)
                 minima = [minimise(objective, earlier[costs.argmin()])]
-                is_enough = minima[0] and (minima[0].is_clear or costs.argmin() == len(costs) - 1 or found.objective.engine.setup.equations.is_linear)
+                is_enough = minima[0] and (
+                    minima[0].is_clear
+                    or costs.argmin() == len(costs) - 1
+                    or found.objective.engine.setup.equations.is_linear
+                )
             if not (found and is_enough):
                 minima += [minimise(objective, point) for point in (points[:1] if found else points)]
             if ranked := _ranked(minima):
@@ -196,13 +215,16 @@ class Climb:
             gaps = gaps if arguments[1] is None else gaps.reshape(3, -1).sum(axis=1)
             ahead, behind = np.split((gaps[1:] - gaps[0]) / (1 if arguments[1] is None else self._setup.series), 2)
             is_alike = (np.abs(ahead - behind) < 2 * _MOST_SHIFT).all() and (np.abs(ahead + behind) < _MOST_BEND).all()
-        if not (is_alike and (abs(gaps[0]) < _MOST_GAP or (minimum.is_clear and arguments[1] is None and math.isfinite(gaps[0])))):
+        if not (
+            is_alike
+            and (abs(gaps[0]) < _MOST_GAP or (minimum.is_clear and arguments[1] is None and math.isfinite(gaps[0])))
+        ):
             return False
         found.reference, found.offset = finer, gaps.item(0)
         return True
 
     def _checked(self, found: Maximum) -> Maximum:
-        """Runs the filter at the maximum, for its warnings. Where the default turns to particles, they check the fit."""
+        """Runs the filter at the maximum, for its warnings. If the default turns to particles, they check the fit."""
         setup, runs = self._setup, []
         if any(isinstance(engine, Transitions) for engine in self._engines):
             return found
@@ -225,21 +247,24 @@ class Climb:
         return self._by_particles(particles, [found.minimum.point])
 
     def _by_particles(self, method: Particle, points: list[Array]) -> Maximum:
-        setup, minima = self._setup, []
-        is_default = setup.batches[0].is_default
+        is_default, minima = self._setup.batches[0].is_default, []
         method = replace(method, size=_FIRST_PARTICLES) if is_default else method
-        objective = self._objective(runs := self._runs(method, self._scale.values(points[0]), fresh=True))
+        first = objective = self._objective(runs := self._runs(method, self._scale.values(points[0]), fresh=True))
         for number, start in enumerate(points):
-            ends = [start, iterated_filtering(objective, start, max(method.size, _FIRST_PARTICLES), (method.seed or 0) + number)]
-            (_, noise), point = min(((noise_at(objective, end), end) for end in ends), key=lambda pair: pair[0])
+            point, noise = iterated_filtering(
+                first, start, max(method.size, _FIRST_PARTICLES), (method.seed or 0) + number
+            )
             if is_default:
-                most = min(max(_MOST_WORK / setup.observations, 2 * _FIRST_PARTICLES), _MOST_PARTICLES)
-                wanted = runs.method.size * (min(noise, 1e3) / self._wanted_noise) ** 2  # type: ignore[attr-defined]
-                method_at_end = replace(method, size=int(np.clip(wanted, _FIRST_PARTICLES, most)))
-                objective = self._objective(runs := self._runs(method_at_end, self._scale.values(point), fresh=True))
+                work = max(runs.work, 1) * len(self._setup.batches)
+                sizes = (
+                    min((noise / wanted) ** 2, most / work)
+                    for wanted, most in ((self._wanted_noise, _USUAL_WORK), (1, _MOST_WORK))
+                )
+                sized = replace(method, size=int(method.size * np.clip(max(sizes), 1, 100)))
+                objective = self._objective(self._runs(sized, self._scale.values(point), fresh=True))
             minima.append(minimise_noisy(objective, point))
         if not (ranked := _ranked(minima)):
-            raise self._breakdown(runs.method, points[0])
+            raise self._breakdown(method, points[0])
         return Maximum(objective, ranked[0], others=ranked[1:])
 
     def _breakdown(self, method: Any, point: Array) -> NumericalError:

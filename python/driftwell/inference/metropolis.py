@@ -1,7 +1,7 @@
 """Metropolis-Hastings for likelihoods that are costly, or known only by unbiased estimates.
 
 A chain keeps the estimate at its current point, so its law is the exact posterior even with particles (Andrieu, Doucet
-and Holenstein, 2010). Steps mix a random walk with independent draws from Student's law. Warm-up fits both to the chains.
+and Holenstein, 2010). Steps mix a random walk with independent draws from Student's law, and warm-up fits both.
 """
 
 import math
@@ -21,9 +21,16 @@ _WALK_ACCEPTANCE = 0.25
 
 
 def run_metropolis(
-    objective: Objective, starts: Array, centre: Array, root: Array, warmup: int, draws: int, seed: int, progress: Progress
+    objective: Objective,
+    starts: Array,
+    centre: Array,
+    root: Array,
+    warmup: int,
+    draws: int,
+    seed: int,
+    progress: Progress,
 ) -> tuple[Array, Array]:
-    """The points, `(chains, draws, size)`, and their costs. The posterior is roughly that of `centre + root @ normals`."""
+    """The points, `(chains, draws, size)`, and their costs. The posterior is roughly `centre + root @ normals`."""
     rng, (chains, size) = np.random.default_rng(seed), starts.shape
     points, costs = np.empty((warmup + draws, chains, size)), np.empty((warmup + draws, chains))
     current, cost = starts.copy(), objective.costs(starts)

@@ -58,13 +58,15 @@ class Objective:
         tick: Is called before each batch of work.
     """
 
-    def __init__(self, engine: Engine, scale: Scale, with_jacobian: bool, tick: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, engine: Engine, scale: Scale, with_jacobian: bool, tick: Callable[[], None] | None = None
+    ) -> None:
         self.engine, self.scale, self.tick, self.is_bounded = engine, scale, tick, scale.is_bounded
         self.weights = np.array([1.0, with_jacobian])
         """Of the log prior and the log Jacobian."""
         self._held: tuple[Any, Any] | None = None
 
-    def holding(self, coordinates: Any, values: Any) -> "Objective":
+    def holding(self, coordinates: Any, values: Any) -> Objective:
         """As a function of the other coordinates. These must rise."""
         other = copy.copy(self)
         other._held, other.is_bounded = (np.asarray(coordinates), values), np.delete(self.is_bounded, coordinates)

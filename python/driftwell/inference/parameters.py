@@ -34,7 +34,7 @@ class Parameters:
     matrices: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, model: Model, free: Any) -> "Parameters":
+    def of(cls, model: Model, free: Any) -> Parameters:
         known = model.params
         if not isinstance(free, str) and not np.iterable(free):
             raise TypeError(f"free must list the names of parameters, or be a dict by name, but got {free!r:.60}.")
@@ -48,7 +48,9 @@ class Parameters:
                 raise TypeError(f"The parameter {name!r} is {start!r:.40}, and only numbers can be free.")
             shapes[name], start = np.shape(start), checks.real_array(start, f"The start of {name}").ravel()
             if (count := sum(map(math.prod, shapes.values()))) > _MOST:
-                raise ValueError(f"free has {count:,} entries, and the limit is {_MOST}. Fix some, or tie them together.")
+                raise ValueError(
+                    f"free has {count:,} entries, and the limit is {_MOST}. Fix some, or tie them together."
+                )
             if given is None:
                 columns.append([start, np.full(start.size, -np.inf), np.full(start.size, np.inf)])
             elif (prior := prior_of(given, name, shapes[name])) is None:
@@ -73,7 +75,9 @@ class Parameters:
         """Any axes before the last stay first."""
         leading = vector.shape[:-1]
         parts = {name: vector[..., self.places[name]].reshape(leading + shape) for name, shape in self.shapes.items()}
-        return {name: part if part.ndim or not isinstance(part, np.ndarray) else part.item() for name, part in parts.items()}
+        return {
+            name: part if part.ndim or not isinstance(part, np.ndarray) else part.item() for name, part in parts.items()
+        }
 
     def matrix_entries(self) -> Iterator[Any]:
         """The numbers of each covariance matrix's entries, in its own shape."""
@@ -86,7 +90,7 @@ class Parameters:
             covered[self.places[name]] = True
         return covered
 
-    def with_positive(self, shapes: dict[str, Shape], start: Array) -> "Parameters":
+    def with_positive(self, shapes: dict[str, Shape], start: Array) -> Parameters:
         """With more of them, after these."""
         lower, upper = np.r_[self.lower, np.zeros(len(start))], np.r_[self.upper, np.full(len(start), np.inf)]
         return replace(self, shapes=self.shapes | shapes, start=np.r_[self.start, start], lower=lower, upper=upper)

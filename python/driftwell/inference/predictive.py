@@ -32,7 +32,10 @@ class Predictive:
             batch.method, batch.is_default = settled_choice(self.method).for_series(k * setup.series), False
             parts.append(posterior(batch, False, None, None)[0].forecast(times, inputs))
         mean, std = _mixed([(part.mean, part.std) for part in parts])
-        causes = {name: _mixed([(part.causes[name].mean, part.causes[name].std) for part in parts]) for name in parts[0].causes}
+        causes = {
+            name: _mixed([(part.causes[name].mean, part.causes[name].std) for part in parts])
+            for name in parts[0].causes
+        }
         predicted = None if parts[0].predicted is None else np.array([part.predicted for part in parts])
         return replace(
             parts[0],

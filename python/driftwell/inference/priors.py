@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+lazy from scipy.interpolate import CubicSpline
+lazy from scipy.special import ndtr, ndtri
 
 from .._support import covariance
 from .._support.checks import Array, Shape
+from .._support.ranges import unbounded, within
 from .._tracing import Symbolic
 from ..model.starts import Gaussian, distribution
-from .._support.ranges import unbounded, within
 
 _KNOTS = np.linspace(-24, 24, 2401)
 """In the arcsinh of the distance from the median, in quartiles."""
@@ -51,7 +53,9 @@ def prior_of(given: Any, name: str, shape: Shape) -> Prior | None:
             f"inverse Wishart law, but got {given!r:.60}."
         )
     if callable(given):
-        raise TypeError(f"The prior of {name} is not frozen. Give it its arguments, as in scipy.stats.gamma(2, scale=3).")
+        raise TypeError(
+            f"The prior of {name} is not frozen. Give it its arguments, as in scipy.stats.gamma(2, scale=3)."
+        )
     ends = np.array(given.support(), float)
     if np.isnan(ends).any() or ends.shape[1:] not in ((), (1,), shape):
         raise ValueError(f"The prior of {name} has invalid arguments, or ones that do not have its shape, {shape}.")
@@ -68,13 +72,9 @@ class _Normal:
         return np.full(len(self.mean), -np.inf), np.full(len(self.mean), np.inf)
 
     def quantiles(self, levels: Array) -> Array:
-        from scipy.special import ndtri
-
         return self.mean + np.linalg.norm(self.root, axis=1) * ndtri(levels)
 
     def log_density(self, values: Symbolic, free: Symbolic, lower: Array, upper: Array) -> Any:
-        from scipy.special import ndtr
-
         whitened, deviations = np.linalg.inv(self.root) @ (values - self.mean), np.linalg.norm(self.root, axis=1)
         masses = ndtr((self.mean - lower) / deviations) - ndtr((self.mean - upper) / deviations)
         return -np.sum(whitened**2) / 2 - np.log(math.sqrt(2 * math.pi) * self.root.diagonal() * masses).sum()
@@ -143,8 +143,6 @@ class _Independent:
 
 def _spline(place: Symbolic, values: Array) -> Any:
     """Through those at the knots. It goes on straight where they end."""
-    from scipy.interpolate import CubicSpline
-
     kept = np.isfinite(values) & (values > _LEAST_LOG_DENSITY)
     knots, cubics = _KNOTS[kept], CubicSpline(_KNOTS[kept], values[kept]).c
     pieces, inside = np.arange(len(knots) - 1.0), np.clip(place, knots[0], knots[-1])

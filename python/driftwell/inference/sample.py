@@ -82,7 +82,10 @@ def sample(
         `Chains`.
     """
     draws, chains = checks.whole_number(draws, "draws", 4, 10**9), checks.whole_number(chains, "chains", 1, 10_000)
-    warmup, seed = warmup if warmup is None else checks.whole_number(warmup, "warmup", 0, 10**9), checks.seed_value(seed)
+    warmup, seed = (
+        warmup if warmup is None else checks.whole_number(warmup, "warmup", 0, 10**9),
+        checks.seed_value(seed),
+    )
     if not 0 < checks.real_number(acceptance, "acceptance") < 1:
         raise ValueError(f"acceptance must lie between 0 and 1, such as 0.95, but got {acceptance:g}.")
     setup = Setup.of(model, times, y, prior, free, method, t0, dt, time_unit, inputs, params, threads, executor)
@@ -130,9 +133,13 @@ def _chains(
     if isinstance(lanes := objective.engine, Lanes):
         options = _NUTS_WARMUP if warmup is None else warmup, draws, acceptance, seed, progress
         whitened = np.linalg.solve(root, (starts - centre).T).T
-        found = core.run_nuts(lanes.native, lanes.stepping, lanes.setup.threads, *objective.scale.tapes, centre, root, whitened, *options)
+        found = core.run_nuts(
+            lanes.native, lanes.stepping, lanes.setup.threads, *objective.scale.tapes, centre, root, whitened, *options
+        )
         points = centre + found[:, :-3] @ root.T
-        drawn = _Drawn(points.reshape(chains, draws, -1), -found[:, -3].reshape(chains, draws), "nuts", int(found[:, -1].sum()))
+        drawn = _Drawn(
+            points.reshape(chains, draws, -1), -found[:, -3].reshape(chains, draws), "nuts", int(found[:, -1].sum())
+        )
         if maximum.reference is None:
             return drawn
         objective, some = copy.copy(objective), np.linspace(0, len(points) - 1, _CHECKED_DRAWS).astype(int)
@@ -169,7 +176,11 @@ def _starts(maximum: Maximum, root: Array, chains: int, rng: np.random.Generator
 
 
 def _doubts(labels: list[str], r_hat: Array, sizes: Array, drawn: _Drawn, noise: float) -> Iterator[str]:
-    remedy = f"The log-likelihood jumps by {noise:.2g} between seeds, so use more particles." if noise > 1.5 else "Take more draws."
+    remedy = (
+        f"The log-likelihood jumps by {noise:.2g} between seeds, so use more particles."
+        if noise > 1.5
+        else "Take more draws."
+    )
     if r_hat.max() > _MOST_R_HAT:
         yield (
             f"The chains disagree on {labels[r_hat.argmax()]}, whose R-hat is {r_hat.max():.3g}. {remedy} If they sit "

@@ -4,14 +4,16 @@ import functools
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import ndtri
+lazy from scipy.stats import qmc
 
 from .._support.checks import Array
 from .._support.memo import Memo
 from .._support.native import core
 from .._support.pickling import Rebuilding
+from .._support.ranges import unbounded, within
 from .._tracing import Scope, Symbolic
 from .parameters import Parameters
-from .._support.ranges import unbounded, within
 
 _TAPES = Memo()
 """Of scales with no priors, which many quick fits share."""
@@ -75,15 +77,14 @@ class Scale(Rebuilding):
 
     def scattered(self, start: Array, count: int) -> Array:
         """Points spread over each entry's prior or range, or else about `start`."""
-        from scipy.special import ndtri
-        from scipy.stats import qmc
-
         parameters = self.parameters
         levels = 0.02 + 0.96 * qmc.Halton(len(parameters.start), rng=0).random(count)
         points = start + ndtri(levels[:, self.entries]) * np.where(self.is_bounded, 1.5, np.where(start, abs(start), 1))
         is_finite = np.isfinite(parameters.upper - parameters.lower)
         values = self.values(points)
-        values[:, is_finite] = (1 - levels[:, is_finite]) * parameters.lower[is_finite] + (levels * parameters.upper)[:, is_finite]
+        values[:, is_finite] = (1 - levels[:, is_finite]) * parameters.lower[is_finite] + (levels * parameters.upper)[
+            :, is_finite
+        ]
         for name, prior in parameters.priors.items():
             values[:, parameters.places[name]] = prior.quantiles(levels[:, parameters.places[name]])
         return np.array([self.point(row) for row in values])
@@ -110,7 +111,10 @@ class Scale(Rebuilding):
         parameters = self.parameters
         if parameters.priors:
             return self._built()
-        return _TAPES((parameters.lower.tobytes(), parameters.upper.tobytes(), self.is_direct.tobytes(), self.entries.tobytes()), self._built)
+        return _TAPES(
+            (parameters.lower.tobytes(), parameters.upper.tobytes(), self.is_direct.tobytes(), self.entries.tobytes()),
+            self._built,
+        )
 
     def _built(self) -> tuple[Any, Any]:
         parameters, scope = self.parameters, Scope()
@@ -124,4 +128,6 @@ class Scale(Rebuilding):
         results = scope.join(values, log_prior - float(np.log(widths[np.isfinite(widths)]).sum()), log_jacobian)
         slopes = scope.variable(results.size)
         gradient = scope.jacobian(np.sum(slopes * results), point)
-        return core.Tape(scope.function(results, state=point)), core.Tape(scope.function(gradient, state=[point, slopes]))
+        return core.Tape(scope.function(results, state=point)), core.Tape(
+            scope.function(gradient, state=[point, slopes])
+        )

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+lazy from scipy.optimize import minimize
 
 from .._support.checks import Array
 from .objective import Minimum, Objective, Quadratic
@@ -81,8 +82,6 @@ class _Search:
         return np.where(self._is_log, 1, np.maximum(np.abs(self.best.point), self._least_sizes))
 
     def _descend(self) -> None:
-        from scipy.optimize import minimize
-
         origin, units = self.best.point, self._units()
         seen: dict[bytes, tuple[float, Array, Array]] = {}
 
@@ -175,10 +174,14 @@ class _Search:
         (point, value), slack = self.best[:2], 1e-3 + 3 * self._resolution
         level, wall, length = 0.0, math.inf, 1.0
         while wall - level > 0.2 and length < _LONGEST_WALK:
-            trial = np.where(self._is_log | (point == 0), point + length * direction, point * np.exp(length * direction))
+            trial = np.where(
+                self._is_log | (point == 0), point + length * direction, point * np.exp(length * direction)
+            )
             rise = self._objective.costs(trial[None]).item() - value
             if rise < -slack:
-                self._least_sizes = np.where(self._is_log | (trial == 0), 1, np.minimum(self._least_sizes, np.abs(trial)))
+                self._least_sizes = np.where(
+                    self._is_log | (trial == 0), 1, np.minimum(self._least_sizes, np.abs(trial))
+                )
                 self._widths = np.minimum(self._widths, self._least_sizes)
                 return self.move_to(trial, math.inf)
             level, wall = (length, wall) if rise <= slack else (level, length)

@@ -39,17 +39,26 @@ class Setup(Rebuilding):
     seed: int = 0
 
     @classmethod
-    def of(cls, model: Model, times: Any, y: Any, prior: Any, free: Any, method: Any, *options: Any) -> "Setup":
+    def of(cls, model: Model, times: Any, y: Any, prior: Any, free: Any, method: Any, *options: Any) -> Setup:
         """The `options` are those of `filter`, from `t0` to `executor`."""
         method = checked_method(method)
         batches = Batch.each(model, times, y, prior, method and method.for_likelihood(), *options)
         parameters = Parameters.of(batches[0].problem.model, free)
-        own, labels = (times.params, times.labels) if isinstance(times, Panel) else ({}, batches[0].labels.get("series"))
+        own, labels = (
+            (times.params, times.labels) if isinstance(times, Panel) else ({}, batches[0].labels.get("series"))
+        )
         for name in own.keys() & parameters.shapes.keys():
             raise ValueError(f"The panel gives {name!r} for each series, so it cannot be free. Drop one or the other.")
         for batch in batches:
             batch.y = batch.y.copy()
-        return cls(batches, parameters, own, {name: model.params[name] for name in own if name in model.params}, labels, options[-1])
+        return cls(
+            batches,
+            parameters,
+            own,
+            {name: model.params[name] for name in own if name in model.params},
+            labels,
+            options[-1],
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"executor": None}
@@ -83,7 +92,9 @@ class Setup(Rebuilding):
     @functools.cached_property
     def own_values(self) -> Array:
         """Shape `(series, entries)`."""
-        return np.hstack([np.empty((self.series, 0)), *(values.reshape(self.series, -1) for values in self.own.values())])
+        return np.hstack(
+            [np.empty((self.series, 0)), *(values.reshape(self.series, -1) for values in self.own.values())]
+        )
 
     @functools.cached_property
     def inspected(self) -> set[str]:

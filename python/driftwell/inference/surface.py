@@ -53,7 +53,7 @@ class _Region(NamedTuple):
     def slopes(self, place: Array) -> Array:
         return self.shape + 2 * place[0] * np.outer(self.bend, np.arange(len(place)) == 0)
 
-    def moved(self, step: Array, stretch: Array, widest: Array) -> "_Region":
+    def moved(self, step: Array, stretch: Array, widest: Array) -> _Region:
         """No axis is then longer than `widest` allows."""
         axes, lengths, _ = np.linalg.svd(self.slopes(step) @ stretch / widest[:, None])
         shape = widest[:, None] * axes * np.minimum(lengths, 1)
@@ -107,7 +107,9 @@ def minimise_noisy(objective: Objective, start: Array) -> Minimum | None:
     is_unknown = np.linalg.norm(slopes @ axes[:, ~is_resolved], axis=1) > 0.5 * np.linalg.norm(slopes, axis=1)
     value, last = noise_at(objective, region.centre)
     converged = gain < _MOST_GAIN and value < costs.min() + rise + 3 * noise
-    return Minimum(region.centre, value, root, is_unknown, is_unknown & is_log, bool(converged), math.hypot(last, noise) / 2**0.5)
+    return Minimum(
+        region.centre, value, root, is_unknown, is_unknown & is_log, bool(converged), math.hypot(last, noise) / 2**0.5
+    )
 
 
 def _fitted(region: _Region, points: Array, costs: Array, noise: float, rise: float) -> _Surface:
@@ -128,4 +130,6 @@ def _fitted(region: _Region, points: Array, costs: Array, noise: float, rise: fl
         hessian += hessian.T
         region = region._replace(bend=region.bend + region.shape[:, 1:] @ coefficients[terms:])
     misses, slopes = (costs - design @ coefficients) / errors, solver[1 : size + 1]
-    return _Surface(region, gradient, hessian, misses @ misses / max(len(costs) - len(coefficients), 1) * slopes @ slopes.T)
+    return _Surface(
+        region, gradient, hessian, misses @ misses / max(len(costs) - len(coefficients), 1) * slopes @ slopes.T
+    )

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import numpy as np
+lazy from scipy.stats import truncnorm
 
 from .._support.checks import Array
 from ..errors import NumericalError
@@ -13,18 +14,25 @@ from ..model.noise import White
 from ..model.starts import Gaussian
 from .runs import Runs
 from .setup import Setup
+lazy from ..density.transition import Diffusion
 
 
 class Transitions(Runs):
     """Such rows leave a filter a point each time, which it must spread anew into a law that may be far from normal."""
 
     @classmethod
-    def of(cls, setup: Setup, start: Array) -> "Transitions | None":
+    def of(cls, setup: Setup, start: Array) -> Transitions | None:
         """None unless the model is a nonlinear diffusion that does not change with time, and the default is asked."""
         equations, functions = setup.equations, setup.equations.functions
         if not setup.batches[0].is_default or equations.dim > 1 or not isinstance(equations.noise, White):
             return None
-        if equations.kernels or equations.jumps.described() or equations.uses_time or equations.inputs or equations.is_linear:
+        if (
+            equations.kernels
+            or equations.jumps.described()
+            or equations.uses_time
+            or equations.inputs
+            or equations.is_linear
+        ):
             return None
         seen, arguments = equations.expressions("observe")
         if functions["obs_noise"].uses("draws") or not np.array_equal(seen.ids, arguments["state"].ids):
@@ -37,8 +45,6 @@ class Transitions(Runs):
 
     def _filtered(self, batch: Batch, scripts: Any, *_: Any) -> Run:
         """Its script is the number of cells."""
-        from ..density.transition import Diffusion
-
         equations, times, total = batch.problem.equations, batch.timeline.times, 0.0
         (lower,), (upper,) = equations.bounds
 
@@ -73,7 +79,5 @@ class Transitions(Runs):
 
 
 def _log_truncated(values: Array, prior: Gaussian, lower: float, upper: float) -> float:
-    from scipy.stats import truncnorm
-
     mean, deviation = prior.mean.item(), prior.cov.item() ** 0.5
     return truncnorm.logpdf(values, (lower - mean) / deviation, (upper - mean) / deviation, mean, deviation).sum()

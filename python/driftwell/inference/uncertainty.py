@@ -6,11 +6,13 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+lazy from scipy import stats
+lazy from scipy.optimize import brentq
 
 from .._support.checks import Array
+from .._support.ranges import unbounded, within
 from .maximum import Maximum, minimum_of
 from .objective import Minimum, Objective
-from .._support.ranges import unbounded, within
 
 _NEAR_BOUND = {True: 0.2, False: 0.5}
 """The standard error of a logarithm past which its bound shapes the likelihood, by whether the likelihood is cheap."""
@@ -23,7 +25,12 @@ _TAIL = 4
 
 class Uncertainty:
     def __init__(self, maximum: Maximum, count: int) -> None:
-        self._objective, self._minimum, self._offset, self._count = maximum.objective, maximum.minimum, maximum.offset, count
+        self._objective, self._minimum, self._offset, self._count = (
+            maximum.objective,
+            maximum.minimum,
+            maximum.offset,
+            count,
+        )
         self._objective.tick = None
         scale, minimum = self._objective.scale, self._minimum
         self.parameters, self._is_cheap = scale.parameters, self._objective.engine.has_gradients
@@ -79,10 +86,14 @@ class Uncertainty:
         if values is None:
             low, high = (end[entry] for end in self.limits(0.99))
             size = abs(self.estimate[entry]) or 1
-            ends = np.nan_to_num([low, high], neginf=self.estimate[entry] - 3 * size, posinf=self.estimate[entry] + 3 * size)
+            ends = np.nan_to_num(
+                [low, high], neginf=self.estimate[entry] - 3 * size, posinf=self.estimate[entry] + 3 * size
+            )
             values = np.linspace(*ends, 21 if self._is_cheap else 9)
         elif ((values < lower) | (values > upper)).any():
-            raise ValueError(f"values must lie within the bounds of {parameters.labels[entry]}, {lower:g} to {upper:g}.")
+            raise ValueError(
+                f"values must lie within the bounds of {parameters.labels[entry]}, {lower:g} to {upper:g}."
+            )
         frees, centre = unbounded(values, lower, upper), self._minimum.point[k]
         frees = np.clip(frees, min(centre, 0) - 30, max(centre, 0) + 30) if self._objective.is_bounded[k] else frees
         for free in sorted(frees.tolist(), key=lambda free: abs(free - centre)):
@@ -113,11 +124,11 @@ class Uncertainty:
 
     def _log_mass(self, is_held: Any) -> float | None:
         """Of the posterior, by importance sampling from Student's law about its mode on the unbounded scale."""
-        from scipy import stats
-
         whole, start = Objective(self._objective.engine, self._objective.scale, True), self._minimum.point
         objective = whole.holding(np.flatnonzero(is_held), start[is_held])
-        mode = minimum_of(objective, np.where(self._minimum.is_flat & whole.is_bounded, np.clip(start, -5, 5), start)[~is_held])
+        mode = minimum_of(
+            objective, np.where(self._minimum.is_flat & whole.is_bounded, np.clip(start, -5, 5), start)[~is_held]
+        )
         if mode is None or mode.is_unknown.any() or mode.root.shape[1] < len(mode.point):
             return None
         size = len(mode.point)
@@ -139,7 +150,10 @@ class Uncertainty:
         minimum = self._minimum
         solved = self._solved.setdefault(k, {minimum.point.item(k): (0.0, np.delete(minimum.point, k))})
         if free not in solved:
-            objective, start = self._objective.holding([k], [free]), solved[min(solved, key=lambda known: abs(known - free))][1]
+            objective, start = (
+                self._objective.holding([k], [free]),
+                solved[min(solved, key=lambda known: abs(known - free))][1],
+            )
             found: Minimum | None = minimum_of(objective, start) if start.size else None
             value = found.value if found else objective.costs(start[None]).item()
             solved[free] = value - minimum.value, found.point if found else start
@@ -147,7 +161,6 @@ class Uncertainty:
 
     def _crossing(self, k: int, side: int, reach: float) -> float:
         """Where the profile has fallen by `reach` squared over two."""
-        from scipy.optimize import brentq
 
         def excess(free: float) -> float:
             return math.sqrt(2 * min(max(self._rise(k, free), 0), 1e3)) - reach

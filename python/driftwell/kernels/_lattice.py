@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import nnls
 
 from .._support.checks import Array
 from ._cells import NODES, TERMS, TO_CHEBYSHEV, terms_needed, to_powers
@@ -106,8 +107,6 @@ def moving_average(kernel: Callable[[Any], Any]) -> Lattice | None:
 
 def fitted_mixture(kernel: Callable[[Any], Any]) -> Lattice | None:
     """For a kernel with a long tail that is a mixture of Gaussians, as the rational quadratic ones are."""
-    from scipy.optimize import nnls
-
     sigmas = 2 ** (np.arange(-8 * OCTAVE, 26 * OCTAVE) / OCTAVE)
     lags = np.append(0, np.geomspace(2.0**-10, 2.0**25, 900))
     terms, target = np.exp(-((lags[:, None] / (2 * sigmas)) ** 2)), kernel(lags)

@@ -7,13 +7,15 @@ is the identity at any order and width. Every rational spectrum has such a form.
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
+lazy from scipy.linalg import expm
+lazy from scipy.optimize import least_squares
 
 from .._support.checks import Array
 
-Markov: TypeAlias = tuple[Array, Array, Array, Array]
+type Markov = tuple[Array, Array, Array, Array]
 MOST_STATES = 12
 _NEAR = 60.0
 _FREQUENCIES = 2048
@@ -84,8 +86,6 @@ def correlation(system: Markov, lags: Array) -> Array:
     values, vectors = np.linalg.eig(F)
     if np.linalg.cond(vectors) < 1e6:
         return (np.exp(np.outer(lags, values)) @ ((c @ vectors) * np.linalg.solve(vectors, c))).real
-    from scipy.linalg import expm
-
     return expm(lags[:, None, None] * F) @ c @ c
 
 
@@ -105,7 +105,6 @@ def fitted(kernel: Correlation, order: int) -> Markov:
 
 def _tones(lags: Array, target: Array, order: int) -> Markov:
     """A sum of damped cosines, for a kernel that rings. They are added one at a time, where they explain most."""
-    from scipy.optimize import least_squares
 
     def waves(dampings: Array, frequencies: Array, at: Array) -> Array:
         return np.exp(-np.outer(at, np.abs(dampings))) * np.cos(np.outer(at, frequencies))
@@ -139,8 +138,6 @@ def _fitted_ladder(kernel: Correlation, order: int) -> Markov:
     The output keeps as many derivatives as the kernel has, up to half the order. The states above those are free to
     shape the tail.
     """
-    from scipy.optimize import least_squares
-
     lags = np.union1d(np.sinh(np.linspace(0, 7, 150)), np.linspace(0, 30, 150))
     target = kernel(lags * kernel.time_scale)
     free = order - 1 - int(min(kernel.derivatives, order // 2))

@@ -1,7 +1,5 @@
 """What every kernel offers, and sums of kernels."""
 
-from __future__ import annotations
-
 import copy
 import math
 import numbers

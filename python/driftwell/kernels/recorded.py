@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import ndtr
 
 from .._support import checks, resources
 from .._support.checks import Array
@@ -58,8 +59,6 @@ class Smoothed:
 
     def derivatives(self, times: Any, count: int) -> Array:
         """The signal and its derivatives, shape `(*times.shape, count, *row.shape)`, as `zigzag` takes its `noise`."""
-        from scipy.special import ndtr
-
         at, count = checks.real_array(times, "times"), checks.whole_number(count, "count", 1, MOST_DERIVATIVES)
         # The record is a sum of steps, and each is smoothed in closed form.
         levels = self._levels()
@@ -90,8 +89,6 @@ class Smoothed:
         The steps in a cell act on the cells nearby only through their Chebyshev moments, so the cost is a few dozen
         operations a sample however many samples a width holds.
         """
-        from scipy.special import ndtr
-
         cell, reach = _CELL * self.sigma, math.ceil(_REACH / _CELL)
         places = (self._edges - self._edges[0]) / cell
         first = math.floor((start - self._edges[0]) / cell)

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+lazy from scipy.integrate import solve_ivp
+lazy from scipy.linalg import solve_continuous_are, solve_continuous_lyapunov
 
 from .._support import checks, covariance
 from .._support.checks import Array
@@ -25,7 +27,7 @@ def within_floats() -> Iterator[None]:
     try:
         with np.errstate(all="raise", under="ignore"):
             yield
-    except (FloatingPointError, OverflowError, ZeroDivisionError):
+    except FloatingPointError, OverflowError, ZeroDivisionError:
         raise ValueError(
             "G, H, Sigma, Xi, b, r and s are too large or too far apart for floating point. Check their units."
         ) from None
@@ -53,7 +55,7 @@ class ErrorMoments(Result):
     r: float
     s: float
     t: Array | None = None
-    _system: "LinearSystem"
+    _system: LinearSystem
 
 
 def _square(value: Any, name: str, size: int) -> Array:
@@ -73,7 +75,7 @@ class LinearSystem:
     is_scalar: bool
 
     @classmethod
-    def of(cls, G: Any, H: Any, Sigma: Any, Xi: Any, b: Any) -> "LinearSystem":
+    def of(cls, G: Any, H: Any, Sigma: Any, Xi: Any, b: Any) -> LinearSystem:
         is_scalar = all(np.ndim(value) == 0 for value in (G, H, Sigma, Xi, b))
         G, H = np.atleast_2d(checks.real_array(G, "G")), checks.real_array(H, "H")
         n = len(G)
@@ -93,8 +95,6 @@ class LinearSystem:
         if len(self.G) == 1:
             root = np.sqrt(self.G**2 + r * self.S * self.Sigma)
             return self.Sigma / (root - self.G) if self.G < 0 else (self.G + root) / (r * self.S)
-        from scipy.linalg import solve_continuous_are
-
         unit = np.sqrt(self.Sigma.max() / (r * self.S.max())) or 1.0  # SciPy's balancing has a limited range
         try:
             root = covariance.factor(r * unit * self.S)
@@ -110,8 +110,6 @@ class LinearSystem:
             return None
         if len(rate) == 1:
             return rate, self.b / rate[0], source / (-2 * rate)
-        from scipy.linalg import solve_continuous_lyapunov
-
         # SciPy does not balance this one, so each state is counted in its own deviations.
         units = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1.0))
         scaled, squares = rate * units / units[:, None], np.outer(units, units)
@@ -161,8 +159,6 @@ def transient(
     The system's symbols are those of `steady_state`. At `times[0]` the filter's covariance is `cov`, by default its
     steady one, and the error has the mean `bias` and the covariance `variance`, by default equal to `cov`.
     """
-    from scipy.integrate import solve_ivp
-
     check_family(SimpleNamespace(r=r, s=s))
     system, numbers = LinearSystem.of(G, H, Sigma, Xi, b), Clock().rising(times)
     G, S, Sigma, n = system.G, system.S, system.Sigma, len(system.G)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import brentq, minimize_scalar
 
 from .._support import checks
 from .._support.checks import Array
@@ -104,8 +105,6 @@ def _mse(system: LinearSystem, cov: Array, gain: float) -> float:
 
 def _minimum(cost: Any, trials: Array) -> tuple[float, float]:
     """The best of `trials`, refined between its neighbours."""
-    from scipy.optimize import minimize_scalar
-
     best = int(np.argmin([cost(trial) for trial in trials]))
     bounds = trials[max(best - 1, 0)], trials[min(best + 1, len(trials) - 1)]
     found = minimize_scalar(lambda x: min(math.log(cost(x)), 1e3), bounds=bounds, options={"xatol": 1e-7})
@@ -134,8 +133,6 @@ def _scalar_choice(system: LinearSystem) -> tuple[float, bool]:
 
 
 def _searched_choice(system: LinearSystem) -> tuple[float, bool]:
-    from scipy.optimize import brentq
-
     def least(log_r: float) -> float:
         return _best_gain(system, math.exp(log_r))[1]
 

@@ -226,7 +226,7 @@ class Equations:
         }
         self.kernels = self._resolved_kernels()
 
-    def with_values(self, params: Array, widths: dict[Any, Any]) -> "Equations":
+    def with_values(self, params: Array, widths: dict[Any, Any]) -> Equations:
         """At other values of the coefficients, and of those of the kernels' widths that are held."""
         changed = object.__new__(Equations)
         changed.__dict__ = self.__dict__.copy()
@@ -236,7 +236,7 @@ class Equations:
             changed.kernels = changed._resolved_kernels()
         return changed
 
-    def extended(self, added: int, rewritten: Callable[[str, Any], Any], **changes: Any) -> "Equations":
+    def extended(self, added: int, rewritten: Callable[[str, Any], Any], **changes: Any) -> Equations:
         """With more states after the model's own. `rewritten(role, function)` gives each function of them all."""
         changed, free = object.__new__(Equations), np.full(added, np.inf)
         vars(changed).update(

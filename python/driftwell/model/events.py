@@ -72,9 +72,7 @@ class Jumps(NamedTuple):
     totals: tuple[int, ...] = ()
 
     @classmethod
-    def of(
-        cls, events: Any, step: Any, period: Any, totals: Any, names: Sequence[str]
-    ) -> tuple["Jumps", dict[str, Any]]:
+    def of(cls, events: Any, step: Any, period: Any, totals: Any, names: Sequence[str]) -> tuple[Jumps, dict[str, Any]]:
         """From a model's arguments, with the functions by role."""
         if not isinstance(events, Event | list | tuple):
             raise TypeError(f"events must be a list of dw.Event, but got {events!r:.60}.")

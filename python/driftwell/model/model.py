@@ -4,8 +4,10 @@ import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
+lazy import pickle
 
 import numpy as np
+lazy import cloudpickle
 
 from .._support import checks
 from .._support.checks import Array, Shape
@@ -121,7 +123,7 @@ class Model:
     def causes(self) -> Mapping[str, Coloured]:
         return MappingProxyType(self._causes)
 
-    def with_params(self, **values: Any) -> "Model":
+    def with_params(self, **values: Any) -> Model:
         """A copy with other values of some parameters."""
         return self.for_call(values)
 
@@ -144,13 +146,11 @@ class Model:
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle
-
         return _unpickle, (core.version, cloudpickle.dumps(vars(self) | {"_equations": {}, "_family": Memo()}))
 
     # What follows is for the solvers.
 
-    def for_call(self, params: Mapping[str, Any] | None, **functions: Callable[..., Any] | None) -> "Model":
+    def for_call(self, params: Mapping[str, Any] | None, **functions: Callable[..., Any] | None) -> Model:
         """This model with a call's own parameters and functions, such as `stop` or `fitness`."""
         functions = {role: function for role, function in functions.items() if function is not None}
         if not params and not functions:
@@ -170,7 +170,7 @@ class Model:
         changed._check_equations()
         return changed
 
-    def without_start(self) -> "Model":
+    def without_start(self) -> Model:
         """A fitted model still holds the functions of its prior. Their parameters keep their values."""
         if not any(role in self._parts for role in START_ROLES):
             return self
@@ -179,7 +179,7 @@ class Model:
         vars(changed).update(vars(self), _parts=parts, _equations={}, _family=Memo())
         return changed
 
-    def folded(self) -> "Model":
+    def folded(self) -> Model:
         """The same model, with every parameter as a constant of its graphs."""
         if not self._held:
             return self
@@ -187,7 +187,7 @@ class Model:
         vars(changed).update(vars(self), _held=frozenset(), _equations={}, _family=Memo())
         return changed
 
-    def without_timed_events(self) -> "Model":
+    def without_timed_events(self) -> Model:
         changed = object.__new__(Model)
         vars(changed).update(vars(self), jumps=self.jumps._replace(times=()))
         return changed
@@ -439,8 +439,6 @@ class Model:
 
 
 def _unpickle(version: str, payload: bytes) -> Model:
-    import pickle
-
     check_version(version)
     model = object.__new__(Model)
     vars(model).update(pickle.loads(payload))

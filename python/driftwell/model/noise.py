@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from .._support import checks, covariance
 from ..data.labels import shared_labels
 from ..kernels import Kernel
 
-Covariance: TypeAlias = Any
+type Covariance = Any
 """A scalar (times the identity), a vector (the diagonal), a matrix, or a function of named parameters and inputs
 that returns one of those. It is always a variance, and may be singular."""
 
@@ -86,4 +86,4 @@ class Independent:
         _settle_cov(self)
 
 
-Noise: TypeAlias = White | Coloured | Independent
+type Noise = White | Coloured | Independent

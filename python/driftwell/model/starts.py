@@ -28,7 +28,7 @@ class Gaussian:
     mean: Any
     cov: Any
     _labels: tuple[Any, ...] = field(init=False, repr=False)
-    _sized: dict[int, "Gaussian"] = field(init=False, repr=False, default_factory=dict)
+    _sized: dict[int, Gaussian] = field(init=False, repr=False, default_factory=dict)
     """The same with a mean of each size, for a prior that many quick calls share."""
 
     def __post_init__(self) -> None:

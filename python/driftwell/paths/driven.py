@@ -23,7 +23,7 @@ class Driven:
     """
 
     @classmethod
-    def of(cls, equations: Equations, records: Collection[str], observed: bool) -> "Driven":
+    def of(cls, equations: Equations, records: Collection[str], observed: bool) -> Driven:
         return equations.cached(("driven", observed, *records), lambda: cls(equations, records, observed))
 
     def __init__(self, equations: Equations, records: Collection[str], observed: bool) -> None:

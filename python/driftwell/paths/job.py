@@ -32,7 +32,7 @@ class Tally(NamedTuple):
     steps: float = 0
     implicit_steps: float = 0
 
-    def merged(self, other: "Tally") -> "Tally":
+    def merged(self, other: Tally) -> Tally:
         first = min(self.first_failure, other.first_failure)
         return Tally(
             self.failures + other.failures, first, self.steps + other.steps, self.implicit_steps + other.implicit_steps
@@ -91,7 +91,7 @@ class Job:
     forcing: Forcing = None  # type: ignore[assignment]
     directions: Any = None
 
-    def bound(self) -> "Job":
+    def bound(self) -> Job:
         """Sets `equations` and `forcing`. Copies share them, and another process makes its own."""
         timeline = self.timeline
         self.equations = self.model.equations(timeline.shapes, None, self.swept_shapes)
@@ -177,7 +177,7 @@ class Job:
         )
         return Outcome(Tally(*tally), arrays, [])
 
-    def part(self, piece: "Piece") -> "Job":
+    def part(self, piece: Piece) -> Job:
         rows = slice(piece.values.start - self.values.start, piece.values.stop - self.values.start)
         return replace(
             self, values=piece.values, swept=self.swept[rows], paths=piece.paths, increments=piece.increments

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy import sparse
 
 from .._support import checks
 from .._support.checks import Array, Shape
@@ -54,7 +55,7 @@ class Tangents:
     from_start: frozenset[str]
 
     @classmethod
-    def of(cls, model: Model, equations: Equations, start: Start, asked: Any) -> "Tangents":
+    def of(cls, model: Model, equations: Equations, start: Start, asked: Any) -> Tangents:
         if not isinstance(asked, str | list | tuple):
             raise TypeError(f'sensitivity must list names, such as ["sigma", "x0"], but got {asked!r:.60}.')
         known, shapes = model.params, {}
@@ -76,11 +77,11 @@ class Tangents:
         return {name: shape for name, shape in self.shapes.items() if name in model.params}
 
     def directions(self, equations: Equations, swept: Mapping[str, Shape]) -> list[_Direction]:
-        return equations.cached(("directions", *self.shapes, self.from_start), lambda: list(self._directions(equations, swept)))
+        return equations.cached(
+            ("directions", *self.shapes, self.from_start), lambda: list(self._directions(equations, swept))
+        )
 
     def _directions(self, equations: Equations, swept: Mapping[str, Shape]) -> Iterator[_Direction]:
-        from scipy import sparse
-
         roles, dim = [role for role in equations.functions if _moves_state(role)], self.dim
         firsts = dict(zip(swept, np.cumsum([dim, *map(math.prod, swept.values())]).tolist()))
         edges = []
@@ -102,7 +103,9 @@ class Tangents:
     def extended(self, equations: Equations, swept: Mapping[str, Shape]) -> Equations:
         """A bound gives way to a tangent that turns NaN beyond it, since a wall's push has no derivative here."""
         directions = self.directions(equations, swept)
-        return equations.cached(("tangents", *self.shapes, self.from_start), lambda: self._extended(equations, directions))
+        return equations.cached(
+            ("tangents", *self.shapes, self.from_start), lambda: self._extended(equations, directions)
+        )
 
     def _extended(self, equations: Equations, directions: list[_Direction]) -> Equations:
         dim, owners = self.dim, np.concatenate([direction.states for direction in directions])
@@ -147,7 +150,9 @@ class Tangents:
         require_memory(8.0 * (dim + count) ** root.ndim, "The start's covariance", "Give a diagonal one.")
         return _Factored(np.r_[own.mean, shifts], float(root.any()), np.pad(root, (0, count)))
 
-    def _start_of_function(self, model: Model, directions: list[_Direction], shifts: Array, paths: int, seed: int) -> Any:
+    def _start_of_function(
+        self, model: Model, directions: list[_Direction], shifts: Array, paths: int, seed: int
+    ) -> Any:
         scope, shapes = Scope(), self.parameters(model)
         given = {name: scope.variable(shape) for name, shape in shapes.items()}
         mean, root, uniforms = start_expressions(model, scope, given)
@@ -173,7 +178,9 @@ class Tangents:
         """From the tangents along the last axis."""
         leading, found, end = added.shape[:-1], {}, 0
         for name, shape in self.shapes.items():
-            require_memory(8.0 * math.prod(leading) * self.dim * math.prod(shape), "The sensitivities", "Save fewer times.")
+            require_memory(
+                8.0 * math.prod(leading) * self.dim * math.prod(shape), "The sensitivities", "Save fewer times."
+            )
             slopes = np.zeros((*leading, self.dim, math.prod(shape)))
             for k, direction in enumerate(each for each in directions if each.name == name):
                 slopes[..., direction.states, k] = added[..., end : (end := end + len(direction.states))]
@@ -194,9 +201,12 @@ def _refuse_if_wrong(role: str, name: str, values: Symbolic, moving: Symbolic) -
             + _INSTEAD
         )
     if role == "causes" and graph.dependence(values.ids, moving.ids):
-        raise ValueError(f"There is no sensitivity to {name!r} in the cov of a cause. Scale the cause in the drift instead.")
+        raise ValueError(
+            f"There is no sensitivity to {name!r} in the cov of a cause. Scale the cause in the drift instead."
+        )
     if _moves_state(role) and graph.may_jump(values.ids, moving.ids):
         raise ValueError(
             f"The sensitivity to {name!r} would be wrong: in {role} it reaches a comparison, a rounding, or a Poisson, "
-            f"binomial or gamma draw, whose jumps a derivative cannot see. Write a kink with np.maximum or abs. Or: {_INSTEAD}"
+            f"binomial or gamma draw, whose jumps a derivative cannot see. {_INSTEAD} Or if it is only a kink, write it "
+            "with np.maximum or abs."
         )

@@ -24,6 +24,7 @@ from .sensitivity import WALLED, Tangents
 from .starts import Start, parameters_of, resolved, with_start
 from .stepping import settle_steps, shorten_steps
 from .wrapping import breakdowns, wrapped
+lazy from .sobol import Sobol
 
 _MOST_PATHS = 10**12
 _SHARE_STILL_LOST = 0.7
@@ -138,11 +139,16 @@ def simulate(
                 raise
             jobs = [replace(job, slides=True) for job in jobs]
             outcome = _run(jobs, sampler, executor, report)
-        if is_walled and (outcome.tally.failures or not model.holds(outcome.arrays.get("x", np.empty((0, model.dim)))[..., : model.dim])):
+        if is_walled and (
+            outcome.tally.failures
+            or not model.holds(outcome.arrays.get("x", np.empty((0, model.dim)))[..., : model.dim])
+        ):
             raise ValueError(WALLED)
         lost = math.inf
         # Shorter steps save the paths that a chosen step lost, unless the model itself explodes.
-        while 0 < outcome.tally.failures < _SHARE_STILL_LOST * lost and shorten_steps(jobs, method, tol, sampler == "sobol"):
+        while 0 < outcome.tally.failures < _SHARE_STILL_LOST * lost and shorten_steps(
+            jobs, method, tol, sampler == "sobol"
+        ):
             lost, outcome = outcome.tally.failures, _run(jobs, sampler, executor, report)
     warn_of([*warnings, *breakdowns(outcome, whole)])
     return wrapped(outcome, jobs, swept)
@@ -150,8 +156,6 @@ def simulate(
 
 def _run(jobs: list[Job], sampler: str, executor: Any, progress: Progress) -> Outcome:
     for job in jobs if sampler == "sobol" and jobs[0].timeline.span else ():
-        from .sobol import Sobol
-
         assert job.dt is not None
         job.sobol = Sobol.of(job.timeline.knots, job.dt, job.equations.active_noises("noise"), job.seed)
     return run_jobs(jobs, executor, progress)
@@ -162,11 +166,15 @@ def _check_sampler(job: Job, sampler: str, increments: Any) -> None:
         raise ValueError("sampler makes the noise, so it cannot go with increments. Give only one.")
     has_noise = job.equations.active_noises("noise").any()
     if sampler == "sobol" and not (job.forcing.is_white and has_noise):
-        raise ValueError('sampler="sobol" is for White noise, which this model lacks. Try "antithetic", or leave it out.')
+        raise ValueError(
+            'sampler="sobol" is for White noise, which this model lacks. Try "antithetic", or leave it out.'
+        )
     if sampler == "sobol" and job.total > 2**32:
         raise ValueError('sampler="sobol" has 2**32 points, so that is the limit of paths. Use fewer.')
     if not (has_noise or job.equations.causes or (isinstance(job.start, Gaussian) and job.start.cov.any())):
-        raise ValueError('sampler="antithetic" pairs the draws of a noise or a Gaussian start, and there are none. Leave it out.')
+        raise ValueError(
+            'sampler="antithetic" pairs the draws of a noise or a Gaussian start, and there are none. Leave it out.'
+        )
 
 
 def _with_tangents(job: Job, start: Start, asked: Any) -> Job:

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import ndtri
+lazy from scipy.stats import qmc
 
 from .._support.checks import Array
 from .._support.native import core
@@ -35,10 +37,10 @@ class Sobol(Rebuilding):
     seed: int
 
     @classmethod
-    def of(cls, knots: Array, dt: float, active: Any, seed: int) -> "Sobol":
+    def of(cls, knots: Array, dt: float, active: Any, seed: int) -> Sobol:
         counts = core.step_counts(np.diff(knots), dt)
         size = 50.0 * _GROUP * counts.sum() * len(active)
-        require_memory(size, "The increments of sampler=\"sobol\"", "Raise dt, or leave sampler out.")
+        require_memory(size, 'The increments of sampler="sobol"', "Raise dt, or leave sampler out.")
         times = np.interp(np.arange(counts.sum() + 1), np.r_[0, counts.cumsum()], knots - knots[0])
         return cls(times, len(active), np.flatnonzero(active), seed)
 
@@ -49,8 +51,6 @@ class Sobol(Rebuilding):
 
     @functools.cached_property
     def _engine(self) -> Any:
-        from scipy.stats import qmc
-
         return qmc.Sobol(min((len(self.times) - 1) * len(self.active), _MOST_COORDINATES), bits=32, rng=self.seed)
 
     @functools.cached_property
@@ -66,12 +66,12 @@ class Sobol(Rebuilding):
 
     def increments(self, paths: range) -> Array:
         """Shape `(paths, steps, noises)`."""
-        from scipy.special import ndtri
-
         engine, times, count = copy.deepcopy(self._engine), self.times, len(self.active)
         normals = np.empty(((len(times) - 1) * count, len(paths)))
         with warnings.catch_warnings(action="ignore"):  # a piece need not be a power of two
-            normals[: engine.d] = ndtri((engine.fast_forward(paths.start) if paths.start else engine).random(len(paths)).T + 2.0**-33)
+            normals[: engine.d] = ndtri(
+                (engine.fast_forward(paths.start) if paths.start else engine).random(len(paths)).T + 2.0**-33
+            )
         for first in range(0, len(paths), _GROUP):
             rest = normals[engine.d :, first : first + _GROUP]
             rest[:] = np.random.default_rng([self.seed, paths[first]]).standard_normal(rest.shape[::-1]).T
@@ -79,7 +79,9 @@ class Sobol(Rebuilding):
         walk[-1] = np.sqrt(times[-1] - times[0]) * normals[0]
         for (left, right, middle), draws in zip(self._spans, normals[1:]):
             share = (times[middle] - times[left]) / (times[right] - times[left])
-            walk[middle] = (1 - share) * walk[left] + share * walk[right] + np.sqrt(share * (times[right] - times[middle])) * draws
+            walk[middle] = (
+                (1 - share) * walk[left] + share * walk[right] + np.sqrt(share * (times[right] - times[middle])) * draws
+            )
         found = np.zeros((len(paths), len(times) - 1, self.noises))
         found[..., self.active] = np.diff(walk, axis=0).transpose(2, 0, 1)
         return found

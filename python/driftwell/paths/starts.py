@@ -1,7 +1,7 @@
 """Starts and priors that hang on the model: functions of its parameters, and its stationary law."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..model import Model
 from ..model.equations import START_ROLES
 from ..model.starts import Density, Gaussian, Samples, distribution, is_deferred
 
-Start: TypeAlias = Gaussian | Samples | Density | str
+type Start = Gaussian | Samples | Density | str
 """A string is `"stationary"` or `"diffuse"`, or `"function"` if the model has taken the start among its parts, or
 `"result"` if a filter's earlier belief stands in for it."""
 
@@ -78,7 +78,9 @@ def resolved(
     return distribution(found, name, model.dim, model.names)
 
 
-def start_expressions(model: Model, scope: Scope, given: Mapping[str, Any], draw: float | None = None) -> tuple[Symbolic, Symbolic, Symbolic]:
+def start_expressions(
+    model: Model, scope: Scope, given: Mapping[str, Any], draw: float | None = None
+) -> tuple[Symbolic, Symbolic, Symbolic]:
     """Of a start that is a function, with some parameters `given` as expressions: its mean, the columns of a factor
     of its covariance, and the uniforms that it draws, unless they are all `draw`."""
     values, dim = {**model.params, **given}, model.dim
@@ -100,7 +102,9 @@ def _evaluated(model: Model, role: str, count: int = 1, seed: int = 0) -> Array:
     return drawn_by(part(scope, {**model.params, RNG: uniforms}), uniforms, count, seed)
 
 
-def drawn_by(value: Symbolic, uniforms: Symbolic, count: int, seed: int, swept: tuple[Any, Array] | None = None) -> Array:
+def drawn_by(
+    value: Symbolic, uniforms: Symbolic, count: int, seed: int, swept: tuple[Any, Array] | None = None
+) -> Array:
     """A start's expression for each of `count` paths. `swept` holds any other variables, and their values."""
     require_memory(32.0 * count * (uniforms.size + value.size), "Drawing the starts", "Use fewer paths.")
     function = value.scope.function(value, state=uniforms, swept=swept and swept[0])

@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+lazy from scipy import linalg
 
 from .._support.checks import Array
 from .._tracing import AFFINE
@@ -44,8 +45,6 @@ def stationary_start(
 
 
 def _linear_law(equations: Equations, role: str, name: str, inputs: Array) -> Gaussian:
-    from scipy import linalg
-
     kept = np.setdiff1d(np.arange(equations.dim), equations.jumps.totals)
     matrix = equations.jacobian(role, "state", inputs=inputs)[0][np.ix_(kept, kept)]
     offset, noise = (

@@ -14,7 +14,9 @@ _IMPLICIT = "implicit_ri6"
 _MOST_WORK = 1e16
 
 
-def settle_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any, shares_step: bool = False) -> list[str]:
+def settle_steps(
+    jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any, shares_step: bool = False
+) -> list[str]:
     """Makes the jobs ready to run, and returns any warnings about their steps."""
     if _settle_jumps(jobs, method, dt, tol, increments):
         return []
@@ -100,7 +102,9 @@ def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any,
             f"method={method!r} is right only at steps that it chooses. Drop dt and increments, or the method."
         )
     if method == _IMPLICIT and shares_step:
-        raise ValueError(f'method={method!r} sizes each path\'s own steps, so it cannot take sampler="sobol". Drop one.')
+        raise ValueError(
+            f'method={method!r} sizes each path\'s own steps, so it cannot take sampler="sobol". Drop one.'
+        )
     dt = None if dt is None else timeline.check_step(dt)
     if increments is not None:
         increments, dt = _checked_increments(first, increments, dt)
@@ -119,7 +123,9 @@ def _set_steps(jobs: list[Job], method: Any, dt: Any, tol: Any, increments: Any,
     return [] if method in (None, "euler", "ri6", _IMPLICIT) or not first.forcing.is_white else _lost_order(first)
 
 
-def _choose_steps(jobs: list[Job], method: str | None, tol: Any, needs_own_steps: bool = False, shares_step: bool = False) -> None:
+def _choose_steps(
+    jobs: list[Job], method: str | None, tol: Any, needs_own_steps: bool = False, shares_step: bool = False
+) -> None:
     """For white or rough noise. Jobs that share steps all take the shortest, so that they share their noise too."""
     if not 1e-8 <= (tol := 1e-2 if tol is None else checks.positive(tol, "tol")) <= 1:
         raise ValueError(f"tol must be from 1e-8 to 1 for white or rough noise, but is {tol:g}.")
@@ -141,7 +147,9 @@ def shorten_steps(jobs: list[Job], method: str | None, tol: Any, shares_step: bo
     """After paths have failed under a shared step that was chosen for others. Returns False if none was."""
     if not any(job.bias and job.dt for job in jobs):
         return False
-    if not (shares_step or jobs[0].forcing.has_own_events) and all(job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs):
+    if not (shares_step or jobs[0].forcing.has_own_events) and all(
+        job.forcing.plan(core.WhitePlans).allows_own_steps for job in jobs
+    ):
         _choose_steps(jobs, method, tol, needs_own_steps=True)
         return True
     for job in jobs:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+lazy import matplotlib.pyplot as plt
 
 from .._support import checks
 from .._support.checks import Array
@@ -24,8 +25,6 @@ def panels(ax: Any, count: int, layout: str = "stacked") -> list[Any]:
     if not count:
         raise ValueError("There is nothing to draw. Name at least one of this result's states, outputs or parameters.")
     if ax is None:
-        import matplotlib.pyplot as plt
-
         shape, size = {
             "stacked": ((count, 1), (8, 2.2 + 1.3 * count)),
             "strips": ((count, 1), (6, 0.5 + 0.7 * count)),

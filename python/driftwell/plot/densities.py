@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+lazy from matplotlib.animation import FuncAnimation
 
 from .._support import checks
 from .._support.checks import Array
@@ -94,8 +95,6 @@ def curves(result: Any, ax: Any, *, states: Any = None, index: int = 0) -> Any:
 
 def animation(result: Any, ax: Any, *, states: Any = None, index: int = 0, fps: float = 15, cmap: Any = "Blues") -> Any:
     """Save it with `.save("density.gif")`, or show it in a notebook with `HTML(_.to_jshtml())`."""
-    from matplotlib.animation import FuncAnimation
-
     (view,), interval = View.each(result, index), 1000 / checks.positive(fps, "fps")
     chosen, p = _marginal(view, states)
     panel, show = _snapshot(view, ax, chosen, p[0], _typical_peak(p), cmap)

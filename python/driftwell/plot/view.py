@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from .._support import checks
 from .._support.checks import Array
@@ -20,7 +21,7 @@ class View:
     index: int = 0
 
     @classmethod
-    def each(cls, result: Any, index: int | None) -> list["View"]:
+    def each(cls, result: Any, index: int | None) -> list[View]:
         """The one at `index`, or with None all of them."""
         count = cls(result).members
         if index is None:
@@ -68,8 +69,6 @@ class View:
         """The row nearest to a number, or to a date if the times are dates."""
         if isinstance(time, numbers.Real) or isinstance(self.times[0], float):
             return int(np.abs(self.result.t - checks.real_number(time, "time")).argmin())
-        import pandas as pd
-
         dates, date = pd.DatetimeIndex(self.times), pd.Timestamp(time)
         return int(abs(dates - (date if date.tz else date.tz_localize(dates.tz))).argmin())
 

@@ -1,19 +1,18 @@
 """What all results share."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy import xarray as xr
 
 from .._support.checks import Array
 from .._support.native import core
 from .._support.optional import require
 from .._support.pickling import Versioned
 from ..data.layout import Labelled, public_fields
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
+lazy from ..data.conversions import to_dataset, to_frame
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -36,7 +35,7 @@ class Result(Labelled, Versioned):
 
         return draw(self, kind, ax, options)
 
-    def to_pandas(self, *quantities: str) -> "pd.DataFrame":
+    def to_pandas(self, *quantities: str) -> pd.DataFrame:
         """A table with a row for each time, under the call's own time index, and columns `(quantity, name)`.
 
         Sweeps, series and paths add levels to the index, so `frame["mean"]` always has a column for each state.
@@ -45,15 +44,11 @@ class Result(Labelled, Versioned):
             *quantities: The attributes to tabulate, such as `"mean"` and `"cov"`. By default, the main ones.
         """
         require("pandas", "to_pandas()")
-        from ..data.conversions import to_frame
-
         return to_frame(self, quantities)
 
-    def to_xarray(self) -> "xr.Dataset":
+    def to_xarray(self) -> xr.Dataset:
         """Every array, with named and labelled axes. Times in a time zone become UTC, which netCDF can store."""
         require("xarray", "to_xarray()")
-        from ..data.conversions import to_dataset
-
         return to_dataset(self)
 
     def __repr__(self) -> str:

@@ -45,14 +45,19 @@ class Chains(Result):
     def summary(self) -> str:
         """A table of each parameter's mean, deviation, 90% interval and diagnostics."""
         chains, draws, size = self.values.shape
-        values, sizes, r_hats = self.values.reshape(-1, size), *(np.hstack([*map(np.ravel, by.values())]) for by in (self.ess, self.r_hat))
+        values, sizes, r_hats = (
+            self.values.reshape(-1, size),
+            *(np.hstack([*map(np.ravel, by.values())]) for by in (self.ess, self.r_hat)),
+        )
         columns = values.mean(axis=0), values.std(axis=0), *np.quantile(values, [0.05, 0.95], axis=0), sizes, r_hats
         rows = [
             [name, *map(format, numbers, (".5g", ".3g", ".4g", ".4g", ".0f", ".3f"))]
             for name, *numbers in zip(self.coords_of["parameter_component"], *columns)
         ]
         ending = f"{chains} chains of {draws:,} draws by {self.method}, with {self.divergences:,} divergences."
-        return "\n".join([*table([["parameter", "mean", "std", "5%", "95%", "ess", "r_hat"], *rows]), ending, *self.notes])
+        return "\n".join(
+            [*table([["parameter", "mean", "std", "5%", "95%", "ess", "r_hat"], *rows]), ending, *self.notes]
+        )
 
     def forecast(self, times: Any, inputs: Mapping[str, Any] | None = None, *, series: Any = None) -> Forecast:
         """As that of a filter's result, but mixed over 200 of the draws.

@@ -112,9 +112,9 @@ class Posterior(Beliefs):
     log_density: Array
     log_likelihood: Any
     _periods: Array
-    _outputs_at: Callable[["Posterior"], Array] | None
+    _outputs_at: Callable[[Posterior], Array] | None
 
-    def forecast(self, times: Any, inputs: Mapping[str, Any] | None = None) -> "Forecast":
+    def forecast(self, times: Any, inputs: Mapping[str, Any] | None = None) -> Forecast:
         """The state and the outputs at later times, from the whole belief after the last row.
 
         Args:

@@ -55,7 +55,12 @@ class Fit(Result):
         model: The model with `params`.
     """
 
-    axes: ClassVar = {"estimate": ("parameter",), "error": ("parameter",), "cov": ("parameter", "parameter2"), "log_evidence": ()}
+    axes: ClassVar = {
+        "estimate": ("parameter",),
+        "error": ("parameter",),
+        "cov": ("parameter", "parameter2"),
+        "log_evidence": (),
+    }
 
     params: dict[str, Any]
     std: dict[str, Any]
@@ -87,7 +92,7 @@ class Fit(Result):
         low, high = map(self._uncertainty.parameters.named, self._limits(level))
         return {name: (low[name], high[name]) for name in low}
 
-    def profile(self, name: str, values: Any = None) -> "Profile":
+    def profile(self, name: str, values: Any = None) -> Profile:
         """The largest log-likelihood at each value of one parameter, with the others fitted again.
 
         Args:
@@ -97,7 +102,9 @@ class Fit(Result):
         labels = self.coords_of["parameter"]
         given = None if values is None else checks.real_array(values, "values").ravel()
         values, heights = self._uncertainty.profile(labels.index(checks.one_of(name, "name", labels)), given)
-        return Profile(name=name, values=values, log_likelihood=heights, _peak=self.log_likelihood, coords_of={"value": values})
+        return Profile(
+            name=name, values=values, log_likelihood=heights, _peak=self.log_likelihood, coords_of={"value": values}
+        )
 
     def summary(self) -> str:
         """A table of the estimates, with the fit's scores and warnings."""

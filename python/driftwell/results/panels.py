@@ -1,17 +1,15 @@
 """The result of filtering or smoothing a panel."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from .._support.checks import Array
 from .._support.optional import require
 from .._support.pickling import Versioned
 from .estimates import Posterior
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class PanelPosterior(Mapping[Any, Posterior], Versioned):
@@ -30,7 +28,7 @@ class PanelPosterior(Mapping[Any, Posterior], Versioned):
         """Shape `(series,)`."""
         return np.array([result.log_likelihood for result in self._results.values()])
 
-    def to_pandas(self, *quantities: str) -> "pd.DataFrame":
+    def to_pandas(self, *quantities: str) -> pd.DataFrame:
         """A long table: those of the series one below another, under an index of the label and the time."""
         pandas = require("pandas", "to_pandas()")
         return pandas.concat({label: result.to_pandas(*quantities) for label, result in self.items()}, names=self._by)
