@@ -29,6 +29,8 @@ nav:
       - Generalised filtering: generalised-filtering.md
       - Wrong models: misspecified.md
       - Fitting: fitting.md
+      - Likelihoods and posteriors: posteriors.md
+      - Panels: panels.md
   - The Python stack:
       - Data: data.md
       - Plots: plots.md

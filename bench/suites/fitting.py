@@ -25,7 +25,13 @@ def against(work, model, y, variance, start, **components):
         ).log_likelihood
 
     best = max(ours(), statsmodels())
-    return race(f"{work}, {len(y):,} rows", ours, {"statsmodels": statsmodels}, error=lambda found: best - found)
+    return race(
+        f"{work}, {len(y):,} rows",
+        ours,
+        {"statsmodels": statsmodels},
+        goal=3 if len(y) < 1000 else None,
+        error=lambda found: best - found,
+    )
 
 
 def level(y):

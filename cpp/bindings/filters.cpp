@@ -95,8 +95,8 @@ void bind_filters(py::module_& module) {
         for (const Script& script : scripts) recorded.append(to_array(script.values));
         return std::tuple(warning, recorded, work);
       },
-      "Returns a warning, a script a series, and the work. Scripts that are given are replayed, and an empty list asks "
-      "for new ones.");
+      "Returns a warning, a script a series, and the work. Given scripts are replayed, and an empty list records "
+      "them.");
 
   bind_stream(module);
   bind_filter_plans(module);

@@ -83,8 +83,7 @@ void bind_inference(py::module_& module) {
   local_class<HeldLikelihood>(module, "LaneLikelihood")
       .def(py::init(&held_likelihood), py::keep_alive<1, 2>())
       .def("evaluate", evaluate_sets,
-           "For each set, on its own series or summed over all: the log-likelihood, which is minus infinity where it "
-           "failed, and its gradient. Then the level of the steps.");
+           "The log-likelihood of each set (on its own series, or on all), its gradient, and the level of the steps.");
 
   module.def("run_nuts", sample_posterior);
 }

@@ -279,9 +279,12 @@ bool may_jump(const Exprs& values, const Exprs& variables) {
   const std::vector<Course> courses = sweep(
       values, variables, fixed, [](Index) { return moves; },
       [](Expr node, Course a, Course b, Course c) {
-        const Op op = node.graph->nodes[node.id].op;
-        const bool decides = a != fixed || (op != Op::where && b != fixed);
-        return std::max({a, b, c, kink_of(op).jumps && decides ? jumps : fixed});
+        const auto [op, in] = node.graph->nodes[node.id];
+        const auto is_nan = [&](NodeId id) { return std::isnan(node.graph->at(id).constant().value_or(0)); };
+        // A choice of NaN only guards a domain.
+        if (op == Op::where && (is_nan(in[1]) || is_nan(in[2]))) return std::max(b, c);
+        const auto [seam, is_jump] = kink_of(op);
+        return std::max({a, b, c, is_jump && seam != Seam::elsewhere ? jumps : fixed});
       },
       [](const Routine& routine, const Exprs&, const std::vector<Course>& operands) {
         return std::vector(routine.results(),

@@ -55,7 +55,8 @@ std::vector<Dependence> dependence_of_each(const Exprs& values, const Exprs& var
 Dependence dependence(const Exprs& values, const Exprs& variables);
 /// For each value, the variables that it uses in any way, in rising order.
 std::vector<std::vector<Index>> variables_of_each(const Exprs& values, const Exprs& variables);
-/// Whether any of the values may jump as the variables move. A derivative does not see that.
+/// Whether any of the values may jump as the variables move, other than at isolated points. A derivative does not
+/// see that.
 bool may_jump(const Exprs& values, const Exprs& variables);
 
 }  // namespace driftwell

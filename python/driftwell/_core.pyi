@@ -571,7 +571,7 @@ class LaneLikelihood:
         arg4: typing.SupportsInt | typing.SupportsIndex,
     ) -> tuple:
         """
-        For each set, on its own series or summed over all: the log-likelihood, which is minus infinity where it failed, and its gradient. Then the level of the steps.
+        The log-likelihood of each set (on its own series, or on all), its gradient, and the level of the steps.
         """
 
 def adaptive_scheme(
@@ -707,7 +707,7 @@ def run_filter(
     arg9: typing.Any,
 ) -> tuple[str, list, int]:
     """
-    Returns a warning, a script a series, and the work. Scripts that are given are replayed, and an empty list asks for new ones.
+    Returns a warning, a script a series, and the work. Given scripts are replayed, and an empty list records them.
     """
 
 def run_moments(

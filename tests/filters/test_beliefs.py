@@ -150,9 +150,10 @@ def test_a_later_batch_starts_where_its_prior_ended_and_repeats_no_dose(unit):
 
 
 @pytest.mark.parametrize("method", [None, dw.Mixture(), dw.Particle(500, seed=0)])
-def test_many_series_give_what_each_gives_alone(method):
+def test_many_series_give_what_each_gives_alone_on_its_own_stream(method):
     y = np.stack([ROWS, -ROWS, ROWS / 2])[..., None]
-    many, one = (dw.smooth(OU, TIMES, rows, prior=UNIT, method=method) for rows in (y, y[1]))
+    many = dw.smooth(OU, TIMES, y, prior=UNIT, method=method)
+    one = dw.smooth(OU, TIMES, y[1], prior=UNIT, method=method and method.for_series(1))
     np.testing.assert_array_equal(many.quantile(LEVELS)[:, 1], one.quantile(LEVELS))
     ahead = many.forecast([5, 6])
     np.testing.assert_allclose(ahead.mean[1], one.forecast([5, 6]).mean, rtol=1e-12)

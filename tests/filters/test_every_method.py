@@ -143,7 +143,7 @@ def test_streaming_series_and_threads_all_give_the_same_rows(method, dt):
         for name in ("mean", "cov", "std", "innovations", "log_density"):
             np.testing.assert_allclose(getattr(row, name), getattr(batch, name)[k], rtol=1e-12)
     assert online.log_likelihood == pytest.approx(batch.log_likelihood)
-    for y, pick in ((ROWS, slice(None)), (np.stack([-ROWS, ROWS, ROWS / 2]), 1)):
+    for y, pick in ((ROWS, slice(None)), (np.stack([ROWS, -ROWS, ROWS / 2]), 0)):
         np.testing.assert_array_equal(
             dw.filter(model, TIMES, y, inputs={"u": push}, threads=3, **options).mean[pick], batch.mean
         )

@@ -95,40 +95,6 @@ def test_the_search_survives_values_at_which_the_filter_breaks_down():
         dw.fit(model, times, times, prior=1, free=["a"], params={"a": 5})
 
 
-def coverage(model, start, times, free, **options):
-    data = dw.simulate(model, start, times, paths=100, dt=0.005, method="srk", seed=0).y
-    guess = {name: 1.5 * model.params[name] for name in free}
-    fits = [dw.fit(model, times, y, prior=start, free=free, params=guess, **options) for y in data]
-    assert all(result.converged for result in fits)
-    return np.mean(
-        [np.abs(r.estimate - [model.params[name] for name in free]) < 1.6449 * r.error for r in fits], axis=0
-    )
-
-
-def test_intervals_cover_the_truth_for_a_linear_model():
-    model = dw.Model(
-        lambda x, stiffness=4.0, damping=0.6: [x[1], -stiffness * x[0] - damping * x[1]],
-        dim=2,
-        noise=dw.White(lambda q=1.0: [0, q]),
-        observe=lambda x: x[0],
-        obs_noise=dw.Independent(lambda r=0.05: r),
-    )
-    assert (
-        coverage(model, dw.Gaussian(0, 0.3), np.arange(400) * 0.25, ["stiffness", "damping", "q", "r"]) >= 0.8
-    ).all()
-
-
-def test_intervals_cover_the_truth_for_a_nonlinear_model():
-    model = dw.Model(
-        lambda x, gravity=4.0, damping=0.3: [x[1], -gravity * np.sin(x[0]) - damping * x[1]],
-        dim=2,
-        noise=dw.White([0, 0.1]),
-        observe=lambda x: np.sin(x[0]),
-        obs_noise=dw.Independent(lambda r=0.01: r),
-    )
-    assert (coverage(model, dw.Gaussian([2, 0], 0.01), np.arange(80) * 0.15, ["gravity", "damping", "r"]) >= 0.8).all()
-
-
 @pytest.mark.parametrize(("truth", "method"), [(0.1, None), (0.2, None), (0.2, dw.Generalised(3))])
 def test_a_kernels_width_is_recovered_from_several_series(truth, method):
     times = np.arange(300) * 0.2

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,20 @@ def test_the_snippets_of_a_page_run_in_order(page, tmp_path):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_an_example_runs_and_shows_something(example, tmp_path):
     assert run(example, tmp_path) or [*tmp_path.glob("*.png"), *tmp_path.glob("*.gif")]
+
+
+@pytest.mark.skipif(not all(map(find_spec, ("pymc", "numpyro"))), reason="needs PyMC and NumPyro")
+def test_the_recipes_for_other_samplers_give_the_same_posterior(tmp_path):
+    """They are fenced as `py`, so that the page runs without those packages."""
+    text = (ROOT / "docs/posteriors.md").read_text(encoding="utf-8")
+    (page := tmp_path / "page.md").write_text(text.replace("```py\n", "```python\n"), encoding="utf-8")
+    check = """
+logs = np.log(chains.values.reshape(-1, 2))
+for draws in (from_emcee, from_pymc, from_numpyro):
+    assert (abs(np.log(draws).mean(axis=0) - logs.mean(axis=0)) < 0.25 * logs.std(axis=0)).all()
+"""
+    (script := tmp_path / "page.py").write_text(snippets(page) + check, encoding="utf-8")
+    run(script, tmp_path)
 
 
 def test_a_failing_snippet_is_reported_at_its_line(tmp_path):

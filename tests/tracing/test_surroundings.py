@@ -93,3 +93,19 @@ def test_any_stderr_will_do(stream, progress, monkeypatch):
 def test_structured_matrices_trace_without_arrays_of_objects(matrix):
     x = np.array([0.5, -2.0, 3.0])
     assert dw.Model(lambda x: matrix(x) @ x, dim=3).drift(x) == pytest.approx(matrix(x) @ x)
+
+
+@pytest.mark.parametrize(
+    "line", ["lazy import math as m", "lazy import numpy as m", "lazy from scipy import special as m"]
+)
+def test_a_lazy_import_is_traced_like_any_other(line):
+    namespace = {"__name__": "theirs"}
+    exec(f"{line}\ndef drift(x): return m.expm1(x[0])", namespace)
+    assert dw.Model(namespace["drift"], dim=1).jacobian([0.5]).item() == pytest.approx(np.exp(0.5))
+
+
+def test_a_frozen_dict_may_hold_parameters_and_functions():
+    table = frozendict(rate=2.0, bend=lambda value: np.sin(value))
+    model = dw.Model(lambda x, settings=table: settings["rate"] * settings["bend"](x), dim=1)
+    changed = model.with_params(settings=table | {"rate": 3.0})
+    assert [each.drift([0.5]).item() for each in (model, changed)] == pytest.approx(np.sin(0.5) * np.array([2, 3]))

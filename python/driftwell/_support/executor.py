@@ -95,9 +95,14 @@ class _OnWorker:
             raise _given_up()
 
 
+def share_of(progress: Progress, done: int, count: int) -> Progress:
+    """For the next of `count` equal parts."""
+    return progress and (lambda part: progress((done + part) / count))
+
+
 def _run_here[Outcome](work: Work[Outcome], pieces: Sequence[Any], first: int, progress: Progress) -> Iterator[Outcome]:
     for done in range(first, len(pieces)):
-        yield work(pieces[done], progress and (lambda part, done=done: progress((done + part) / len(pieces))))  # type: ignore[misc]
+        yield work(pieces[done], share_of(progress, done, len(pieces)))
 
 
 def run_pieces[Outcome](

@@ -9,7 +9,7 @@ from .symbolic import Scope, Symbolic, Untraceable, rule
 
 
 @rule("norm")
-def _norm(scope: Scope, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(scope: Scope, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     values = scope.lift(x)
     if ord not in (None, "fro") and (np.size(axis) if axis is not None else values.ndim) > 1:
         raise Untraceable("only the Frobenius norm of a matrix has a traced form. Write this one with sums")
@@ -83,7 +83,8 @@ def cholesky(matrix: Symbolic, negligible: float = 0.0) -> Any:
     root = np.zeros_like(matrix)
     for j in range(len(matrix)):
         column = matrix[j:, j] - root[j:, :j] @ root[j, :j]
-        is_spent = column[0] <= negligible * matrix[j, j] if negligible else column[0] == 0
+        # As an equality, this is not taken for a jump.
+        is_spent = (np.maximum(column[0] - negligible * matrix[j, j], 0) if negligible else column[0]) == 0
         root[j:, j] = np.where(is_spent, 0.0, column / np.sqrt(column[0]))
     return root
 

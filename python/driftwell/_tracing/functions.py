@@ -124,7 +124,7 @@ def _reduce(
     axis: Any = 0,
     dtype: Any = None,
     *,
-    keepdims: bool = False,
+    keepdims: Any = False,
     initial: Any = None,
     where: Any = None,
 ) -> Any:
@@ -187,7 +187,7 @@ rule("nanmean")(lambda scope, a, *args, **kwargs: np.mean(a := scope.lift(a), *a
 
 
 @rule("logsumexp")
-def _logsumexp(scope: Scope, a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+def _logsumexp(scope: Scope, a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
     if b is None:
         return _reduce(scope, np.logaddexp, a, axis, keepdims=keepdims)
     weights = scope.lift(b)
@@ -219,7 +219,7 @@ def _bincount(scope: Scope, x: Any, weights: Any = None, minlength: int = 0) -> 
 
 @rule("mean")
 def _mean(
-    scope: Scope, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = None
+    scope: Scope, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None
 ) -> Any:
     values = scope.lift(a)
     total = _reduce(scope, np.add, values, axis, keepdims=keepdims, where=where)
@@ -229,7 +229,7 @@ def _mean(
 
 
 @rule("average")
-def _average(scope: Scope, a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def _average(scope: Scope, a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
     values = scope.lift(a)
     shares: Any = scope.lift(np.ones(values.shape) if weights is None else weights)
     if shares.shape != values.shape:
@@ -238,7 +238,7 @@ def _average(scope: Scope, a: Any, axis: Any = None, weights: Any = None, *, kee
 
 
 @rule("var")
-def _var(scope: Scope, a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+def _var(scope: Scope, a: Any, axis: Any = None, *, ddof: int = 0, keepdims: Any = False) -> Any:
     values: Any = scope.lift(a)
     total = np.sum((values - np.mean(values, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
     return total / (values.size // total.size - ddof)
@@ -318,7 +318,10 @@ def _fixed_table(scope: Scope, knots: Any, values: Any) -> tuple[Any, Any] | Non
     xp, fp = (np.asarray(part.concrete(""), float) for part in (knots, values))
     return (
         (xp, fp)
-        if xp.shape == fp.shape == (xp.size,) and xp.size and np.isfinite([xp, fp]).all() and (np.diff(xp) >= 0).all()
+        if xp.shape == fp.shape == (xp.size,)
+        and xp.size
+        and np.isfinite(np.r_[xp, fp]).all()
+        and (np.diff(xp) >= 0).all()
         else None
     )
 

@@ -1,6 +1,7 @@
 """What the arguments of a user's function mean."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +14,7 @@ STATE = "<state>"
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    from annotationlib import Format
-
+    """Annotations are not evaluated, since they may hold names that only a type checker has."""
     return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
     return list(inspect.signature(function).parameters.values())
 

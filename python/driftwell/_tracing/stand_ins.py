@@ -52,7 +52,8 @@ class _Float:
     """`float` or one of NumPy's floats. NumPy takes anything with a `dtype` as a type."""
 
     def __init__(self, scope: Scope, kind: type) -> None:
-        self._scope, self.kind, self.dtype = scope, kind, np.dtype(kind)
+        self._scope, self.kind = scope, kind
+        self.dtype: Any = np.dtype(kind)
 
     def __call__(self, value: Any = 0.0) -> Any:
         if not is_traced(value):

@@ -55,8 +55,8 @@ class Untraceable(TypeError):
 def map_nested(change: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map_nested(change, item) for item in value)
-    if type(value) is dict:
-        return {key: map_nested(change, item) for key, item in value.items()}
+    if type(value) in (dict, frozendict):
+        return type(value)({key: map_nested(change, item) for key, item in value.items()})
     return change(value)
 
 
@@ -66,7 +66,7 @@ def symbols_in(value: Any) -> Iterator[Symbolic]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from symbols_in(item)
-    elif isinstance(value, dict):
+    elif isinstance(value, dict | frozendict):
         yield from symbols_in(list(value.values()))
     elif isinstance(value, np.ndarray) and value.dtype == object:
         yield from symbols_in(list(value.flat))

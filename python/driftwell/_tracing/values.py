@@ -36,7 +36,7 @@ def same_value(a: Any, b: Any, seen: dict[tuple[int, int], Any] | None = None) -
     if (id(a), id(b)) in seen:  # it holds itself
         return True
     seen[id(a), id(b)] = a, b  # kept, so that the ids are not reused
-    if type(a) is dict:
+    if type(a) in (dict, frozendict):
         return same_value([*a.items()], [*b.items()], seen)
     if type(a) in (list, tuple):
         return len(a) == len(b) and all(same_value(x, y, seen) for x, y in zip(a, b))

@@ -117,14 +117,14 @@ def _names(given: Any) -> tuple[Any, ...]:
 def _columns(table: Any, wanted: Sequence[Any]) -> dict[Any, Any]:
     if hasattr(table, "reset_index") and any(name not in getattr(table, "columns", ()) for name in wanted):
         table = table.reset_index()
-    known = list(table if isinstance(table, Mapping) else columnar.column_names(table) or getattr(table, "columns", ()))
+    known = list(table if isinstance(table, Mapping) else columnar.column_names(table) or getattr(table, "columns", []))
     if not known:
         raise TypeError(f"table must come from pandas, polars or Arrow, or be a dict of columns; got {table!r:.60}.")
     for name in wanted:
         if known.count(name) != 1:
             found = "two columns" if name in known else "no column"
             raise ValueError(
-                f"The table has {found} {name!r}; it has {known}.{checks.suggestion(name, map(str, known))}"
+                f"The table has {found} {name!r}; it has {known}.{checks.suggestion(name, [*map(str, known)])}"
             )
     columns = {name: table[name] for name in wanted}
     lengths = {name: len(column) if np.ndim(column) else 0 for name, column in columns.items()}

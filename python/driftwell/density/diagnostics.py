@@ -38,7 +38,7 @@ def grid_warnings(grid: Grid, error: Array, edge_mass: Array, mean: Array, std: 
     crowded = (crowding > min(max(total / 2, _MOST_AT_WALL), 0.02)).nonzero()
     if total <= _MOST_ERROR and not len(crowded[0]):
         return
-    lower, upper, refinement, reasons = grid.lower.copy(), grid.upper.copy(), 1.0, []
+    lower, upper, refinement, reasons = grid.lower.copy(), grid.upper.copy(), np.ones(grid.dim), []
     for k, side in zip(*crowded):
         if grid.walls[k][side] is None:
             reach = 6 * std[:, k] + (grid.upper[k] - grid.lower[k]) / 4

@@ -7,6 +7,7 @@ eigenvectors serve every interval. The error of the lattice in the tails is that
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import interpolate, linalg, special
@@ -120,7 +121,7 @@ class Diffusion:
         return states, np.exp(log_slopes) * self._size * self._reach * np.cosh(self._reach * places)
 
 
-def _integral(values: Array, kept: Array, origin: int) -> interpolate.CubicHermiteSpline:
+def _integral(values: Array, kept: Any, origin: Any) -> interpolate.CubicHermiteSpline:
     """It is summed outwards from the origin, since the ends may be vast."""
     places, values, origin = _PLACES[kept], values[kept], origin - int(kept.argmax())
     step, slopes = places[1] - places[0], np.gradient(values, edge_order=2)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._support import checks
-from .._support.executor import MOST_PIECES, Progress, run_pieces
+from .._support.executor import MOST_PIECES, Progress, run_pieces, share_of
 from .._support.resources import progress_bar
 from ..data.panel import Panel, naming_series
 from ..errors import warn_of
@@ -121,6 +121,5 @@ def _filter_series(
     for done, batch in enumerate(batches):
         batch.threads = 1 if has_one_thread else batch.threads
         with naming_series(labels[batch.first_series]):
-            share = progress and (lambda part, done=done: progress((done + part) / len(batches)))
-            found.append(posterior(batch, full_cov, None, share))
+            found.append(posterior(batch, full_cov, None, share_of(progress, done, len(batches))))
     return found

@@ -136,7 +136,7 @@ class Response:
         return totals
 
 
-def _graded(cases: Array, lower: Array, upper: Array, finest: float) -> tuple[Array, Array, Array]:
+def _graded(cases: Any, lower: Array, upper: Array, finest: float) -> tuple[Array, Array, Array]:
     """Panels that double in length away from the ends, where all the narrow features lie."""
     panels = []
     while len(cases):
@@ -169,7 +169,7 @@ def _integrate(
         allowed = 1e-9 * np.maximum(scale, 1e-3 * sizes[:, :, None] * sizes[:, None, :])
         tails = np.abs(np.tensordot(last_terms, values, (1, 1))).max(axis=0)
         split = (tails > allowed).any(axis=(1, 2, 3)) & (upper - lower > np.maximum(shortest, 1e-14 * upper))
-        np.add.at(totals, cases[~split], np.tensordot(weights, values[~split], (0, 1)))
+        np.add.at(totals, cases[~split].astype(int), np.tensordot(weights, values[~split], (0, 1)))
         if split.any():
             middle = (lower + upper)[split] / 2
             pending.append((np.tile(cases[split], 2), np.append(lower[split], middle), np.append(middle, upper[split])))

@@ -107,7 +107,7 @@ def _unknown_noise(expansion: Expansion, noise: Symbolic, drawn: bool) -> dict[f
     if kernel is None or order - 1 > kernel.derivatives:
         return {}
     count = int(min(order + 1, kernel.derivatives)) + 1
-    deviations = np.hypot.reduce(kernel.root(count, expansion.time), axis=1)
+    deviations: Any = np.hypot.reduce(kernel.root(count, expansion.time), axis=1)
     if drawn:
         size = 2 * np.linalg.norm(expansion.noise_root(), axis=1)
     else:

@@ -28,12 +28,18 @@ _VALUES = np.array([_ANY, -_ANY, 1 - _NEAR_ONE, 1 + _NEAR_ONE, _NEAR_ONE - 1, -1
 
 def constrained(setup: Setup) -> Parameters:
     parameters = setup.parameters
-    key = "constraints", parameters.start.tobytes(), setup.equations.params.tobytes()
+    key = "constraints", parameters.given.tobytes(), setup.equations.params.tobytes()
     is_alone = setup.inspected or setup.batches[0].problem.prior == "function"
     matrices, hard, soft = _read(setup) if is_alone else setup.equations.cached(key, lambda: _read(setup))
     is_open = ~(parameters.has_prior | np.isfinite(parameters.lower) | np.isfinite(parameters.upper))
     lower, upper = np.where(is_open, soft, hard)
     lower, upper = np.maximum(lower, parameters.lower), np.minimum(upper, parameters.upper)
+    if (lower >= upper).any():
+        k = int((lower >= upper).argmax())
+        raise ValueError(
+            f"{parameters.labels[k]} has no valid value within its bounds or its prior: the model needs it between "
+            f"{hard[0, k]:g} and {hard[1, k]:g}. Give a range that overlaps that."
+        )
     has_range = np.isfinite(parameters.lower) | np.isfinite(parameters.upper)
     matrices = [
         name for name in matrices if not has_range[parameters.places[name]].any() and name not in parameters.priors
@@ -51,7 +57,7 @@ def covariance_matrices(setup: Setup) -> list[str]:
     for name, shape in parameters.shapes.items():
         if len(shape) != 2 or not 1 < shape[0] == shape[1]:
             continue
-        trials, own = np.tile(parameters.start, (2, 1)), parameters.places[name]
+        trials, own = np.tile(parameters.given, (2, 1)), parameters.places[name]
         trials[:, own] = np.eye(shape[0]).ravel() + _ANY
         trials[1, own.start + 1] = 0
         symmetric, skew = _features(setup, trials)[0]
@@ -67,7 +73,7 @@ def _is_broken(usual: Array, tried: Array) -> Any:
 
 def _read(setup: Setup) -> tuple[list[str], Array, Array]:
     """The covariance matrices, and the bounds of each entry without and with those that only keep a sign."""
-    start = setup.parameters.start
+    start = setup.parameters.given
     hard, soft = np.empty((2, 2, len(start)))
     for k, value in enumerate(np.where(start, start, _ANY)):
         trials = np.tile(np.where(start, start, 1e-9), (len(_FACTORS) + len(_VALUES), 1))

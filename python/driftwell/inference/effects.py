@@ -56,11 +56,12 @@ class RandomEffects(Engine):
         return self._integrals(values[None])[2] * values[-len(self.entries) :]
 
     def probes(self, values: Array) -> tuple[Array, Any]:
-        """Sets for `inner`, `(3, series, k)`, with their series: at each mode, and a deviation to either side."""
+        """Sets for `inner`, with their series: at each one's mode, and then a deviation to either side."""
         (effects, hessians), series = self._integrals(values[None])[1], np.arange(self.setup.series)
         shifts = _roots(hessians).sum(axis=-1) / math.sqrt(len(self.entries))
         trials = effects[:, None] + shifts[:, None] * np.array([0, 1, -1])[:, None]
-        return self._sets(np.tile(values, (len(series), 1)), trials).swapaxes(0, 1), np.tile(series, (3, 1))
+        sets = self._sets(np.tile(values, (len(series), 1)), trials)
+        return np.concatenate(sets.swapaxes(0, 1)), np.tile(series, 3)
 
     @functools.cached_property
     def _rule(self) -> tuple[Array, Array]:
@@ -70,11 +71,11 @@ class RandomEffects(Engine):
             points, weights = np.polynomial.hermite_e.hermegauss(
                 _ORDERS[count] + self.refinement * max(10 - 2 * count, 2)
             )
-            nodes = np.array(list(itertools.product(points, repeat=count)))
+            nodes: Any = np.array(list(itertools.product(points, repeat=count)))
             logs = np.array(list(map(sum, itertools.product(np.log(weights / weights.sum()), repeat=count))))
         else:
             half = qmc.MultivariateNormalQMC(np.zeros(count), rng=0).random(_SCATTERED // 2 * 4**self.refinement)
-            nodes, logs = np.vstack([half, -half]), -math.log(2 * len(half))
+            nodes, logs = np.r_[half, -half], np.full(2 * len(half), -math.log(2 * len(half)))
         return nodes, logs + (nodes**2).sum(axis=1) / 2
 
     def _sets(self, sets: Array, effects: Array) -> Array:

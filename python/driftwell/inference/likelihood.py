@@ -26,8 +26,8 @@ from .transitions import Transitions
 _AGREEMENT, _AGREEMENT_A_ROW = 0.02, 2e-4
 """Between the compiled rows and the general filter."""
 _MOST_REPLAY_ERROR = 0.1
-_STEP = 1e-5
-"""Of central differences, relative to a parameter's size."""
+_STEP, _STEP_OVER_JUMPS = 1e-5, 1e-3
+"""Of central differences, relative to a parameter's size. The second is for a filter that chooses its steps anew."""
 
 
 def likelihood(
@@ -72,7 +72,7 @@ class Likelihood(Versioned):
     def __init__(self, setup: Setup, is_seeded: bool) -> None:
         parameters = setup.parameters
         self._setup, self.names, self.start = setup, tuple(parameters.labels), checks.frozen(parameters.start)
-        self._is_bounded = bool(np.isfinite([parameters.lower, parameters.upper]).any())
+        self._is_bounded = bool(np.isfinite(np.r_[parameters.lower, parameters.upper]).any())
         self._mirror = None
         for name in covariance_matrices(setup):
             self._mirror = np.arange(len(self.names)) if self._mirror is None else self._mirror
@@ -193,10 +193,10 @@ class Likelihood(Versioned):
         if not with_gradients and self._decisions is None:
             return self._runs.values(sets), gradients
         values = np.empty(len(sets))
-        replayed = self._decisions and self._runs.nearby(self._decisions, sets)
+        replayed = self._runs.nearby(self._decisions, sets) if self._decisions else np.full(len(sets), np.inf)
         for k, centre in enumerate(sets):
             values[k], decisions = self._runs.centred(centre)
-            if self._decisions and values[k] > -math.inf and abs(replayed[k] - values[k]) < _MOST_REPLAY_ERROR:
+            if values[k] > -math.inf and abs(replayed[k] - values[k]) < _MOST_REPLAY_ERROR:
                 values[k], decisions = replayed[k], self._decisions
             if with_gradients and values[k] > -math.inf:
                 gradients[k] = self._differences(centre, values[k], decisions)
@@ -205,7 +205,10 @@ class Likelihood(Versioned):
     def _differences(self, centre: Array, value: float, decisions: Any) -> Array:
         """Central ones. Next to invalid values, they look one way only."""
         runs = Runs(self._setup, self._setup.method) if self._runs.is_noisy else self._runs
-        steps = _STEP * np.maximum(np.abs(centre), np.where(centre, 1e-2 * np.abs(self.start), 0.1))
+        is_smooth = runs.adapts or (self._setup.equations.is_linear and isinstance(runs.method, Kalman))
+        steps = (_STEP if is_smooth else _STEP_OVER_JUMPS) * np.maximum(
+            np.abs(centre), np.where(centre, 1e-2 * np.abs(self.start), 0.1)
+        )
         shifts = np.diag(steps) if self._mirror is None else (np.diag(steps) + np.diag(steps)[self._mirror]) / 2
         sides = runs.nearby(decisions, np.vstack([centre + shifts, centre - shifts])).reshape(2, -1)
         is_valid = np.isfinite(sides)

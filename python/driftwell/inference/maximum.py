@@ -1,12 +1,12 @@
 """Finds the maximum of the exact likelihood at the least cost.
 
-The likelihoods form a ladder, from a rough and quick one to a finer one than usual. The maximum of each is checked by
-the next, a standard error to either side, and the search goes on there only if the two differ in shape.
+The maximum on each rung of the ladder is checked by the next, a standard error to either side, and the search goes on
+there only if the two differ in shape.
 """
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,13 +15,11 @@ import numpy as np
 from .._support.checks import Array
 from ..errors import NumericalError
 from ..filters.default import gives_up
-from ..filters.kalman import Kalman
-from ..filters.mixture import Mixture
 from ..filters.particle import Particle
 from .effects import RandomEffects
 from .engine import Engine
 from .iterated import iterated_filtering
-from .lanes import Lanes
+from .ladder import Rung, budgeted_runs, ladder
 from .objective import Minimum, Objective
 from .parameters import Parameters
 from .runs import Runs
@@ -38,7 +36,7 @@ _MOST_GAP = 0.5
 _FIRST_PARTICLES = 2000
 _USUAL_WORK, _MOST_WORK = 500, 5000
 """That one likelihood may take to reach the wanted noise, and to reach a noise of 1, as `Run.work` counts it."""
-_CHECKED_SERIES = 32
+_CHECKED_SERIES, _MOST_REFINEMENTS = 32, 3
 
 
 @dataclass
@@ -86,110 +84,60 @@ class Climb:
         return sum(engine.evaluations for engine in self._engines)
 
     def maximum(self, starts: int) -> Maximum:
-        first = self._scale.point(self._scale.parameters.start)
-        points = [first, *(self._scale.scattered(first, starts - 1) if starts > 1 else ())]
+        points = self._points(starts)
         if isinstance(method := self._setup.method, Particle):
             return self._by_particles(method, points)
-        found = self._climbed(self._ladder(self._scale.values(first)), points, lambda engine: engine)
-        return self._checked(found)
+        return self._checked(self._climbed(ladder(self._setup, self._scale.values(points[0])), points))
 
     def with_effects(self, names: list[str], starts: int) -> Maximum:
         """A fit without them comes first. Its errors say how much one series can tell, so they start the spreads."""
-        parameters, pooled_scale = self._scale.parameters, self._scale
-        start = pooled_scale.point(parameters.start)
-        ladder = list(self._ladder(pooled_scale.values(start), has_finer=False))
-        points = [start, *(pooled_scale.scattered(start, starts - 1) if starts > 1 else ())]
-        pooled = self._climbed(iter(ladder), points, lambda engine: engine, is_rough=True)
-        entries = np.r_[tuple(parameters.places[name] for name in names)]
-        values = pooled.values if pooled.minimum.is_clear else pooled_scale.values(start)
-        errors = np.linalg.norm(pooled_scale.jacobian(pooled.minimum.point) @ pooled.minimum.root, axis=1)
-        largest = 0.5 * np.where(values, np.maximum(np.abs(values), np.abs(parameters.start)), 1)
-        spreads = (
-            np.minimum(errors * math.sqrt(self._setup.series), largest) if pooled.minimum.is_clear else largest / 2
-        )
+        parameters, points = self._scale.parameters, self._points(starts)
+        rungs = ladder(self._setup, start := self._scale.values(points[0]))[:2]
+        pooled = self._climbed(rungs[:1], points)
+        values = pooled.values if pooled.minimum.is_clear else start
+        spreads = np.where(values, np.maximum(np.abs(values), np.abs(start)), 1) / 4
+        if pooled.minimum.is_clear:
+            errors = np.linalg.norm(self._scale.jacobian(pooled.minimum.point) @ pooled.minimum.root, axis=1)
+            spreads = np.minimum(errors * math.sqrt(self._setup.series), 2 * spreads)
+        entries = np.concatenate([np.r_[parameters.places[name]] for name in names])
         shapes = {f"spread[{name}]": parameters.shapes[name] for name in names}
         self._scale = Scale(replace(parameters, start=values).with_positive(shapes, spreads[entries]))
-        points = [self._scale.point(self._scale.parameters.start)]
-        found = self._climbed(iter(ladder), points, lambda engine: self._counted(RandomEffects(engine, entries)))
-        for refinement in (1, 2, 3):
-            finer = self._counted(RandomEffects(found.objective.engine.inner, entries, refinement))  # type: ignore[attr-defined]
-            coarse = Maximum(found.objective, found.minimum)
-            if self._agrees(coarse, finer):
-                return replace(found, offset=found.offset + coarse.offset)
-            objective = self._objective(finer)
-            found = replace(
-                found, objective=objective, minimum=minimise(objective, found.minimum.point) or found.minimum
-            )
-        found.notes.append(
-            "The integral over the random effects did not settle. Put them on another scale, such as logs."
-        )
+        found = self._climbed(rungs, self._points(1), entries)
+        for _ in range(_MOST_REFINEMENTS):
+            own = found.objective.engine
+            assert isinstance(own, RandomEffects)
+            finer = self._counted(RandomEffects(own.inner, entries, own.refinement + 1))
+            if (gap := self._gap(found, finer)) is not None:
+                return replace(found, offset=found.offset + gap)
+            found.objective = self._objective(finer)
+            found.minimum = minimise(found.objective, found.minimum.point) or found.minimum
+        found.notes.append("The integral over the random effects did not settle. Try them on a scale of logs.")
         return found
 
-    def _counted(self, engine: Any) -> Any:
-        self._engines.append(engine)
+    def _points(self, starts: int) -> list[Array]:
+        first = self._scale.point(self._scale.parameters.start)
+        return [first, *(self._scale.scattered(first, starts - 1) if starts > 1 else ())]
+
+    def _counted[E: Engine](self, engine: E) -> E:
+        self._engines += [engine] * (engine not in self._engines)
         return engine
 
     def _objective(self, engine: Engine) -> Objective:
-        return Objective(engine, self._scale, self._with_jacobian, self._tick)
+        return Objective(self._counted(engine), self._scale, self._with_jacobian, self._tick)
 
-    def _runs(self, method: Any, start: Array, **options: bool) -> Runs:
-        """The first run sets the budget of later ones, and refuses a model that the method cannot take."""
-        runs = self._counted(Runs(self._setup, method, **options))
-        with contextlib.suppress(NumericalError):
-            runs.check(start)
-        runs.is_budgeted = True
-        return runs
-
-    def _ladder(self, start: Array, has_finer: bool = True) -> Iterator[Engine]:
-        setup, method = self._setup, self._setup.method
-        equations, is_gaussian = setup.equations, isinstance(method, Kalman | Mixture)
-        lanes = Lanes.of(setup)
-        # Outputs whose mean ignores the state, as in stochastic volatility, tell a Gaussian filter nothing.
-        if lanes and (lanes.is_exact or equations.functions["observe"].uses("state", "signals")):
-            lanes = lanes if self._counted(lanes).settle(start) > -math.inf else None
-        else:
-            lanes = None
-        if transitions := Transitions.of(setup, start):
-            yield from (*filter(None, [lanes]), self._counted(transitions))
-            return
-        is_enough = lanes and lanes.is_exact and not lanes.has_steps and is_gaussian
-        runs = None if is_enough and setup.batches[0].is_default else self._runs(method, start)
-        if lanes:
-            yield lanes
-        elif isinstance(method, Mixture) and method.budget != 1:
-            yield self._runs(replace(method, budget=1), start)
-        if runs and not is_enough:
-            yield runs
-        has_rough_kernels = not all(kernel.is_markov for kernel in equations.kernels.values())
-        refines = isinstance(method, Mixture) and setup.batches[0].is_default and not (lanes and lanes.is_exact)
-        if has_finer and is_gaussian and (has_rough_kernels or refines):
-            finer = (
-                replace(method, tol=method.tol / 10)
-                if isinstance(method, Mixture) and not has_rough_kernels
-                else method
-            )
-            with contextlib.suppress(ValueError):  # it would not fit in memory
-                yield self._runs(finer, start, finer_kernels=True)
-
-    def _climbed(
-        self, ladder: Iterator[Engine], points: list[Array], wrapped: Callable[[Engine], Engine], is_rough: bool = False
-    ) -> Maximum:
+    def _climbed(self, rungs: list[Rung], points: list[Array], effects: Any = None) -> Maximum:
+        """`effects` are the entries that are random."""
         found: Maximum | None = None
-        for engine in ladder:
-            if found and (is_rough or self._agrees(found, engine)):
+        for rung in rungs:
+            values = self._scale.values(found.minimum.point if found else points[0])
+            if (engine := rung(values[: len(self._setup.parameters.start)])) is None:
                 break
-            objective, minima = self._objective(wrapped(engine)), []
-            if found:
-                earlier = np.array([minimum.point for minimum in (found.minimum, *found.others)] + points[:1])
-                costs = objective.costs(earlier)
-                minima = [minimise(objective, earlier[costs.argmin()])]
-                is_enough = minima[0] and (
-                    minima[0].is_clear
-                    or costs.argmin() == len(costs) - 1
-                    or found.objective.engine.setup.equations.is_linear
-                )
-            if not (found and is_enough):
-                minima += [minimise(objective, point) for point in (points[:1] if found else points)]
+            if found and (gap := self._gap(found, self._counted(engine))) is not None:
+                return replace(found, reference=engine, offset=gap)
+            objective = self._objective(engine if effects is None else RandomEffects(engine, effects))
+            minima = (
+                _resumed(objective, found, points[0]) if found else [minimise(objective, point) for point in points]
+            )
             if ranked := _ranked(minima):
                 found = Maximum(objective, ranked[0], others=ranked[1:])
             elif found:
@@ -199,29 +147,23 @@ class Climb:
             raise self._breakdown(self._setup.method, points[0])
         return found
 
-    def _agrees(self, found: Maximum, finer: Engine) -> bool:
-        """If so, that becomes its reference."""
+    @np.errstate(invalid="ignore")
+    def _gap(self, found: Maximum, finer: Engine) -> float | None:
+        """By how much a finer likelihood is higher at the maximum, or None if it has another shape there."""
         own, minimum = found.objective.engine, found.minimum
         if isinstance(own, RandomEffects) and not isinstance(finer, RandomEffects):
             sets, series = own.probes(found.values)
-            own, arguments = own.inner, (sets.reshape(-1, sets.shape[-1]), series.ravel())
+            gaps: Any = (finer.values(sets, series) - own.inner.values(sets, series)).reshape(3, -1)
+            gap, changes, most = gaps[0].sum(), (gaps[1:] - gaps[0]).mean(axis=1), _MOST_GAP
         else:
             # A standard error may be many powers of ten along a logarithm.
-            reach = np.maximum(np.abs(minimum.root[self._scale.is_bounded]).max(axis=0, initial=0), 1)
-            shifts = (minimum.root / reach).T
-            arguments = (self._scale.values(minimum.point + np.vstack([0 * minimum.point, shifts, -shifts])), None)
-        with np.errstate(invalid="ignore"):
-            gaps = finer.values(*arguments) - own.values(*arguments)
-            gaps = gaps if arguments[1] is None else gaps.reshape(3, -1).sum(axis=1)
-            ahead, behind = np.split((gaps[1:] - gaps[0]) / (1 if arguments[1] is None else self._setup.series), 2)
-            is_alike = (np.abs(ahead - behind) < 2 * _MOST_SHIFT).all() and (np.abs(ahead + behind) < _MOST_BEND).all()
-        if not (
-            is_alike
-            and (abs(gaps[0]) < _MOST_GAP or (minimum.is_clear and arguments[1] is None and math.isfinite(gaps[0])))
-        ):
-            return False
-        found.reference, found.offset = finer, gaps.item(0)
-        return True
+            shifts = (minimum.root / np.abs(minimum.root[self._scale.is_bounded]).max(axis=0, initial=1)).T
+            sets = self._scale.values(minimum.point + np.vstack([0 * minimum.point, shifts, -shifts]))
+            gaps = finer.values(sets) - own.values(sets)
+            gap, changes, most = gaps[0], gaps[1:] - gaps[0], math.inf if minimum.is_clear else _MOST_GAP
+        ahead, behind = np.split(changes, 2)
+        is_alike = (np.abs(ahead - behind) < 2 * _MOST_SHIFT).all() and (np.abs(ahead + behind) < _MOST_BEND).all()
+        return float(gap) if is_alike and abs(gap) < most else None
 
     def _checked(self, found: Maximum) -> Maximum:
         """Runs the filter at the maximum, for its warnings. If the default turns to particles, they check the fit."""
@@ -235,12 +177,12 @@ class Climb:
                 runs.append(batch.chosen_run())
                 found.notes += [*setup.method.warnings(batch.problem), runs[-1].warning] * (not any(found.notes))
         if setup.is_random:
-            fresh = self._objective(self._counted(Runs(setup, setup.method, fresh=True)))
+            fresh = self._objective(Runs(setup, setup.method, fresh=True))
             found.minimum = found.minimum._replace(noise=noise_at(fresh, found.minimum.point)[1])
         particles = next((run.method for run in runs if isinstance(run.method, Particle)), None)
         if particles is None or not gives_up(setup.method):
             return found
-        objective = self._objective(self._counted(Runs(setup, particles, fresh=True)))
+        objective = self._objective(Runs(setup, particles, fresh=True))
         cost, noise = noise_at(objective, found.minimum.point)
         if noise > 2 or abs(cost - found.minimum.value + found.offset) < _MOST_GAP + noise:
             return found
@@ -249,7 +191,9 @@ class Climb:
     def _by_particles(self, method: Particle, points: list[Array]) -> Maximum:
         is_default, minima = self._setup.batches[0].is_default, []
         method = replace(method, size=_FIRST_PARTICLES) if is_default else method
-        first = objective = self._objective(runs := self._runs(method, self._scale.values(points[0]), fresh=True))
+        first = objective = self._objective(
+            runs := budgeted_runs(self._setup, method, self._scale.values(points[0]), fresh=True)
+        )
         for number, start in enumerate(points):
             point, noise = iterated_filtering(
                 first, start, max(method.size, _FIRST_PARTICLES), (method.seed or 0) + number
@@ -261,7 +205,7 @@ class Climb:
                     for wanted, most in ((self._wanted_noise, _USUAL_WORK), (1, _MOST_WORK))
                 )
                 sized = replace(method, size=int(method.size * np.clip(max(sizes), 1, 100)))
-                objective = self._objective(self._runs(sized, self._scale.values(point), fresh=True))
+                objective = self._objective(budgeted_runs(self._setup, sized, self._scale.values(point), fresh=True))
             minima.append(minimise_noisy(objective, point))
         if not (ranked := _ranked(minima)):
             raise self._breakdown(method, points[0])
@@ -274,6 +218,15 @@ class Climb:
         except NumericalError as error:
             cause = str(error)
         return NumericalError(f"The filter breaks down at the starting values, so change them. {cause}")
+
+
+def _resumed(objective: Objective, rough: Maximum, start: Array) -> list[Minimum | None]:
+    """From the best that a rougher likelihood found. If that leads nowhere clear, it may have misled."""
+    points = np.array([*(minimum.point for minimum in (rough.minimum, *rough.others)), start])
+    best = objective.costs(points).argmin()
+    found = minimise(objective, points[best])
+    is_enough = best == len(points) - 1 or (found and (found.is_clear or objective.engine.setup.equations.is_linear))
+    return [found] if is_enough else [found, minimise(objective, start)]
 
 
 def _ranked(minima: list[Minimum | None]) -> list[Minimum]:

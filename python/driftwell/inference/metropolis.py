@@ -5,6 +5,7 @@ and Holenstein, 2010). Steps mix a random walk with independent draws from Stude
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,8 @@ def run_metropolis(
         return -(_TAIL + size) / 2 * np.log1p((np.linalg.solve(root, (at - centre).T) ** 2).sum(axis=0) / _TAIL)
 
     for k in range(warmup + draws):
-        is_independent, shifts = rng.random(chains) < share, rng.standard_normal((chains, size)) @ root.T
+        is_independent: Any = rng.random(chains) < share
+        shifts = rng.standard_normal((chains, size)) @ root.T
         independent = centre + shifts / np.sqrt(rng.chisquare(_TAIL, (chains, 1)) / _TAIL)
         trials = np.where(is_independent[:, None], independent, current + stride * shifts)
         trial_costs = objective.costs(trials)

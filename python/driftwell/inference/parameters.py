@@ -22,11 +22,13 @@ class Parameters:
     """Each array has an entry for every number that is free.
 
     Attributes:
+        given: The model's own values. The `start` is the same, unless a prior rules them out.
         priors: By name. An entry with none but two finite bounds has a uniform one.
         matrices: The names of those that are whole covariance matrices.
     """
 
     shapes: dict[str, Shape]
+    given: Array
     start: Array
     lower: Array
     upper: Array
@@ -60,7 +62,9 @@ class Parameters:
                 inside = (lower < start) & (start < upper)
                 columns.append([np.where(inside, start, prior.quantiles(np.full(start.size, 0.5))), lower, upper])
         start, lower, upper = map(np.concatenate, zip(*columns))
-        return cls(shapes, start, lower, upper, priors)
+        return cls(
+            shapes, np.concatenate([np.ravel(known[name]) for name in shapes], dtype=float), start, lower, upper, priors
+        )
 
     @functools.cached_property
     def places(self) -> dict[str, slice]:

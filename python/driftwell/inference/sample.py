@@ -131,7 +131,7 @@ def _chains(
         objective.engine.settle(maximum.values)
     starts = _starts(maximum, root, chains, np.random.default_rng([seed, 1]))
     if isinstance(lanes := objective.engine, Lanes):
-        options = _NUTS_WARMUP if warmup is None else warmup, draws, acceptance, seed, progress
+        options: Any = _NUTS_WARMUP if warmup is None else warmup, draws, acceptance, seed, progress
         whitened = np.linalg.solve(root, (starts - centre).T).T
         found = core.run_nuts(
             lanes.native, lanes.stepping, lanes.setup.threads, *objective.scale.tapes, centre, root, whitened, *options

@@ -24,6 +24,8 @@ _FIRST_REACH = 30
 """In standard errors, near the minimum."""
 _USUAL_COST = 20
 """Of one observation. Costs far beyond it are compressed."""
+_INCREDIBLE = 1e12
+"""A Newton step that promises so many times the whole cost comes from derivatives that rounding has spoilt."""
 _PLATEAU_ERROR = 3
 """A coordinate may be on a plateau if its standard error is so many times its natural size."""
 
@@ -64,15 +66,16 @@ class _Search:
         """If the cost there is under the limit. Sets the Newton step, and the gain that it promises."""
         if (found := self._objective.expansion(point, self._widths, limit)) is None:
             return False
-        scaled, self._divisors = scaled_by_diagonal(found.hessian)
+        scaled, divisors = scaled_by_diagonal(found.hessian)
         if not np.isfinite(scaled).all():
             return False
-        self.best = found
-        self._curvatures, self._axes = np.linalg.eigh(scaled)
-        slopes = (found.gradient / self._divisors) @ self._axes
-        self._positive = np.maximum(np.abs(self._curvatures), _LEAST_CURVATURE**2)
-        lengths = slopes / self._positive
-        self._newton, self._gain = -(self._axes @ lengths) / self._divisors, float(slopes @ lengths) / 2
+        curvatures, axes = np.linalg.eigh(scaled)
+        positive, slopes = np.maximum(np.abs(curvatures), _LEAST_CURVATURE**2), (found.gradient / divisors) @ axes
+        gain = float(slopes @ (slopes / positive)) / 2
+        if limit < math.inf and not gain < _INCREDIBLE * (abs(found.value) + self._knee):
+            return False
+        self.best, self._gain, self._newton = found, gain, -(axes @ (slopes / positive)) / divisors
+        self._curvatures, self._positive, self._axes, self._divisors = curvatures, positive, axes, divisors
         self._widths = np.minimum(1 / self._divisors, self._sizes)
         return True
 
@@ -98,7 +101,7 @@ class _Search:
                     seen[key] = math.inf, np.ones(len(shift)), np.eye(len(shift))
             return seen[key]
 
-        with contextlib.suppress(_Settled):
+        with contextlib.suppress(_Settled, ValueError):  # SciPy refuses a model that has overflowed
             minimize(
                 lambda shift: expanded(shift)[0],
                 np.zeros(len(origin)),
@@ -142,10 +145,10 @@ class _Search:
 
     def _examined(self) -> Minimum:
         point, value, gradient, hessian = self.best
-        bends = np.abs(hessian.diagonal()) * self._sizes**2
+        bends = hessian.diagonal() * self._sizes**2
         # Towards a bound the cost falls as an exponential, whose slope is as large as its curvature.
-        is_edge = self._is_log & (bends < 0.1) & (np.abs(gradient) > bends / 2)
-        is_flat = is_edge | (bends < 1e-6)
+        is_edge = self._is_log & (bends > -0.5) & (bends < 0.1) & (np.abs(gradient) > bends / 2)
+        is_flat = is_edge | (np.abs(bends) < 1e-6)
         root, is_unknown, least = np.zeros((len(point), 0)), is_flat.copy(), 1.0
         if (kept := ~is_flat).any():
             scaled, divisors = scaled_by_diagonal(hessian[kept][:, kept])

@@ -82,7 +82,7 @@ class Setup(Rebuilding):
 
     @functools.cached_property
     def observations(self) -> int:
-        return sum(np.count_nonzero(batch.y == batch.y) for batch in self.batches)
+        return sum(int(np.count_nonzero(batch.y == batch.y)) for batch in self.batches)
 
     @functools.cached_property
     def shapes(self) -> dict[str, Shape]:

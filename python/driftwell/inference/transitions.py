@@ -75,7 +75,8 @@ class Transitions(Runs):
         diffusion = Diffusion(terms, (lower, upper), seen)
         logs, cells = diffusion.log_densities(starts, ends, intervals, scripts[0] if scripts else None)
         total += logs.sum() + (diffusion.log_stationary(firsts).sum() if prior is None else 0)
-        return Run(self.method, {"log_density": np.array(total), "scripts": np.array([cells])}, "", None, cells // 10)
+        arrays: dict[str, Any] = {"log_density": np.array(total), "scripts": [cells]}
+        return Run(self.method, arrays, "", None, cells // 10)
 
 
 def _log_truncated(values: Array, prior: Gaussian, lower: float, upper: float) -> float:

@@ -44,7 +44,7 @@ class Uncertainty:
         self._solved: dict[int, dict[float, tuple[float, Array]]] = {}
 
     def notes(self) -> list[str]:
-        minimum, notes = self._minimum, []
+        minimum, notes = self._minimum, list[str]()
         if not minimum.is_unknown.any():
             return notes
         labels = np.array(self.parameters.labels)[self._objective.scale.entries]
@@ -89,7 +89,7 @@ class Uncertainty:
             ends = np.nan_to_num(
                 [low, high], neginf=self.estimate[entry] - 3 * size, posinf=self.estimate[entry] + 3 * size
             )
-            values = np.linspace(*ends, 21 if self._is_cheap else 9)
+            values = np.linspace(ends[0], ends[1], 21 if self._is_cheap else 9)
         elif ((values < lower) | (values > upper)).any():
             raise ValueError(
                 f"values must lie within the bounds of {parameters.labels[entry]}, {lower:g} to {upper:g}."

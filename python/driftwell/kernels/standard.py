@@ -47,9 +47,11 @@ def _gaussian_markov(order: int) -> Markov:
     """Truncates the Taylor series of the spectrum's reciprocal, then stretches time to restore the intensity."""
     powers = np.arange(order + 1)
     log_factors = -np.cumsum(np.log(np.maximum(2 * powers, 1)))
-    F, Q, P, c = _markov.all_pole_spectrum(
-        lambda omega: -np.logaddexp.reduce(2 * np.log(np.abs(omega))[:, None] * powers + log_factors, axis=1), order
-    )
+
+    def log_spectrum(omega: Array) -> Any:
+        return -np.logaddexp.reduce(2 * np.log(np.abs(omega))[:, None] * powers + log_factors, axis=1)
+
+    F, Q, P, c = _markov.all_pole_spectrum(log_spectrum, order)
     stretch = math.sqrt(2 * math.pi) / (-2 * c @ np.linalg.solve(F, c))
     return F / stretch, Q / stretch, P, c
 

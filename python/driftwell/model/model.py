@@ -89,7 +89,7 @@ class Model:
         if len(self.names) != self.dim:
             raise ValueError(f"names has {len(self.names)} entries, but dim is {self.dim}. Give one for each state.")
         self.bounds = self._checked_bounds(bounds)
-        self._is_bounded = bounds is not None and bool(np.isfinite(self.bounds).any())
+        self._is_bounded = bounds is not None and bool(np.isfinite(np.array(self.bounds)).any())
         self.jumps, jumping = Jumps.of(events, step, period, totals, self.names)
         self._check_noises(observe, log_likelihood)
         self._check_jumps(drift)

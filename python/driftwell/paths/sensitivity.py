@@ -48,17 +48,17 @@ class _Factored(Gaussian):
 
 @dataclass(frozen=True)
 class Tangents:
-    """`shapes` are those of the parameters, by name, and `from_start` says which of those the start depends on."""
+    """`shapes` are those of the parameters, by name, and `from_start` pairs them with the states that they start."""
 
     dim: int
     shapes: dict[str, Shape]
-    from_start: frozenset[str]
+    from_start: frozenset[tuple[str, int]]
 
     @classmethod
     def of(cls, model: Model, equations: Equations, start: Start, asked: Any) -> Tangents:
         if not isinstance(asked, str | list | tuple):
             raise TypeError(f'sensitivity must list names, such as ["sigma", "x0"], but got {asked!r:.60}.')
-        known, shapes = model.params, {}
+        known, shapes = model.params, dict[str, Shape]()
         for name in [asked] if isinstance(asked, str) else asked:
             if name == START and (START not in known or START not in parameters_of(start, model)):
                 if START in known:
@@ -71,14 +71,20 @@ class Tangents:
                 cause = "the stationary start" if start == "stationary" else "a kernel, or the form of the graph,"
                 raise ValueError(f"There is no sensitivity to {name!r}, since {cause} depends on it. {_INSTEAD}")
             shapes[name] = np.shape(known[name])
-        return cls(model.dim, shapes, frozenset(shapes.keys() & parameters_of(start, model)))
+        pairs = []
+        for name in shapes.keys() & parameters_of(start, model):
+            scope = Scope()
+            mean, root, _ = start_expressions(model, scope, {name: (variable := scope.variable(shapes[name]))})
+            rows = scope.graph.links(np.c_[mean.ids, root.ids], variable.ids)[0] // (1 + root.shape[1])
+            pairs += [(name, state) for state in rows.tolist()]
+        return cls(model.dim, shapes, frozenset(pairs))
 
     def parameters(self, model: Model) -> dict[str, Shape]:
         return {name: shape for name, shape in self.shapes.items() if name in model.params}
 
     def directions(self, equations: Equations, swept: Mapping[str, Shape]) -> list[_Direction]:
         return equations.cached(
-            ("directions", *self.shapes, self.from_start), lambda: list(self._directions(equations, swept))
+            ("directions", tuple(self.shapes), self.from_start), lambda: list(self._directions(equations, swept))
         )
 
     def _directions(self, equations: Equations, swept: Mapping[str, Shape]) -> Iterator[_Direction]:
@@ -94,8 +100,10 @@ class Tangents:
         total = dim
         for name, shape in self.shapes.items():
             for entry in range(firsts.get(name, 0), firsts.get(name, 0) + math.prod(shape)):
-                reached = sparse.csgraph.breadth_first_order(links, entry, return_predecessors=False)
-                states = np.arange(dim) if name in self.from_start else np.sort(reached[reached < dim])
+                sources = [entry, *(state for own, state in self.from_start if own == name)]
+                states = np.flatnonzero(
+                    np.isfinite(sparse.csgraph.dijkstra(links, indices=sources, min_only=True)[:dim])
+                )
                 if (total := total + len(states)) > MOST_STATES:
                     raise ValueError(f"The sensitivities need over {MOST_STATES:,} states. Ask for fewer parameters.")
                 yield _Direction(name, entry, states)
@@ -104,7 +112,7 @@ class Tangents:
         """A bound gives way to a tangent that turns NaN beyond it, since a wall's push has no derivative here."""
         directions = self.directions(equations, swept)
         return equations.cached(
-            ("tangents", *self.shapes, self.from_start), lambda: self._extended(equations, directions)
+            ("tangents", tuple(self.shapes), self.from_start), lambda: self._extended(equations, directions)
         )
 
     def _extended(self, equations: Equations, directions: list[_Direction]) -> Equations:
@@ -156,7 +164,8 @@ class Tangents:
         scope, shapes = Scope(), self.parameters(model)
         given = {name: scope.variable(shape) for name, shape in shapes.items()}
         mean, root, uniforms = start_expressions(model, scope, given)
-        whole, variables, rows = np.column_stack([mean, root]), scope.join(*given.values()), []
+        whole: Any = np.column_stack([mean, root])
+        variables, rows = scope.join(*given.values()), list[Any]()
         counted = dict.fromkeys(given, 0)
         for name, _, states in directions:
             if name not in given:
@@ -166,7 +175,7 @@ class Tangents:
             _refuse_if_wrong("start", name, whole, variable)
             rows.append(scope.jacobian(whole[states], variable))
         values = np.concatenate([np.ravel(model.params[name]) for name in given])
-        extended = np.vstack([whole, *map(scope.lift, rows)])
+        extended = scope.join(whole, *rows).reshape(-1, whole.shape[1])
         found = drawn_by(extended, uniforms, paths if uniforms.size else 1, seed, swept=(variables, values))
         found[:, self.dim :, 0] += shifts
         if uniforms.size:
@@ -207,6 +216,6 @@ def _refuse_if_wrong(role: str, name: str, values: Symbolic, moving: Symbolic) -
     if _moves_state(role) and graph.may_jump(values.ids, moving.ids):
         raise ValueError(
             f"The sensitivity to {name!r} would be wrong: in {role} it reaches a comparison, a rounding, or a Poisson, "
-            f"binomial or gamma draw, whose jumps a derivative cannot see. {_INSTEAD} Or if it is only a kink, write it "
-            "with np.maximum or abs."
+            f"binomial or gamma draw, whose jumps a derivative cannot see. {_INSTEAD} Or if it is only a kink, "
+            "write it with np.maximum or abs."
         )

@@ -75,9 +75,9 @@ class Sobol(Rebuilding):
         for first in range(0, len(paths), _GROUP):
             rest = normals[engine.d :, first : first + _GROUP]
             rest[:] = np.random.default_rng([self.seed, paths[first]]).standard_normal(rest.shape[::-1]).T
-        normals, walk = normals.reshape(-1, count, len(paths)), np.zeros((len(times), count, len(paths)))
-        walk[-1] = np.sqrt(times[-1] - times[0]) * normals[0]
-        for (left, right, middle), draws in zip(self._spans, normals[1:]):
+        levels, walk = normals.reshape(-1, count, len(paths)), np.zeros((len(times), count, len(paths)))
+        walk[-1] = np.sqrt(times[-1] - times[0]) * levels[0]
+        for (left, right, middle), draws in zip(self._spans, levels[1:]):
             share = (times[middle] - times[left]) / (times[right] - times[left])
             walk[middle] = (
                 (1 - share) * walk[left] + share * walk[right] + np.sqrt(share * (times[right] - times[middle])) * draws

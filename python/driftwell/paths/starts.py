@@ -90,8 +90,7 @@ def start_expressions(
         return part(scope, values | {RNG: uniforms}) + np.zeros(dim), scope.lift(np.zeros((dim, 0))), uniforms
     mean, cov = (model.part(role)(scope, values) for role in ("start.mean", "start.cov"))  # type: ignore[misc]
     root = traced_root(cov, checked=True)
-    root = root if root.ndim == 2 else np.diag(root + np.zeros(dim))
-    return mean + np.zeros(dim), root, scope.join()
+    return mean + np.zeros(dim), scope.lift(root if root.ndim == 2 else np.diag(root + np.zeros(dim))), scope.join()
 
 
 def _evaluated(model: Model, role: str, count: int = 1, seed: int = 0) -> Array:
