@@ -77,7 +77,7 @@ def seconds_an_effective_draw(run):
         start = time.perf_counter()
         run()
         best = min(best, time.perf_counter() - start)
-    return best / size
+    return float(best / size)
 
 
 def posterior(name, count):

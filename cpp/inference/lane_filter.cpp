@@ -211,16 +211,14 @@ void LaneFilter::flow(Index knot, double dt, Index pieces, Pacer& pacer) {
 
 DRIFTWELL_INLINE void LaneFilter::take_logs() {
   double *const sum = row_.argument(Arg::state, size_ - LanePlan::kTotals), *const product = sum + width_;
-  if (width_ == 1) {
-    if (*product > kLargestProduct || *product < 1 / kLargestProduct) *sum += std::log(std::exchange(*product, 1));
-    return;
-  }
-  for (Index i = 0; i < width_; i += kLanes) {
-    const Batch own = load(product + i);
-    const Mask is_far = (own > kLargestProduct) | (own < 1 / kLargestProduct);
-    if (!xsimd::any(is_far)) continue;
-    store(sum + i, load(sum + i) + safe_log(own));
-    store(product + i, Batch(1.0));
+  const auto is_far = [](auto value) { return (value > kLargestProduct) | (value < 1 / kLargestProduct); };
+  for (Index first = 0; first < width_; first += kLanes) {
+    if (!(width_ == 1 ? is_far(*product) : xsimd::any(is_far(load(product + first))))) continue;
+    for (Index i = first, tangent = size_ * width_; i < std::min(first + kLanes, width_); ++i) {
+      if (!is_far(product[i])) continue;
+      if (has_tangents()) sum[tangent + i] += std::exchange(product[tangent + i], 0) / product[i];
+      sum[i] += std::log(std::exchange(product[i], 1));
+    }
   }
 }
 
@@ -229,7 +227,8 @@ void LaneFilter::finish(Index knot) {
   for (Index i = 0; i < std::ssize(lanes_); ++i) {
     if (lanes_[i].series->timeline->size() != knot + 1) continue;
     lanes_[i].log_likelihood = -0.5 * (sum[i] + std::log(sum[width_ + i]));
-    if (has_tangents()) lanes_[i].slope = -0.5 * sum[size_ * width_ + i];
+    if (has_tangents())
+      lanes_[i].slope = -0.5 * (sum[size_ * width_ + i] + sum[(size_ + 1) * width_ + i] / sum[width_ + i]);
   }
 }
 
@@ -246,7 +245,7 @@ void LaneFilter::run(std::span<Lane> lanes, double dt, Index pieces, Pacer& pace
     if (flow_) flow(knot, dt, pieces, pacer);
     feed_row(knot);
     row_.advance();
-    if (!has_tangents()) take_logs();
+    take_logs();
     if (!shares_timeline_ || knot + 1 == knots) finish(knot);
     pacer.tick(cost);
   }

@@ -19,8 +19,10 @@ bool has_exact_step(const System& system) {
          dependence(terms.call(motion, terms.x, terms.t), terms.x) <= Dependence::affine;
 }
 
-Function with_tangents(const Function& function) {
+/// An exact row has roots only of its parameters, and the general filter stands in where one of those is zero.
+Function with_tangents(const Function& function, bool is_exact) {
   Graph graph;
+  graph.minds_steep_slopes = !is_exact;
   Arguments arguments = Arguments::variables(graph, function.layout);
   const Exprs values = function(graph, arguments);
   Exprs moving, speeds;
@@ -56,7 +58,7 @@ class RowGraph {
     return terms_.function(join({belief.packed(plan_.is_certain), totals_}), {.state = state_, .step = {h_}});
   }
 
-  Function row(const Discretisation* exact, bool multiplies) {
+  Function row(const Discretisation* exact) {
     const System& system = plan_.system;
     const LanePlan::Data& layout = plan_.data;
     const Exprs coefficients = graph_.variables(exact ? exact->size() : 0);
@@ -95,7 +97,7 @@ class RowGraph {
       for (Index k = 0; k < layout.outputs; ++k) {
         const auto [variance, square, is_seen] = belief.observe_first(y[k]);
         sum += square + std::log(2 * std::numbers::pi) * is_seen;
-        multiplies&& k < kMultiplied ? product = product* variance : sum += apply(Op::log, variance);
+        k < kMultiplied ? product = product* variance : sum += apply(Op::log, variance);
       }
     }
     if (!system.jumps.totals.empty()) {
@@ -148,11 +150,12 @@ LanePlan::LanePlan(const System& model, const std::optional<Function>& start, bo
 LanePlan::Tapes LanePlan::built(bool tangents) const {
   RowGraph graph(*this, linearised_);
   const auto compiled = [&](const Function& function, std::initializer_list<Arg> held) {
-    return Tape(tangents ? with_tangents(function) : function, held);
+    return Tape(tangents ? with_tangents(function, order == 0 && !is_certain && has_exact_step(system)) : function,
+                held);
   };
   std::optional<Discretisation> exact;
   if (has_exact_step(system)) exact.emplace(graph.terms());
-  const Function row = graph.row(exact ? &*exact : nullptr, !tangents);
+  const Function row = graph.row(exact ? &*exact : nullptr);
   const auto is_row = [&](Index k) { return k < data.outputs || k == data.at(Data::is_first); };
   const bool is_plain = !row.uses(Arg::time) && !row.uses(Arg::step) && !row.uses(Arg::inputs) &&
                         std::ranges::all_of(row.used(Arg::data), is_row);

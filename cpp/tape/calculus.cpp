@@ -13,6 +13,7 @@ namespace {
 /// (a b)'. Where one factor is zero, an infinite slope of the other does not count, as in x sqrt(x). If both are steep,
 /// only a limit could tell.
 Expr product_rule(Expr a, Expr b, Expr da, Expr db) {
+  if (!a.graph->minds_steep_slopes) return da * b + a * db;
   const bool steep_a = !da.is_zero() && a.graph->may_be_steep(a), steep_b = !db.is_zero() && b.graph->may_be_steep(b);
   if (steep_a == steep_b) return da * b + a * db;
   return steep_a ? guarded_product(da, b) + a * db : da * b + guarded_product(a, db);

@@ -101,6 +101,8 @@ class Graph : public NodeList {
 
   /// Whether a value can have an infinite slope where it is finite, as a root has at zero.
   bool may_be_steep(Expr value) const { return steep_[value.id]; }
+  /// Whether derivatives of products allow for that, at some cost.
+  bool minds_steep_slopes = true;
 
  private:
   /// Where that node's id is in `known_`, or the empty place where it belongs.

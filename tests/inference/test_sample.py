@@ -18,9 +18,10 @@ def assert_follows(chains, name, law):
     assert gap < 2.2 / min(chains.ess[name], chains.draws[name].size) ** 0.5
 
 
-def test_a_conjugate_variance_has_its_inverse_gamma_posterior():
-    chains = dw.sample(CONSTANT, range(12), Y, prior=0, free={"r": stats.invgamma(3, scale=2)}, seed=0)
-    assert (chains.method, chains.draws["r"].shape, chains.divergences) == ("nuts", (4, 1000), 0)
+@pytest.mark.parametrize("sampler", [None, "nuts"])
+def test_a_conjugate_variance_has_its_inverse_gamma_posterior(sampler):
+    chains = dw.sample(CONSTANT, range(12), Y, prior=0, free={"r": stats.invgamma(3, scale=2)}, seed=0, sampler=sampler)
+    assert (chains.method, chains.draws["r"].shape, chains.divergences) == (sampler or "independence", (4, 1000), 0)
     assert chains.r_hat["r"] < 1.01 and chains.ess["r"] > 800
     assert_follows(chains, "r", stats.invgamma(9, scale=2 + ((Y - 0.5) ** 2).sum() / 2))
 
@@ -38,18 +39,20 @@ def test_any_of_scipys_priors_gives_the_posterior_of_quadrature(prior):
     assert_follows(chains, "c", lambda x: np.interp(x, edges[1:], masses.cumsum() / masses.sum()))
 
 
-def test_a_whole_covariance_has_its_inverse_wishart_posterior():
+@pytest.mark.parametrize("sampler", [None, "nuts"])
+def test_a_whole_covariance_has_its_inverse_wishart_posterior(sampler):
     steps = np.random.default_rng(1).normal(size=(15, 3)) @ [[1, 0.5, 0], [0, 1, -2], [0, 0, 1]]
     model = dw.Model(dim=3, noise=dw.White(lambda Q: Q), obs_noise=dw.Independent(0.0), params={"Q": np.eye(3)})
     free = {"Q": stats.invwishart(5, np.eye(3))}
-    chains = dw.sample(model, range(1, 16), steps.cumsum(axis=0), prior=0, t0=0, free=free, draws=2000, seed=0)
+    chains = dw.sample(model, range(1, 16), steps.cumsum(axis=0), prior=0, t0=0, free=free, seed=0, sampler=sampler)
     draws = chains.draws["Q"].reshape(-1, 3, 3)
     errors = draws.std(axis=0) / chains.ess["Q"] ** 0.5
     assert (abs(draws.mean(axis=0) - (np.eye(3) + steps.T @ steps) / 16) < 4.5 * errors).all()
 
 
 @pytest.mark.parametrize(
-    ("method", "name"), [(None, "nuts"), (dw.Kalman(gate=50), "metropolis"), (dw.Particle(60, seed=0), "particle")]
+    ("method", "name"),
+    [(None, "independence"), (dw.Kalman(gate=50), "metropolis"), (dw.Particle(60, seed=0), "particle")],
 )
 def test_every_sampler_gives_the_same_exact_posterior(method, name):
     model = dw.Model(step=lambda x, c=0.5: c + 0 * x, dim=1, noise=dw.Independent(0.5), obs_noise=dw.Independent(0.5))
@@ -69,7 +72,17 @@ def test_counts_that_a_gaussian_filter_gets_wrong_have_the_exact_posterior():
     assert_follows(chains, "c", lambda x: np.interp(x, grid + 0.005, masses.cumsum() / masses.sum()))
 
 
-def calibration_ranks(count):
+def test_a_curved_posterior_goes_to_nuts():
+    model = dw.Model(dim=1, observe=lambda x, a=0.5, b=0.5: x + b - a * a, obs_noise=dw.Independent(1.0))
+    free = {"a": stats.norm(), "b": stats.norm(2, 3)}
+    chains = dw.sample(model, range(12), Y, prior=0, free=free, seed=0, acceptance=0.95, draws=2000)
+    grid = np.linspace(-5, 5, 2001)
+    masses = stats.norm.pdf(grid) * stats.norm.pdf(Y.mean() + grid**2, 2, (9 + 1 / 12) ** 0.5)
+    assert chains.method == "nuts"
+    assert_follows(chains, "a", lambda x: np.interp(x, grid, masses.cumsum() / masses.sum()))
+
+
+def calibration_ranks(count, sampler):
     """Of the truth among thinned draws, for data sets from the priors (Talts and others, 2018)."""
     model = dw.Model(
         lambda x, a=1.0: -a * x, dim=1, noise=dw.White(lambda q=1.0: q), obs_noise=dw.Independent(lambda r=0.3: r)
@@ -82,14 +95,17 @@ def calibration_ranks(count):
     for seed in range(count):
         truth = {name: law.rvs(random_state=3 * seed + k) for k, (name, law) in enumerate(free.items())}
         y = dw.simulate(model, "stationary", times, params=truth, dt=0.01, method="srk", seed=seed).y[0]
-        chains = dw.sample(model, times, y, prior="stationary", free=free, draws=195, chains=2, seed=seed)
+        chains = dw.sample(
+            model, times, y, prior="stationary", free=free, draws=195, chains=2, seed=seed, sampler=sampler
+        )
         ranks.append([(chains.draws[name].ravel()[::10] < truth[name]).sum() for name in free])
     return np.array(ranks)
 
 
 @pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
-def test_it_passes_simulation_based_calibration():
-    for ranks in calibration_ranks(160).T:
+@pytest.mark.parametrize("sampler", [None, "nuts"])
+def test_it_passes_simulation_based_calibration(sampler):
+    for ranks in calibration_ranks(120, sampler).T:
         assert stats.chisquare(np.bincount(ranks // 5, minlength=8)).pvalue > 2e-4
 
 

@@ -33,9 +33,11 @@ class Lanes(Engine):
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self._size, self._level = setup, len(setup.parameters.start), 0
-        self._most_level, self.is_checked = _MOST_LEVEL, True
+        self._most_level = _MOST_LEVEL
         self._threads = setup.threads
         self.is_exact = self._plan.is_certain or (setup.equations.is_linear and not setup.model.is_bounded)
+        # Under a named filter the user's own step is tried as it is. That filter then checks the result.
+        self.is_checked = setup.batches[0].is_default or setup.batches[0].problem.dt is None
         self.has_steps = self._plan.order > 0
         self.resolution = 1e-4 if self.has_steps else Engine.resolution
 
@@ -47,9 +49,9 @@ class Lanes(Engine):
         lanes = cls(setup)
         return lanes if setup.batches[0].problem.has_outputs or lanes._plan.is_certain else None
 
-    def settle(self, values: Array, *, checked: bool = True) -> float:
+    def settle(self, values: Array) -> float:
         """Makes the steps that suffice at those values the longest, so that they seldom change. Returns the value."""
-        self._level, self._most_level, self.is_checked = 0, _MOST_LEVEL, checked
+        self._level, self._most_level = 0, _MOST_LEVEL
         vars(self).pop("stepping", None)
         found, _, self._level = self._evaluate(values[None], None, 0)
         self._most_level = self._level + _SPARE_LEVELS if found[0] > -np.inf else _MOST_LEVEL

@@ -135,11 +135,9 @@ class Likelihood(Versioned):
             return None
         if not lanes or not (lanes.is_exact or isinstance(method, Kalman)):
             return None
-        for checked in (False, True)[setup.batches[0].problem.dt is None :]:
-            if (
-                abs(lanes.settle(self.start, checked=checked) - wanted)
-                < _AGREEMENT + _AGREEMENT_A_ROW * setup.observations
-            ):
+        for is_checked in sorted({lanes.is_checked, True}):
+            lanes.is_checked = is_checked
+            if abs(lanes.settle(self.start) - wanted) < _AGREEMENT + _AGREEMENT_A_ROW * setup.observations:
                 return lanes
         return None
 

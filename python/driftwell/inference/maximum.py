@@ -132,7 +132,7 @@ class Climb:
             values = self._scale.values(found.minimum.point if found else points[0])
             if (engine := rung(values[: len(self._setup.parameters.start)])) is None:
                 break
-            if found and (gap := self._gap(found, self._counted(engine))) is not None:
+            if found and found.minimum.converged and (gap := self._gap(found, self._counted(engine))) is not None:
                 return replace(found, reference=engine, offset=gap)
             objective = self._objective(engine if effects is None else RandomEffects(engine, effects))
             minima = (

@@ -11,10 +11,9 @@ import numpy as np
 
 from .._support.checks import Array
 from .._support.executor import Progress
+from .independence import Student
 from .objective import Objective
 
-_TAIL = 5
-"""The degrees of freedom of the independent draws."""
 _WINDOW_ENDS = (0.2, 0.5, 1)
 _TRUST = 5
 """A window's moments lean on the earlier ones, as if those came from so many moves a dimension."""
@@ -38,17 +37,14 @@ def run_metropolis(
     stride, share, first = 2.38 / math.sqrt(size), 0.5, 0
     tried, accepted = np.zeros(2), np.zeros(2)
 
-    def log_proposal(at: Array) -> Array:
-        return -(_TAIL + size) / 2 * np.log1p((np.linalg.solve(root, (at - centre).T) ** 2).sum(axis=0) / _TAIL)
-
     for k in range(warmup + draws):
         is_independent: Any = rng.random(chains) < share
+        proposal = Student(centre, root)
         shifts = rng.standard_normal((chains, size)) @ root.T
-        independent = centre + shifts / np.sqrt(rng.chisquare(_TAIL, (chains, 1)) / _TAIL)
-        trials = np.where(is_independent[:, None], independent, current + stride * shifts)
+        trials = np.where(is_independent[:, None], proposal.drawn(chains, rng), current + stride * shifts)
         trial_costs = objective.costs(trials)
         with np.errstate(invalid="ignore"):
-            gains = cost - trial_costs + is_independent * (log_proposal(current) - log_proposal(trials))
+            gains = cost - trial_costs + is_independent * (proposal.log_density(current) - proposal.log_density(trials))
         moves = np.log(rng.random(chains)) < gains
         current[moves], cost[moves] = trials[moves], trial_costs[moves]
         points[k], costs[k] = current, cost

@@ -17,6 +17,7 @@ from ..model import Model
 from ..results.chains import Chains
 from .constraints import constrained
 from .diagnostics import diagnostics
+from .independence import Student, run_independent
 from .lanes import Lanes
 from .maximum import Climb, Maximum
 from .metropolis import run_metropolis
@@ -52,6 +53,7 @@ def sample(
     draws: int = 1000,
     chains: int = 4,
     seed: int | None = None,
+    sampler: str | None = None,
     warmup: int | None = None,
     acceptance: float = 0.8,
     t0: Any = None,
@@ -65,8 +67,9 @@ def sample(
 ) -> Chains:
     """Draws the free parameters from their posterior, with the states integrated out.
 
-    It takes NUTS where the likelihood has quick exact gradients, particle MCMC where only particles can give it, and
-    Metropolis steps otherwise. The arguments not listed are those of `filter`.
+    Where the likelihood has quick exact gradients it takes NUTS, unless independent proposals fit the posterior, which
+    is quicker still. It takes particle MCMC where only particles can give the likelihood, and otherwise Metropolis
+    steps. The arguments not listed are those of `filter`.
 
     Args:
         free: A proper prior for each parameter, by name: a frozen `scipy.stats` distribution, a `Gaussian`, or two
@@ -75,6 +78,7 @@ def sample(
         draws: How many each chain keeps.
         chains: They start at scattered points about the mode.
         seed: None draws a fresh one.
+        sampler: `"nuts"` asks for NUTS even where independent proposals would do.
         warmup: How many steps each chain takes first, to tune itself. By default 500 for NUTS, and otherwise 300.
         acceptance: What NUTS tunes its step to. Raise it if there are divergences.
 
@@ -86,6 +90,8 @@ def sample(
         warmup if warmup is None else checks.whole_number(warmup, "warmup", 0, 10**9),
         checks.seed_value(seed),
     )
+    if sampler is not None:
+        checks.one_of(sampler, "sampler", ["nuts"])
     if not 0 < checks.real_number(acceptance, "acceptance") < 1:
         raise ValueError(f"acceptance must lie between 0 and 1, such as 0.95, but got {acceptance:g}.")
     setup = Setup.of(model, times, y, prior, free, method, t0, dt, time_unit, inputs, params, threads, executor)
@@ -97,12 +103,12 @@ def sample(
             f"{{{name!r}: scipy.stats.lognorm(1)}} or {{{name!r}: (0, 10)}}."
         )
     parameters = constrained(setup)
-    size = 100.0 * chains * (draws + (warmup or _NUTS_WARMUP)) * (len(parameters.start) + 3)
+    size = 200.0 * chains * (draws + (warmup or _NUTS_WARMUP)) * (len(parameters.start) + 3)
     require_memory(size, "The draws", "Use fewer draws or chains.")
     with progress_bar(progress, "sample") as report:
         climb = Climb(setup, parameters, True, _WANTED_NOISE, None)
         maximum = climb.maximum(3 if Lanes.of(setup) and not setup.is_random else 1)
-        drawn = _chains(maximum, chains, draws, warmup, float(acceptance), seed, report)
+        drawn = _chains(maximum, _Plan(chains, draws, warmup, float(acceptance), sampler == "nuts", seed, report))
     setup.executor, engine = None, maximum.objective.engine
     values = maximum.objective.scale.values(drawn.points.reshape(chains * draws, -1)).reshape(chains, draws, -1)
     r_hat, sizes = diagnostics(values)
@@ -123,35 +129,60 @@ def sample(
     )
 
 
-def _chains(
-    maximum: Maximum, chains: int, draws: int, warmup: int | None, acceptance: float, seed: int, progress: Progress
-) -> _Drawn:
+class _Plan(NamedTuple):
+    chains: int
+    draws: int
+    warmup: int | None
+    acceptance: float
+    needs_nuts: bool
+    seed: int
+    progress: Progress
+
+
+def _chains(maximum: Maximum, plan: _Plan) -> _Drawn:
     objective, centre, root = maximum.objective, maximum.minimum.point, _whole_root(maximum.minimum)
     if isinstance(objective.engine, Lanes):
-        objective.engine.settle(maximum.values)
-    starts = _starts(maximum, root, chains, np.random.default_rng([seed, 1]))
-    if isinstance(lanes := objective.engine, Lanes):
-        options: Any = _NUTS_WARMUP if warmup is None else warmup, draws, acceptance, seed, progress
-        whitened = np.linalg.solve(root, (starts - centre).T).T
-        found = core.run_nuts(
-            lanes.native, lanes.stepping, lanes.setup.threads, *objective.scale.tapes, centre, root, whitened, *options
-        )
-        points = centre + found[:, :-3] @ root.T
-        drawn = _Drawn(
-            points.reshape(chains, draws, -1), -found[:, -3].reshape(chains, draws), "nuts", int(found[:, -1].sum())
-        )
+        drawn = _by_lanes(maximum, objective.engine, root, plan)
         if maximum.reference is None:
             return drawn
-        objective, some = copy.copy(objective), np.linspace(0, len(points) - 1, _CHECKED_DRAWS).astype(int)
-        objective.engine = maximum.reference
+        objective, points = copy.copy(objective), drawn.points.reshape(-1, len(centre))
+        objective.engine, some = maximum.reference, np.linspace(0, len(points) - 1, _CHECKED_DRAWS).astype(int)
         with np.errstate(invalid="ignore"):
             if np.std(objective.costs(points[some]) - drawn.costs.ravel()[some]) < _MOST_ERROR:
                 return drawn
         cov = 0.9 * np.atleast_2d(np.cov(points.T)) + 0.1 * root @ root.T
         starts, centre, root = drawn.points[:, -1], points.mean(axis=0), np.linalg.cholesky(cov)
-    warmup = _METROPOLIS_WARMUP if warmup is None else warmup
-    points, costs = run_metropolis(objective, starts, centre, root, warmup, draws, seed, progress)
+    else:
+        starts = _starts(maximum, root, plan)
+    if plan.needs_nuts:
+        raise ValueError('sampler="nuts" needs quick exact gradients, which this likelihood lacks. Leave sampler out.')
+    warmup = _METROPOLIS_WARMUP if plan.warmup is None else plan.warmup
+    points, costs = run_metropolis(objective, starts, centre, root, warmup, plan.draws, plan.seed, plan.progress)
     return _Drawn(points, costs, "particle" if objective.engine.is_noisy else "metropolis")
+
+
+def _by_lanes(maximum: Maximum, lanes: Lanes, root: Array, plan: _Plan) -> _Drawn:
+    objective, centre = maximum.objective, maximum.minimum.point
+    lanes.settle(maximum.values)
+    if not plan.needs_nuts and maximum.minimum.is_clear and len(_modes(maximum, root)) == 1:
+        found = run_independent(objective, Student(centre, root), plan.chains, plan.draws, plan.seed, plan.progress)
+        if found:
+            return _Drawn(*found, "independence")
+    starts = np.linalg.solve(root, (_starts(maximum, root, plan) - centre).T).T
+    density: Any = lanes.native, lanes.stepping, lanes.setup.threads, *objective.scale.tapes, centre, root
+    warmup = _NUTS_WARMUP if plan.warmup is None else plan.warmup
+    options: Any = warmup, plan.draws, plan.acceptance, plan.seed, plan.progress
+    rows = core.run_nuts(*density, starts, *options).reshape(plan.chains, plan.draws, -1)
+    return _Drawn(centre + rows[..., :-3] @ root.T, -rows[..., -3], "nuts", int(rows[..., -1].sum()))
+
+
+def _modes(maximum: Maximum, root: Array) -> list[Array]:
+    """The best, and any distinct ones that rival it."""
+    best, rivals = maximum.minimum, []
+    for mode in maximum.others:
+        is_apart = np.linalg.norm(np.linalg.solve(root, mode.point - best.point)) > 1
+        rivals += [mode.point] * bool(is_apart and mode.converged and mode.value < best.value + _RIVAL_MODE)
+    return [best.point, *rivals]
 
 
 def _whole_root(mode: Minimum) -> Array:
@@ -162,10 +193,9 @@ def _whole_root(mode: Minimum) -> Array:
     return np.linalg.qr(np.hstack([mode.root, np.diag(guesses)]).T, mode="r").T
 
 
-def _starts(maximum: Maximum, root: Array, chains: int, rng: np.random.Generator) -> Array:
+def _starts(maximum: Maximum, root: Array, plan: _Plan) -> Array:
     """Wider than the posterior, and at each rival mode, so that R-hat can show a failure to mix."""
-    rivals = [mode for mode in maximum.others if mode.converged and mode.value < maximum.minimum.value + _RIVAL_MODE]
-    modes = np.resize([mode.point for mode in (maximum.minimum, *rivals)], (chains, len(root)))
+    modes, rng = np.resize(_modes(maximum, root), (plan.chains, len(root))), np.random.default_rng([plan.seed, 1])
     shifts = 1.5 * rng.standard_normal(modes.shape) @ root.T
     for _ in range(10):
         is_far = maximum.objective.costs(modes + shifts) > maximum.minimum.value + _RIVAL_MODE + 5 * len(root)

@@ -16,6 +16,8 @@ from .objective import Minimum, Objective, Quadratic
 from .stencil import scaled_by_diagonal
 
 _ROUNDS, _MOST_STEPS = 12, 150
+_NEAR = 1.0
+"""A gain within which Newton's steps need no trust region."""
 _LONGEST_WALK = 1000
 """Along a logarithm. It spans every float."""
 _LEAST_CURVATURE = 1e-4
@@ -54,8 +56,11 @@ class _Search:
     def run(self) -> Minimum:
         for _ in range(_ROUNDS):
             before = self.best.value
-            self._descend()
-            self._polish()
+            for near in (_NEAR, self._resolution):
+                if self._gain > near:
+                    self._descend(near)
+                if self._polish():
+                    break
             minimum = self._examined()
             is_done = minimum.converged or self.best.value > before - 1e-2
             if not any(self._walk(direction) for direction in self._doubtful_directions(minimum)) and is_done:
@@ -84,7 +89,8 @@ class _Search:
         """A change that is large for each coordinate."""
         return np.where(self._is_log, 1, np.maximum(np.abs(self.best.point), self._least_sizes))
 
-    def _descend(self) -> None:
+    def _descend(self, near: float) -> None:
+        """Until Newton's step promises less than `near`."""
         origin, units = self.best.point, self._units()
         seen: dict[bytes, tuple[float, Array, Array]] = {}
 
@@ -92,7 +98,7 @@ class _Search:
             if (key := shift.tobytes()) not in seen:
                 step = origin + shift * units - self.best.point
                 if not seen or self.move_to(self.best.point + step, self.best.value):
-                    if self._gain < self._resolution:
+                    if self._gain < near:
                         raise _Settled
                     seen[key] = self._compressed(units)
                 elif -step @ self.best.gradient < self._resolution:
@@ -133,15 +139,15 @@ class _Search:
             hessian -= 0.999 / (2 * slope * self._gain) * gradient * gradient[:, None]
         return self._knee * math.asinh(ratio), gradient, hessian + 1e-12 * np.abs(gradient).max() * np.eye(len(units))
 
-    def _polish(self) -> None:
-        """The last Newton steps gain less than the jumps of an adaptive filter, so they are taken on trust."""
-        for count in range(2):
-            is_cheap = self._objective.engine.has_gradients and count == 0
-            if not (self._gain < 1 and (is_cheap or self._gain > self._resolution)):
-                return
-            if (np.abs(self._newton) > 1.5 * self._sizes).any():
-                return
-            self.move_to(self.best.point + self._newton, self.best.value + 30 * self._resolution)
+    def _polish(self) -> bool:
+        """Takes Newton's steps while they close in, and says whether they have. They may gain less than the jumps of an
+        adaptive filter, so they are taken on trust."""
+        wanted = self._resolution * (1e-4 if self._objective.engine.has_gradients else 1)
+        while _NEAR > (before := self._gain) > wanted and (np.abs(self._newton) < 1.5 * self._sizes).all():
+            has_moved = self.move_to(self.best.point + self._newton, self.best.value + 30 * self._resolution)
+            if not has_moved or self._gain > (0.6 if before > self._resolution else 0.1) * before:
+                break
+        return self._gain < self._resolution
 
     def _examined(self) -> Minimum:
         point, value, gradient, hessian = self.best

@@ -24,7 +24,7 @@ class Chains(Result):
         r_hat: By name. It is near 1 if the chains agree.
         log_density: Of each draw, on the scale on which it was sampled, and up to a constant.
         divergences: How many of NUTS's trajectories broke down after the warm-up.
-        method: `"nuts"`, `"metropolis"` or `"particle"`.
+        method: `"independence"`, `"nuts"`, `"metropolis"` or `"particle"`.
         seed: Gives these draws again.
         notes: Whatever is doubtful, in sentences.
     """
