@@ -117,6 +117,11 @@ CALLS = {
         {"model": WHITE, "prior": PRIOR, "t0": -2.0, "dt": 0.1, "t": -1.0, "y": Y[0], "times": TIMES},
     ),
     "fit": (dw.fit, _DATA | {"free": ["rate"]}),
+    "likelihood": (lambda **options: dw.likelihood(**options).value_and_grad([2.0])[1], _DATA | {"free": ["rate"]}),
+    "sample": (
+        lambda **options: dw.sample(**options).values,
+        _DATA | {"free": {"rate": dw.Gaussian(2, 0.1)}, "draws": 400, "chains": 4, "seed": 0, "acceptance": 0.8},
+    ),
     "steady_state": (theory.steady_state, _SYSTEM | {"r": 1.0, "s": 0.0}),
     "optimal": (theory.optimal, _SYSTEM),
     "transient": (theory.transient, _SYSTEM | {"r": 1.0, "s": 0.0, "times": TIMES}),

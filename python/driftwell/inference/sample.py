@@ -169,10 +169,10 @@ def _by_lanes(maximum: Maximum, lanes: Lanes, root: Array, plan: _Plan) -> _Draw
         if found:
             return _Drawn(*found, "independence")
     starts = np.linalg.solve(root, (_starts(maximum, root, plan) - centre).T).T
-    density: Any = lanes.native, lanes.stepping, lanes.setup.threads, *objective.scale.tapes, centre, root
+    density = lanes.native, lanes.stepping, lanes.setup.threads, *objective.scale.tapes, centre, root
     warmup = _NUTS_WARMUP if plan.warmup is None else plan.warmup
-    options: Any = warmup, plan.draws, plan.acceptance, plan.seed, plan.progress
-    rows = core.run_nuts(*density, starts, *options).reshape(plan.chains, plan.draws, -1)
+    arguments: Any = *density, starts, warmup, plan.draws, plan.acceptance, plan.seed, plan.progress
+    rows = core.run_nuts(*arguments).reshape(plan.chains, plan.draws, -1)
     return _Drawn(centre + rows[..., :-3] @ root.T, -rows[..., -3], "nuts", int(rows[..., -1].sum()))
 
 
