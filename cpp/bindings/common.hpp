@@ -93,5 +93,6 @@ void bind_density(py::module_& module);
 void bind_generalised(py::module_& module);
 void bind_filters(py::module_& module);
 void bind_inference(py::module_& module);
+void bind_action(py::module_& module);
 
 }  // namespace driftwell

@@ -50,4 +50,5 @@ DRIFTWELL_DEFINE_MODULE(DRIFTWELL_MODULE) {
   bind_generalised(module);
   bind_filters(module);
   bind_inference(module);
+  bind_action(module);
 }

@@ -54,7 +54,7 @@ class Chain {
     moving_.log_density = log_density;
     moving_.force = gradient;
     if (!std::exchange(has_begun_, true)) {
-      chosen_ = moving_;
+      chosen_ = candidate_ = moving_;
       return begin_trajectory();
     }
     kick();

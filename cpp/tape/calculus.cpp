@@ -285,7 +285,7 @@ bool may_jump(const Exprs& values, const Exprs& variables) {
         // A choice of NaN only guards a domain.
         if (op == Op::where && (is_nan(in[1]) || is_nan(in[2]))) return std::max(b, c);
         const auto [seam, is_jump] = kink_of(op);
-        return std::max({a, b, c, is_jump && seam != Seam::elsewhere ? jumps : fixed});
+        return std::max({a, b, c, (is_jump && seam != Seam::elsewhere) || op == Op::arctan2 ? jumps : fixed});
       },
       [](const Routine& routine, const Exprs&, const std::vector<Course>& operands) {
         return std::vector(routine.results(),

@@ -15,6 +15,8 @@ from .paths.simulate import simulate
 
 # The rest loads on first use, which keeps importing the package quick.
 lazy from . import generalised, misspecified, models
+lazy from .action.agent import Agent, OnlineAgent
+lazy from .action.loops import act
 lazy from .density import Grid, fisher_rao, fisher_rao_distance, replicator, temper
 lazy from .density.evolve import evolve
 lazy from .density.stationary import stationary
@@ -30,6 +32,7 @@ lazy from .model.networks import reactions
 __version__: str = core.version
 __all__ = [
     "AccuracyWarning",
+    "Agent",
     "Coloured",
     "Density",
     "EnsembleKalman",
@@ -44,6 +47,7 @@ __all__ = [
     "Mixture",
     "Model",
     "NumericalError",
+    "OnlineAgent",
     "OnlineFilter",
     "Panel",
     "Particle",
@@ -51,6 +55,7 @@ __all__ = [
     "Signal",
     "TraceError",
     "White",
+    "act",
     "build_info",
     "callback",
     "choose_order",

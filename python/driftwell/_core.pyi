@@ -574,6 +574,54 @@ class LaneLikelihood:
         The log-likelihood of each set (on its own series, or on all), its gradient, and the level of the steps.
         """
 
+class AgentEquations:
+    def __init__(
+        self,
+        arg0: Function,
+        arg1: collections.abc.Sequence[
+            tuple[typing.SupportsInt | typing.SupportsIndex, typing.SupportsInt | typing.SupportsIndex]
+        ],
+        arg2: Function,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class Agent:
+    def __init__(self, arg0: AgentEquations, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> None: ...
+    def __reduce__(self) -> None: ...
+    def update(
+        self,
+        arg0: typing.Any,
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: typing.SupportsFloat | typing.SupportsIndex,
+        arg3: typing.SupportsFloat | typing.SupportsIndex,
+        arg4: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    ) -> bool: ...
+
+class ClosedLoops:
+    def __init__(
+        self,
+        arg0: FilterSetup,
+        arg1: Function,
+        arg2: AgentEquations,
+        arg3: typing.SupportsInt | typing.SupportsIndex,
+        arg4: typing.SupportsInt | typing.SupportsIndex,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+    def run(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: Start,
+        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg3: typing.SupportsInt | typing.SupportsIndex,
+        arg4: Timeline,
+        arg5: typing.Any,
+        arg6: typing.Any,
+        arg7: typing.Any,
+        arg8: typing.SupportsInt | typing.SupportsIndex,
+        arg9: typing.SupportsInt | typing.SupportsIndex,
+        arg10: typing.Any,
+    ) -> None: ...
+
 def adaptive_scheme(
     arg0: AdaptivePlan, arg1: Ensemble, arg2: typing.SupportsFloat | typing.SupportsIndex
 ) -> Scheme: ...

@@ -22,7 +22,7 @@ constexpr int kMostRepeats = 6;
 /// the first factor, and a model with noise is watched until that no longer shrinks the prior by the second.
 constexpr Index kWatchedRows = 64;
 constexpr std::size_t kMostLinks = 2000;
-constexpr double kNarrowingToLook = 2, kLeastShrinking = 1.2;
+constexpr double kNarrowingToLook = 2, kShrinkingToWatch = 1.2;
 /// A filter's repeat waits for the prior to shrink by the first factor. It stands if it changes the belief by the
 /// second, in deviations, which the window alone does not, and loses less than the third in log-likelihood.
 constexpr double kShrinkingToRepeat = 2, kLeastGain = 0.06, kMostLoss = 0.3;
@@ -329,7 +329,7 @@ class Mixture : public Filter {
     const Components origin = whole.smooth_moments({}, false, context);
     const Matrix found = pooled(origin), seen = std::exchange(history.seen, found);
     const auto has_shrunk = [&](const Matrix& from, double by) { return !from.size() || shrinking(from, found) > by; };
-    history.is_watched = setting.decide(!model_->noise.uses(Arg::draws) || has_shrunk(seen, kLeastShrinking));
+    history.is_watched = setting.decide(!model_->noise.uses(Arg::draws) || has_shrunk(seen, kShrinkingToWatch));
 
     const Window window = window_about(origin);
     const bool replays = script && script->replays;

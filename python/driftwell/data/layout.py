@@ -77,6 +77,11 @@ def _entries(result: Labelled) -> Iterator[tuple[str, Axes, Any]]:
         else:
             yield f"cause_{name}_mean", padded(("time",), cause.mean, name), cause.mean.view
             yield f"cause_{name}_std", padded(("time",), cause.std, name), cause.std.view
+    for name, learned in getattr(result, "learned", {}).items():
+        yield f"learned_{name}_mean", padded(("time",), learned.mean, name), learned.mean.view
+        yield f"learned_{name}_std", padded(("time",), learned.std, name), learned.std.view
+    for name, values in getattr(result, "actions", {}).items():
+        yield f"action_{name}", padded(("path", "time"), values, name), values.view
     for name, values in getattr(result, "sensitivity", {}).items():
         known = ("path", "time", "state")[getattr(result, "x", None) is None :]
         yield f"sensitivity_{name}", padded(known, values, name), values.view

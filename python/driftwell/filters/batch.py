@@ -18,6 +18,7 @@ from ..data.labels import observed
 from ..data.panel import Panel, naming_series
 from ..data.timeline import Timeline
 from ..model import Model
+from ..model.learning import with_learning
 from ..paths.starts import Start
 from ..results.estimates import Posterior
 from .default import Run, first_choice, gives_up, run_default
@@ -117,10 +118,12 @@ class Batch:
         params: Any,
         threads: Any,
         executor: Any,
+        learn: Any = None,
     ) -> list[Batch]:
         """From the arguments of `filter`: one batch, or one for each series of a `Panel`."""
         checks.instance_of(model, "model", Model)
         model, start, origin = with_prior(model, params, prior)
+        model = with_learning(model, learn)
         threads = 1 if threads is None and executor is not None else thread_count(threads)
         shared = prior, start, origin, checked_method(method), t0, dt, time_unit, threads
         if not isinstance(times, Panel):
@@ -129,6 +132,10 @@ class Batch:
             return [cls._of(model, times, y, inputs, *shared)]
         if y is not None:
             raise TypeError("A Panel stands in place of both times and y. Leave y out.")
+        for name in times.params.keys() & (learn or ()):
+            raise ValueError(
+                f"The panel gives {name!r} for each series, so it cannot be learned. Drop one or the other."
+            )
         batches = []
         for number, series in enumerate(times.series(inputs, params)):
             with naming_series(times.labels[number]):
@@ -169,7 +176,7 @@ class Batch:
         step = None if dt is None else timeline.check_step(dt)
         problem = Problem(model, prior, timeline.shapes, rows.shape[2], timeline.knots[0], step, False, timeline)
         problem.equations.check_noise(timeline.knots, timeline.inputs)
-        chosen = method or first_choice(problem)
+        chosen = method.for_problem(problem) if method else first_choice(problem)
         return cls(problem, timeline, chosen, rows, y.ndim == 3, labels, threads, {}, origin, False, method is None)
 
     def with_model(self, model: Model) -> Batch:

@@ -12,6 +12,7 @@ from .._support.resources import progress_bar
 from ..data.panel import Panel, naming_series
 from ..errors import warn_of
 from ..model import Model
+from ..model.starts import Gaussian
 from ..results.estimates import Posterior
 from ..results.panels import PanelPosterior
 from .batch import Batch
@@ -31,6 +32,7 @@ def filter(
     time_unit: Any = None,
     inputs: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
+    learn: Mapping[str, Gaussian] | None = None,
     full_cov: bool = False,
     threads: int | None = None,
     executor: Any = None,
@@ -51,6 +53,8 @@ def filter(
         time_unit: The model's unit of time, such as `"1h"`, if `times` are datetimes.
         inputs: Each known input, as an array with one row a time or as a `Signal`.
         params: Values of parameters, for this call.
+        learn: A `Gaussian` prior for each parameter to estimate along with the state. For a variance or a kernel's
+            width, the prior is the lognormal law with that mean and variance.
         full_cov: Keep `cov` above 32 states too.
         threads: By default, every core; on an executor, one for each piece.
         executor: A `concurrent.futures` executor or a Dask client to share many series with.
@@ -59,7 +63,7 @@ def filter(
     Returns:
         A `Posterior`, or for a panel a `PanelPosterior`, which holds one for each series.
     """
-    batches = Batch.each(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor)
+    batches = Batch.each(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor, learn)
     with progress_bar(progress, "filter") as report:
         return _result(times, batches, full_cov, executor, report)
 
@@ -76,6 +80,7 @@ def smooth(
     time_unit: Any = None,
     inputs: Mapping[str, Any] | None = None,
     params: Mapping[str, Any] | None = None,
+    learn: Mapping[str, Gaussian] | None = None,
     full_cov: bool = False,
     threads: int | None = None,
     executor: Any = None,
@@ -89,7 +94,7 @@ def smooth(
     Args:
         lag: Use only so many later rows for each time. Memory then does not grow with the series.
     """
-    batches = Batch.each(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor)
+    batches = Batch.each(model, times, y, prior, method, t0, dt, time_unit, inputs, params, threads, executor, learn)
     lag = None if lag is None else checks.whole_number(lag, "lag", 0)
     for batch in batches:
         batch.problem.smoothing, batch.problem.lag = True, lag

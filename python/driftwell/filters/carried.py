@@ -81,9 +81,11 @@ class _Form(NamedTuple):
 class _Channel:
     """`states`, `drift` and `noise` have a row for each state of a form. The first row is the noise itself."""
 
-    def __init__(self, scope: Scope, form: _Form) -> None:
+    def __init__(self, scope: Scope, form: _Form, cause: Symbolic | None) -> None:
         drift, kick, factor, mean = form
         self.states = scope.variable((len(drift), len(mean)))
+        if cause is not None:
+            self.states[0] = cause
         self.normals = scope.variable((kick.shape[1], len(factor)))
         self.drift = _times(drift, np.vstack([self.states[0] - mean, self.states[1:]]))
         kicks = _times(kick, self.normals)
@@ -102,18 +104,18 @@ def _carrying_system(equations: Equations, forms: list[_Form], white_share: floa
     arguments, added = scope.arguments(functions["drift"]), scope.parameters(int(held.sum()))
     numbers, channels, end = scope.lift(_entries(forms)), [], 0
     numbers[held] = added
-    swept_factors = swept_cause_factors(equations, arguments)
+    swept_factors, causes = swept_cause_factors(equations, arguments), arguments["signals"]
     for role, (*arrays, mean) in zip(_carried_roles(equations), forms):
         drift, kick, factor = (numbers[end : (end := end + a.size)].reshape(a.shape) for a in arrays)
         if role in equations.swept_widths:
             speed = float(equations.widths[role, 0]) / scope.call(equations.swept_widths[role], **arguments)
             drift, kick = drift * speed, kick * np.sqrt(speed)
-        channels.append(_Channel(scope, _Form(drift, kick, swept_factors.get(role, factor), mean)))
-    x, count = arguments["state"], len(equations.causes)
-    causes, unused = scope.join(*(channel.states[0] for channel in channels[:count])), iter(channels[count:])
+        cause, causes = causes[: len(mean)] if causes.size else None, causes[len(mean) :]
+        channels.append(_Channel(scope, _Form(drift, kick, swept_factors.get(role, factor), mean), cause))
+    x, unused = arguments["state"], iter(channels[len(equations.causes) :])
 
     def call(role: str, **more: Any) -> Symbolic:
-        return scope.call(functions[role], **arguments | {"signals": causes} | more)
+        return scope.call(functions[role], **arguments | more)
 
     def units(role: str) -> Symbolic:
         return scope.variable(functions[role].count("draws"))
@@ -251,18 +253,20 @@ def cause_priors(equations: Equations) -> Iterator[tuple[str, Array, Array]]:
     if equations.functions["causes"].uses("time", "inputs"):
         raise ValueError("To be estimated, a cause needs a cov that depends on parameters alone, not on t or inputs.")
     groups = {"swept": equations.swept} if equations.swept.size else {}
-    entries = equations.slopes("causes", "draws")[2](params=equations.params, **groups)[0]
     mean, end = equations.evaluate("causes", **groups)[0], 0
+    entries = equations.slopes("causes", "draws")[2](params=equations.params, signals=mean, **groups)[0]
     for role, factor in _cause_factors(equations, entries).items():
         yield role, mean[end : (end := end + len(factor))], factor
 
 
 def swept_cause_factors(equations: Equations, arguments: dict[str, Symbolic]) -> dict[str, Symbolic]:
-    """Those factors as expressions, if they depend on swept parameters."""
-    if not equations.functions["causes"].uses("swept"):
+    """Those factors as expressions, if they depend on swept or learned parameters."""
+    if not equations.functions["causes"].uses("swept", "signals"):
         return {}
     slopes, swept = equations.slopes("causes", "draws")[2], arguments["swept"]
-    entries = swept.scope.call(slopes, **swept.scope.arguments(slopes) | {k: arguments[k] for k in ("swept", "params")})
+    entries = swept.scope.call(
+        slopes, **swept.scope.arguments(slopes) | {k: arguments[k] for k in ("swept", "params", "signals")}
+    )
     return {role: swept.like(ids) for role, ids in _cause_factors(equations, entries.ids).items()}
 
 

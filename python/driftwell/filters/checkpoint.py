@@ -20,6 +20,7 @@ from .._support.checks import Array
 from ..data.timeline import Clock
 from ..density.grid import Grid
 from ..model import Model
+from ..model.learning import Learned
 from .ensemble import EnsembleKalman, Localisation
 from .generalised import Generalised
 from .grid import GridFilter
@@ -108,6 +109,10 @@ def write(path: Any, checkpoint: Checkpoint) -> None:
         "format": FORMAT,
         "method": _encoded(method),
         "model": _fingerprint(problem),
+        "learned": {
+            name: [cause.mean.tolist(), cause.cov.tolist(), is_positive]
+            for name, (cause, is_positive) in problem.model.learned.items()
+        },
         "outputs": problem.outputs,
         "dt": problem.dt,
         "full_cov": with_cov,
@@ -146,6 +151,8 @@ def read(path: Any, model: Model) -> Checkpoint:
             if is_known:
                 method, clock = _decoded(header["method"]), _decoded_clock(header["clock"])
                 inputs = {name: np.array(values, float) for name, values in header["inputs"].items()}
+                learned = {name: Learned.of(*entries) for name, entries in header.get("learned", {}).items()}
+                model = model.learning(learned) if learned and learned.keys() <= model.params.keys() else model
                 schedule = Schedule(model, clock, float(header["t0"]), inputs, float(header["has_fired_at"]))
                 outputs, dt, saved, with_cov = (header[name] for name in ("outputs", "dt", "model", "full_cov"))
         except _UNREADABLE:

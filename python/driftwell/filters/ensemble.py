@@ -141,6 +141,7 @@ class EnsembleKalman(RandomMethod):
         return markov_warnings(problem.equations)
 
     def build(self, problem: Problem) -> Any:
+        problem.require_known_noise("EnsembleKalman")
         problem.require_outputs("EnsembleKalman")
         equations, dim = problem.equations, problem.model.dim
         if equations.jumps.changes:

@@ -12,6 +12,7 @@ from .._support.resources import require_memory
 from ..model.starts import Gaussian, moments_of
 from .carried import Carried, markov_warnings
 from .method import Method, Problem, check_family
+from .mixture import Mixture
 
 _MOST_STATES = 2000
 
@@ -45,7 +46,12 @@ class Kalman(Method):
     def warnings(self, problem: Problem) -> list[str]:
         return markov_warnings(problem.equations, exact=True)
 
+    def for_problem(self, problem: Problem) -> Method:
+        """One Gaussian cannot learn the size of a noise, but a bank of them can."""
+        return Mixture() if problem.equations.learns_noise and self == Kalman(moments=self.moments) else self
+
     def build(self, problem: Problem) -> Any:
+        problem.require_known_noise("Kalman with r, s or a gate")
         problem.require_outputs("Kalman")
         if obstacle := problem.equations.random_jumps:
             other = ' Or give dw.reactions kind="langevin".' * bool(problem.model.jumps.changes)

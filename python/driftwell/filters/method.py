@@ -13,6 +13,7 @@ from .._support.native import core
 from ..data.timeline import Timeline
 from ..model import Model
 from ..model.equations import Equations
+from ..model.learning import natural_moments
 from ..model.starts import Density, Gaussian, Samples
 from ..paths.starts import Start, resolved
 from ..results.estimates import Cause
@@ -105,6 +106,10 @@ class Problem:
             others = "Particle" if self.equations.random_jumps else "Mixture, Kalman, EnsembleKalman or Particle"
             raise ValueError(f"{method} cannot take a model with {described}. Use {others}.")
 
+    def require_known_noise(self, method: str) -> None:
+        if self.equations.learns_noise:
+            raise ValueError(f"{method} cannot learn the size of a noise. Use Mixture or Particle, or dw.fit.")
+
     def require_outputs(self, method: str) -> None:
         if families := self.equations.families:
             raise ValueError(
@@ -117,21 +122,28 @@ class Problem:
 
     def beliefs(self, arrays: dict[str, Array]) -> dict[str, Any]:
         """The fields of `Beliefs` that come from a core's arrays."""
-        dim = end = self.model.dim
-        causes = {}
-        for name, shape in self.equations.causes.items():
-            entries = slice(end, end := end + math.prod(shape))
-            causes[name] = Cause(mean=arrays["mean"][..., entries], std=arrays["std"][..., entries])
+        dim = self.model.dim
         mean, std = arrays["mean"], arrays["std"]
-        if causes:
+        causes, learned = self.named_causes(mean[..., dim:], std[..., dim:])
+        if self.shown > dim:
             mean, std = mean[..., :dim].copy(), std[..., :dim].copy()
         return {
             "mean": mean,
             "std": std,
             "causes": causes,
+            "learned": learned,
             "predicted": arrays.get("predicted"),
             "_cov": arrays.get("cov"),
         }
+
+    def named_causes(self, means: Array, stds: Array) -> tuple[dict[str, Cause], dict[str, Cause]]:
+        """The model's own, and the learned parameters."""
+        logs, found, end = self.equations.learned, (dict[str, Cause](), dict[str, Cause]()), 0
+        for name, shape in self.equations.causes.items():
+            entries = slice(end, end := end + math.prod(shape))
+            mean, std = natural_moments(means[..., entries], stds[..., entries], logs.get(name, False))
+            found[name in logs][name] = Cause(mean=mean, std=std)
+        return found
 
     def row_shapes(self, with_cov: bool) -> dict[str, Shape]:
         """Of the arrays that every method fills."""
@@ -154,6 +166,10 @@ class Method:
 
     def for_series(self, number: int) -> Method:
         """The same method on the random stream of that series. The first keeps the seed itself."""
+        return self
+
+    def for_problem(self, problem: Problem) -> Method:
+        """The method that does this one's work there."""
         return self
 
     def row_length(self, outputs: int) -> int:

@@ -15,6 +15,8 @@ from ..data.labels import entry_labels
 from ..data.timeline import Clock, Timeline
 from ..errors import NumericalError, warn_of
 from ..model import Model
+from ..model.learning import with_learning
+from ..model.starts import Gaussian
 from ..results.base import keeps_cov
 from ..results.estimates import Forecast
 from .batch import checked_method
@@ -39,6 +41,7 @@ class OnlineFilter:
         method: By default, that of `filter`. If a mixture cannot hold the belief, particles take over from that row.
         dt: The largest inner step. With none, the library chooses accurate ones.
         time_unit: The model's unit of time, such as `"1h"`, if times are datetimes.
+        learn: A prior for each parameter to estimate along with the state, as in `filter`.
         full_cov: Keep `cov` above 32 states too.
         threads: For large ensembles and grids. By default, every core.
     """
@@ -52,11 +55,13 @@ class OnlineFilter:
         method: Method | None = None,
         dt: Any = None,
         time_unit: Any = None,
+        learn: Mapping[str, Gaussian] | None = None,
         full_cov: bool = False,
         threads: int | None = None,
     ) -> None:
         checks.instance_of(model, "model", Model)
         model, self._prior, self._origin = with_prior(model, None, prior)
+        model = with_learning(model, learn)
         clock = Clock.of(t0, time_unit, "t0")
         schedule = Schedule(model, clock, checks.real_number(clock.numbers(t0, "t0"), "t0"))
         self._prepare(schedule, checked_method(method), keeps_cov(full_cov, model.dim), threads)
@@ -97,7 +102,7 @@ class OnlineFilter:
 
         Returns:
             The row's `t`, `mean`, `std`, `cov`, `innovations`, `innovation_var` and `log_density`, and the unknown
-            causes' `cause_mean` and `cause_std`.
+            causes' `cause_mean` and `cause_std`. With `learn`, it has `learned` too.
         """
         try:
             if inputs is None and (estimate := self._quick(t, y, None)) is not None:
@@ -183,7 +188,7 @@ class OnlineFilter:
         self._schedule = Schedule(
             schedule.model, schedule.clock, schedule.t0, {k: v.copy() for k, v in values.items()}, fired
         )
-        return estimate
+        return LearningEstimate(estimate, problem) if problem.equations.learned else estimate
 
     def _hand_over(self, live: Ending, t: Any, y: Any, inputs: Mapping[str, Any] | None) -> Any:
         """Particles take the row that a mixture gave up on. If they collapse, the mixture goes on as best it can."""
@@ -212,7 +217,7 @@ class OnlineFilter:
         )
         if self._prior in ("stationary", "function"):
             problem.opening = Timeline.of([t0], {name: value[None] for name, value in values.items()})
-        method = self._method or first_choice(problem)
+        method = self._method.for_problem(problem) if self._method else first_choice(problem)
         problem.outputs = method.row_length(problem.equations.outputs)
         stream = opened(problem, method, _flattened(values), self._origin)
         warn_of(method.warnings(problem))
@@ -221,9 +226,24 @@ class OnlineFilter:
     def _adopt(self, live: Ending, warn: Any = warn_of) -> None:
         self._live, self._method = live, live.method
         self._core = core.Online(live.stream, self._with_cov, self._threads, warn)
-        if self._schedule.clock.unit is None and not self._has_events:
+        if self._schedule.clock.unit is None and not (self._has_events or live.problem.equations.learned):
             self._quick = self._core.update
 
 
 def _flattened(values: dict[str, Array]) -> Array:
     return np.concatenate([[], *map(np.ravel, values.values())])
+
+
+class LearningEstimate:
+    """A row's estimate, with the learned parameters taken from among its causes."""
+
+    def __init__(self, estimate: Any, problem: Problem) -> None:
+        causes, self.learned = problem.named_causes(estimate.cause_mean, estimate.cause_std)
+        count, self._estimate = sum(cause.mean.size for cause in causes.values()), estimate
+        self.cause_mean, self.cause_std = estimate.cause_mean[:count], estimate.cause_std[:count]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_estimate"), name)
+
+    def __repr__(self) -> str:
+        return repr(self._estimate)

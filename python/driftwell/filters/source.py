@@ -28,11 +28,17 @@ class _Outputs:
     function: Any
     params: Array
     inputs: Array
+    errors: list[str]
+    """The causes that are terms of the observation noise."""
+    logs: Mapping[str, bool]
 
     def __call__(self, result: Posterior) -> Array:
         leading = result.mean.shape[:-1]
         groups = {"state": [result.mean], "time": [result.t[:, None]], "inputs": [self.inputs]}
-        groups["signals"] = [cause.mean for cause in result.causes.values()]
+        groups["signals"] = [cause.mean * (name not in self.errors) for name, cause in result.causes.items()]
+        groups["signals"] += [
+            np.log(each.mean) if self.logs[name] else each.mean for name, each in result.learned.items()
+        ]
         rows = {
             group: [
                 np.broadcast_to(part, leading + part.shape[-1:]).reshape(math.prod(leading), -1)
@@ -134,7 +140,10 @@ def posterior(batch: Batch, full_cov: bool, executor: Any, progress: Progress) -
     batch.kept, batch.y = problem.row_shapes(keeps_cov(full_cov, problem.model.dim)), batch.y.copy()
     run = batch.chosen_run(executor, progress)
     totals = np.add.reduce(run.arrays["log_density"], -1)
-    outputs = _Outputs(problem.equations.functions["observe"], problem.equations.params, batch.timeline.saved_inputs)
+    equations, errors = problem.equations, [name for name, to in problem.model.added.items() if to == "observe"]
+    outputs = _Outputs(
+        equations.functions["observe"], equations.params, batch.timeline.saved_inputs, errors, equations.learned
+    )
     result = Posterior(
         **_fields(batch, run, batch.labels, batch.many),
         y=batch.y if batch.many else batch.y[0],

@@ -16,6 +16,7 @@ from .._support.checks import Array
 from ..errors import NumericalError
 from ..filters.default import gives_up
 from ..filters.particle import Particle
+from .corners import rounded
 from .effects import RandomEffects
 from .engine import Engine
 from .iterated import iterated_filtering
@@ -87,7 +88,10 @@ class Climb:
         points = self._points(starts)
         if isinstance(method := self._setup.method, Particle):
             return self._by_particles(method, points)
-        return self._checked(self._climbed(ladder(self._setup, self._scale.values(points[0])), points))
+        found = self._climbed(ladder(self._setup, self._scale.values(points[0])), points)
+        if not self._setup.is_random:
+            found.minimum = rounded(found.objective, found.minimum)
+        return self._checked(found)
 
     def with_effects(self, names: list[str], starts: int) -> Maximum:
         """A fit without them comes first. Its errors say how much one series can tell, so they start the spreads."""

@@ -1,6 +1,8 @@
 """Priors on free parameters, as expressions, so that they have exact gradients and run at the speed of a tape."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,9 +16,11 @@ from .._support.ranges import unbounded, within
 from .._tracing import Symbolic
 from ..model.starts import Gaussian, distribution
 
-_KNOTS = np.linspace(-24, 24, 2401)
-"""In the arcsinh of the distance from the median, in quartiles."""
+_NEAR_MEDIAN, _ALL_SIZES = np.sinh(np.linspace(-24, 24, 481)), np.linspace(-700, 700, 351)
+"""A spline's first knots: in quartiles, and along a logarithm, where a vague prior may change shape anywhere."""
+_SPLINE_ERROR, _MOST_HALVINGS, _MOST_KNOTS = 1e-7, 30, 20_000
 _LEAST_LOG_DENSITY = -1e8
+_NEWER_NAMES = {"ppf": "icdf", "sf": "ccdf"}
 
 
 class Prior(Protocol):
@@ -115,7 +119,7 @@ class _Independent:
 
     def _each(self, method: str, points: Array) -> Array:
         """`points` has the entries along its last axis."""
-        function = getattr(self.law, "icdf" if method == "ppf" and hasattr(self.law, "icdf") else method)
+        function = getattr(self.law, method, None) or getattr(self.law, _NEWER_NAMES[method])
         return np.reshape(function(points.reshape(points.shape[:-1] + self.shape)), points.shape)
 
     @property
@@ -128,25 +132,47 @@ class _Independent:
 
     @np.errstate(all="ignore")
     def log_density(self, values: Symbolic, free: Symbolic, lower: Array, upper: Array) -> Any:
-        below, above = self._each("cdf", np.array([lower, upper]))
-        quartiles = self.quantiles(below + np.outer([0.25, 0.5, 0.75], above - below))
-        low, centres, high = unbounded(quartiles, lower, upper)
-        widths = np.clip((high - low) / 2, 1e-300, np.where(np.isinf(lower) & np.isinf(upper), np.inf, 1))
-        # A vague prior on a logarithm has its median hundreds of units from where its shape changes.
-        centres = np.where(high - low > 40, np.where(widths > 1, centres, high), centres)
-        knots = centres + np.outer(np.sinh(_KNOTS), widths)
-        points = np.column_stack([within(*column)[0] for column in zip(knots.T, lower, upper)])
-        logs = np.where((lower < points) & (points < upper), self._each("logpdf", points), np.nan)
-        places = np.arcsinh((free - centres) / widths)
-        return sum(map(_spline, places, logs.T)) - np.log(above - below).sum()
+        (below, above), (after, beyond) = (self._each(tail, np.array([lower, upper])) for tail in ("cdf", "sf"))
+        masses = np.where(below > 0.5, after - beyond, above - below)
+        if not masses.all():
+            raise ValueError("A prior has no mass where the model is valid, as at positive variances. Move it there.")
+        low, centres, high = unbounded(self.quantiles(below + np.outer([0.25, 0.5, 0.75], masses)), lower, upper)
+        total = -np.log(masses).sum()
+        for k, ends in enumerate(zip(lower.tolist(), upper.tolist())):
+            knots = centres[k] + (high[k] - low[k]) / 2 * _NEAR_MEDIAN
+            knots = np.r_[knots, _ALL_SIZES] if np.isfinite(ends).any() else knots
+            total += _evaluated(_fitted_spline(functools.partial(self._tabulated, k, *ends), knots), free[k])
+        return total
+
+    def _tabulated(self, entry: int, lower: float, upper: float, free: Array) -> tuple[Array, Array]:
+        """Those of the points that have a density, moved to where floats lie, and its log there."""
+        points = within(free, lower, upper)[0]
+        points = points[np.minimum(points - lower, upper - points) > 1e-9 * np.abs(points) + 1e-300]
+        logs = self._each("logpdf", np.repeat(points[:, None], math.prod(self.shape), axis=1))[:, entry]
+        kept = np.isfinite(logs) & (logs > _LEAST_LOG_DENSITY)
+        return unbounded(points[kept], lower, upper), logs[kept]
 
 
-def _spline(place: Symbolic, values: Array) -> Any:
-    """Through those at the knots. It goes on straight where they end."""
-    kept = np.isfinite(values) & (values > _LEAST_LOG_DENSITY)
-    knots, cubics = _KNOTS[kept], CubicSpline(_KNOTS[kept], values[kept]).c
+def _fitted_spline(tabulated: Callable[[Array], tuple[Array, Array]], first: Array) -> Any:
+    """Halves each piece until the spline is right at its middle."""
+    knots, values = tabulated(first)
+    for _ in range(_MOST_HALVINGS):
+        order = knots.argsort()
+        order = order[np.diff(knots[order], prepend=-np.inf) > 1e-13 * np.abs(knots[order])]
+        knots, values = knots[order], values[order]
+        spline, (middles, wanted) = CubicSpline(knots, values), tabulated((knots[:-1] + knots[1:]) / 2)
+        is_off = np.abs(spline(middles) - wanted) > _SPLINE_ERROR * (1 + np.abs(wanted))
+        if not is_off.any() or len(knots) > _MOST_KNOTS:
+            break
+        knots, values = np.r_[knots, middles[is_off]], np.r_[values, wanted[is_off]]
+    return spline
+
+
+def _evaluated(spline: Any, place: Symbolic) -> Any:
+    """It goes on straight where its knots end."""
+    knots = spline.x
     pieces, inside = np.arange(len(knots) - 1.0), np.clip(place, knots[0], knots[-1])
     piece = np.floor(np.interp(inside, knots[:-1], pieces))
-    first, a, b, c, d = (np.interp(piece, pieces, table) for table in (knots[:-1], *cubics))
+    first, a, b, c, d = (np.interp(piece, pieces, table) for table in (knots[:-1], *spline.c))
     offset = inside - first
     return ((a * offset + b) * offset + c) * offset + d + c * (place - inside)

@@ -141,7 +141,7 @@ class _Plan(NamedTuple):
 
 def _chains(maximum: Maximum, plan: _Plan) -> _Drawn:
     objective, centre, root = maximum.objective, maximum.minimum.point, _whole_root(maximum.minimum)
-    if isinstance(objective.engine, Lanes):
+    if isinstance(objective.engine, Lanes) and not objective.engine.setup.has_steps:
         drawn = _by_lanes(maximum, objective.engine, root, plan)
         if maximum.reference is None:
             return drawn
@@ -155,7 +155,7 @@ def _chains(maximum: Maximum, plan: _Plan) -> _Drawn:
     else:
         starts = _starts(maximum, root, plan)
     if plan.needs_nuts:
-        raise ValueError('sampler="nuts" needs quick exact gradients, which this likelihood lacks. Leave sampler out.')
+        raise ValueError('sampler="nuts" needs a continuous likelihood with quick exact gradients. Leave sampler out.')
     warmup = _METROPOLIS_WARMUP if plan.warmup is None else plan.warmup
     points, costs = run_metropolis(objective, starts, centre, root, warmup, plan.draws, plan.seed, plan.progress)
     return _Drawn(points, costs, "particle" if objective.engine.is_noisy else "metropolis")
@@ -202,7 +202,7 @@ def _starts(maximum: Maximum, root: Array, plan: _Plan) -> Array:
         if not is_far.any():
             break
         shifts[is_far] /= 2
-    return modes + shifts
+    return modes + shifts * ~is_far[:, None]
 
 
 def _doubts(labels: list[str], r_hat: Array, sizes: Array, drawn: _Drawn, noise: float) -> Iterator[str]:

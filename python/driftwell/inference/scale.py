@@ -75,6 +75,7 @@ class Scale(Rebuilding):
         size = len(self.parameters.start)
         return self.pulled_back(point[None], np.eye(size, size + 2))
 
+    @np.errstate(all="ignore")
     def scattered(self, start: Array, count: int) -> Array:
         """Points spread over each entry's prior or range, or else about `start`."""
         parameters = self.parameters
@@ -87,7 +88,8 @@ class Scale(Rebuilding):
         ]
         for name, prior in parameters.priors.items():
             values[:, parameters.places[name]] = prior.quantiles(levels[:, parameters.places[name]])
-        return np.array([self.point(row) for row in values])
+        # A vague prior's quantiles may lie beyond the floats.
+        return np.array([self.point(row) for row in np.where(np.isfinite(values), values, self.values(points))])
 
     def expressions(self, point: Symbolic) -> tuple[Symbolic, Symbolic, Any]:
         """The values, each entry's own coordinate, and the log of the Jacobian's determinant."""

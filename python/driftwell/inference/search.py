@@ -16,6 +16,7 @@ from .objective import Minimum, Objective, Quadratic
 from .stencil import scaled_by_diagonal
 
 _ROUNDS, _MOST_STEPS = 12, 150
+_NEAR_ZERO = 1e-3
 _NEAR = 1.0
 """A gain within which Newton's steps need no trust region."""
 _LONGEST_WALK = 1000
@@ -40,7 +41,11 @@ def minimise(objective: Objective, start: Array) -> Minimum | None:
     """None if the cost is not finite at the start."""
     with np.errstate(all="ignore"):
         search = _Search(objective, start)
-        return search.run() if search.move_to(start, math.inf) else None
+        # A start of exactly zero may be singular, as where it makes a covariance so.
+        has_begun = search.move_to(start, math.inf) or (
+            not start.all() and search.move_to(np.where(start, start, _NEAR_ZERO), math.inf)
+        )
+        return search.run() if has_begun else None
 
 
 class _Search:

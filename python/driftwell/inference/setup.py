@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from .._support.checks import Array, Shape
 from .._support.pickling import Rebuilding
-from .._tracing import Symbolic
+from .._tracing import SMOOTH, Symbolic
 from ..data.panel import Panel
 from ..filters.batch import Batch, checked_method
 from ..filters.default import first_choice
@@ -132,6 +133,28 @@ class Setup(Rebuilding):
     @property
     def is_random(self) -> bool:
         return isinstance(self.method, RandomMethod)
+
+    @functools.cached_property
+    def has_steps(self) -> bool:
+        """Whether the likelihood may jump as a parameter changes, as it does with a change point."""
+        return self._is_rough({"uniform", "expon"}, lambda graph, values, swept: graph.may_jump(values, swept))
+
+    @functools.cached_property
+    def has_corners(self) -> bool:
+        """Whether its slope may."""
+        return self.has_steps or self._is_rough(
+            {"laplace"}, lambda graph, values, swept: graph.dependence(values, swept) > SMOOTH
+        )
+
+    def _is_rough(self, families: set[str], test: Callable[[Any, Any, Any], bool]) -> bool:
+        equations = self.equations
+
+        def in_graphs() -> bool:
+            roles = ["observe", *equations.jump_roles, *["log_likelihood"] * self.model.has_likelihood]
+            found = map(equations.expressions, roles)
+            return any(test(values.scope.graph, values.ids, given["swept"].ids) for values, given in found)
+
+        return bool(families & {*equations.families}) or equations.cached(("rough", *sorted(families)), in_graphs)
 
     def batch_at(self, number: int, values: Array) -> Batch:
         batch = self.batches[number]

@@ -11,6 +11,7 @@ lazy from scipy.optimize import brentq
 
 from .._support.checks import Array
 from .._support.ranges import unbounded, within
+from .corners import rounded
 from .maximum import Maximum, minimum_of
 from .objective import Minimum, Objective
 
@@ -110,8 +111,11 @@ class Uncertainty:
             return float(np.linalg.slogdet(2 * np.pi * factor * cov[np.ix_(kept, kept)])[1] / 2)
 
         vague = log_volume(~is_unknown & ~has_prior, self._count)
+        # A prior may have a corner or a pole at the mode, so a cheap likelihood is always integrated.
         is_skewed = (has_prior & (self._is_near_bound | is_unknown)).any() and self._minimum.converged
-        if is_skewed and (mass := self._log_mass(is_unknown & ~has_prior)) is not None:
+        if (is_skewed or (has_prior.any() and self._is_cheap)) and (
+            mass := self._log_mass(is_unknown & ~has_prior)
+        ) is not None:
             return min(mass + self._offset - vague, self._ceiling)
         widths = (self.parameters.upper - self.parameters.lower)[entries]
         uniform = float(np.log(widths[is_unknown & np.isfinite(widths)]).sum())
@@ -126,9 +130,9 @@ class Uncertainty:
         """Of the posterior, by importance sampling from Student's law about its mode on the unbounded scale."""
         whole, start = Objective(self._objective.engine, self._objective.scale, True), self._minimum.point
         objective = whole.holding(np.flatnonzero(is_held), start[is_held])
-        mode = minimum_of(
-            objective, np.where(self._minimum.is_flat & whole.is_bounded, np.clip(start, -5, 5), start)[~is_held]
-        )
+        is_lost = (self._minimum.is_flat | (not self._minimum.converged)) & whole.is_bounded
+        mode = minimum_of(objective, np.where(is_lost, np.clip(start, -5, 5), start)[~is_held])
+        mode = rounded(objective, mode) if mode and not objective.engine.is_noisy else mode
         if mode is None or mode.is_unknown.any() or mode.root.shape[1] < len(mode.point):
             return None
         size = len(mode.point)

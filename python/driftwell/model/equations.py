@@ -15,7 +15,7 @@ from .._tracing import AFFINE, RNG, STATE, Draws, Law, Row, Scope, Symbolic, Tra
 from .._tracing.noises import correlate, scale_noises, traced_root
 from ..kernels import Kernel
 from .events import Jumps
-from .noise import Coloured, Noise, White
+from .noise import Coloured, Independent, Noise, White
 
 _PARTNERS = {"log_likelihood": "y", "fitness": "z"}
 START_ROLES = ("start", "start.mean", "start.cov")
@@ -33,6 +33,10 @@ class Outline(NamedTuple):
     causes: dict[str, Shape]
     obs_period: Any
     jumps: Jumps
+    added: Mapping[str, str]
+    """As in `Model`."""
+    learned: Mapping[str, bool] = frozendict()
+    """The parameters that are the last causes, and whether each of those holds a logarithm."""
 
     def partner_shape(self, role: Any, outputs: int | None = None) -> dict[str, Shape]:
         """Of the argument that a likelihood or a fitness takes beside the state."""
@@ -103,6 +107,7 @@ class Equations:
         is_shared: Whether other values of parameters may share all but those.
         causes: The shapes of the unknown causes.
         random_jumps: What only members or particles can follow, for a message. It is empty if there is nothing.
+        learns_noise: Whether a learned parameter sets the size or the width of a noise.
         uses_time: Whether the dynamics do.
         structural: The parameters that the functions looked at, when they were traced with these shapes.
         kernels: By role, as in `Outline.noises`, with their `widths` as numbers.
@@ -138,7 +143,11 @@ class Equations:
         for group, own in (("inputs", shapes.inputs), ("swept", shapes.swept), ("signals", self.causes)):
             if variables := {name: scope.variable(shape) for name, shape in own.items()}:
                 values, arguments[group] = values | variables, scope.join(*variables.values())
-        noises, terms = outline.noises, parts | held.parts
+        noises, terms, self.added, self.learned = outline.noises, parts | held.parts, outline.added, outline.learned
+        values |= {name: np.exp(values[name]) for name, is_log in self.learned.items() if is_log}
+
+        def with_added(role: str, results: Symbolic) -> Symbolic:
+            return sum((values[name] for name, to in self.added.items() if to == role), results)
 
         def define(role: str, results: Symbolic, draws: Any = None, data: Any = None) -> None:
             self.functions[role] = scope.function(results, **arguments, draws=draws, data=data)
@@ -155,7 +164,7 @@ class Equations:
             covariance.check_shape(cov.shape, name, normals.size)
             if role in parts and (constant := scope.graph.values(cov.ids)) is not None:
                 covariance.check_stack(constant.reshape(1, *cov.shape), name)
-            elif role in parts:
+            elif role in parts and not parts[role].params & {*self.learned}:
                 self._covariances.append((name, scope.function(cov, **arguments), cov.shape))
             is_swept = "swept" in arguments and scope.graph.dependence(cov.ids, arguments["swept"].ids)
             return correlate(traced_root(cov, checked=bool(is_swept)), normals)
@@ -168,7 +177,7 @@ class Equations:
                 define(role, zeros(size))
 
         drift = _vector(terms["drift"](scope, values), "drift", self.dim) if "drift" in parts else zeros(self.dim)
-        define("drift", drift)
+        define("drift", with_added("drift", drift))
         if "diffusion" in parts:
             define("noise", *self._diffused(terms["diffusion"](scope, values)))
         else:
@@ -177,10 +186,15 @@ class Equations:
         seen = x if self.obs_noise else nothing
         if "observe" in parts:
             seen = _vector(terms["observe"](scope, values), "observe", None)
+        seen = with_added("observe", seen)
         laws = parts["observe"].laws if "observe" in parts else ()
         if laws and self.obs_noise:
             raise ValueError("observe returns distributions, which have errors of their own. Drop obs_noise.")
-        if "obs_noise" in parts and STATE in parts["obs_noise"].slots:
+        if ("obs_noise" in parts and STATE in parts["obs_noise"].slots) or (
+            "obs_noise" in parts
+            and isinstance(self.obs_noise, Independent)
+            and parts["obs_noise"].params & {*self.learned}
+        ):
             laws, seen = _normal_laws(seen, terms["obs_noise"](scope, values))
         self.families = sorted({law.name for law in laws} - {"norm"})
         if laws:
@@ -222,9 +236,11 @@ class Equations:
         self.swept_widths = {
             role: scope.function(part(scope, values), **arguments)
             for (role, _), part in widths.items()
-            if part.params & shapes.swept.keys()
+            if part.params & {*shapes.swept, *self.learned}
         }
         self.kernels = self._resolved_kernels()
+        settings = (part for role, part in parts.items() if role in (*noises, "diffusion", *widths))
+        self.learns_noise = any(part.params & {*self.learned} for part in settings)
 
     def with_values(self, params: Array, widths: dict[Any, Any]) -> Equations:
         """At other values of the coefficients, and of those of the kernels' widths that are held."""
@@ -387,7 +403,7 @@ class Equations:
             unknown = values.scope.join(arguments["state"], arguments["signals"])
             return values.scope.graph.dependence(values.ids, unknown.ids) <= AFFINE
 
-        is_additive = not self.functions["noise"].uses("state") and "draw_row" not in self.functions
+        is_additive = not (self.functions["noise"].uses("state") or "draw_row" in self.functions or self.learns_noise)
         roles = ("drift", "observe", *self.jump_roles)
         return is_additive and not self.random_jumps and self.cached("is_linear", lambda: all(map(is_affine, roles)))
 

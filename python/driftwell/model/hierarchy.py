@@ -57,18 +57,42 @@ def _cov(model: Model, role: str) -> Any:
     return _function(_arguments(model, role), lambda scope, values: _call(model, role, scope, values, None))
 
 
-def _joint_noise(levels: list[Model]) -> Noise | None:
-    noises = [level.noise for level in levels if level.noise is not None]
-    if not noises:
-        return None
-    if len({getattr(noise, "kernel", None) for noise in noises}) > 1 or any(noise.cov is None for noise in noises):
-        raise ValueError(
-            "The levels need the same kind of noise: White(cov), or Coloured with one kernel. "
-            "Declare another kind as a cause that is added to its level's drift."
-        )
+def _terms(model: Model, role: str) -> dict[str, Noise]:
+    """Of `"noise"` or `"obs_noise"`, each under the role that it has in the model."""
+    added = [f"causes[{name!r}]" for name in model.added if name.startswith(role)]
+    return {own: noise for own, noise in model.noises().items() if own in (role, *added)}
 
-    def block_diagonal(scope: Scope, values: dict[str, Any]) -> Any:
-        covs = [scope.lift(_call(m, "noise", scope, values, m.noise.cov if m.noise else 0.0)) for m in levels]
+
+def _as_given(model: Model, role: str) -> Any:
+    noise = model.noises()[role]
+    return replace(noise, cov=_cov(model, role))
+
+
+def _joint_noise(levels: list[Model]) -> Any:
+    """One term for each kernel, and one for white noise."""
+    kinds: list[tuple[Noise, dict[int, str]]] = []
+    for k, level in enumerate(levels):
+        for role, noise in _terms(level, "noise").items():
+            if noise.cov is None:
+                raise ValueError(
+                    "stack takes no diffusion. Give the levels White(cov) or Coloured, or write one Model."
+                )
+            kernel = getattr(noise, "kernel", None)
+            roles = next((own for like, own in kinds if getattr(like, "kernel", None) == kernel and k not in own), {})
+            kinds += [(noise, roles)] * (not roles)
+            roles[k] = role
+    terms = [replace(noise, cov=_block_diagonal(levels, roles)) for noise, roles in kinds]
+    return sum(replace(term, mean=0.0) if isinstance(term, Coloured) else term for term in terms) or None
+
+
+def _block_diagonal(levels: list[Model], roles: dict[int, str]) -> Callable[..., Any]:
+    """The covariance of one noise from each of some levels."""
+
+    def body(scope: Scope, values: dict[str, Any]) -> Any:
+        covs = [
+            scope.lift(_call(level, roles[k], scope, values, level.noises()[roles[k]].cov) if k in roles else 0.0)
+            for k, level in enumerate(levels)
+        ]
         if all(cov.ndim < 2 for cov in covs):
             return scope.join(*(np.broadcast_to(cov, level.dim) for cov, level in zip(covs, levels)))
         whole, end = scope.lift(np.zeros((sum(level.dim for level in levels),) * 2)), 0
@@ -77,9 +101,7 @@ def _joint_noise(levels: list[Model]) -> Noise | None:
             whole[own, own] = cov if cov.ndim == 2 else np.diag(np.broadcast_to(cov, level.dim))
         return whole
 
-    return replace(
-        noises[0], cov=_function(set().union(*(_arguments(level, "noise") for level in levels)), block_diagonal)
-    )
+    return _function(set().union(*(_arguments(levels[k], role) for k, role in roles.items())), body)
 
 
 def _merged(first: Mapping[str, Any], second: Mapping[str, Any], kind: str) -> dict[str, Any]:
@@ -111,11 +133,11 @@ def stack(upper: Model, lower: Model, cause: str | None = None) -> Model:
             raise ValueError(
                 "stack takes no steps, events or totals, nor errors that depend on the state. Write one Model."
             )
-    only = next(iter(lower.causes)) if len(lower.causes) == 1 else None
-    link = checks.one_of(cause or only, "cause", [*lower.causes, *lower.inputs])
-    if upper.has_likelihood or not isinstance(upper.obs_noise, Coloured | None):
+    named = [name for name in lower.causes if name not in lower.added]
+    link = checks.one_of(cause or (named[0] if len(named) == 1 else None), "cause", [*named, *lower.inputs])
+    if upper.has_likelihood or not isinstance(upper.obs_noise, Coloured | None) or "observe" in upper.added.values():
         raise ValueError(
-            "The upper level's output drives a differential equation, so its obs_noise must be Coloured or None."
+            "The upper level's output drives a differential equation, so its obs_noise must be one Coloured or None."
         )
     if link in (*upper.causes, *upper.inputs) and upper.obs_noise is not None:
         raise ValueError(f"Both levels use the name {link!r}, which the noise between them needs. Rename one.")
@@ -158,9 +180,9 @@ def stack(upper: Model, lower: Model, cause: str | None = None) -> Model:
 
     def causes_of(level: Model) -> dict[str, Coloured]:
         return {
-            name: replace(prior, cov=_cov(level, f"causes[{name!r}]")) if callable(prior.cov) else prior
+            name: _as_given(level, f"causes[{name!r}]") if callable(prior.cov) else prior
             for name, prior in level.causes.items()
-            if level is upper or name != link
+            if (level is upper or name != link) and name not in level.added
         }
 
     causes = _merged(causes_of(lower), causes_of(upper), "cause")
@@ -178,7 +200,7 @@ def stack(upper: Model, lower: Model, cause: str | None = None) -> Model:
         dim=split + upper.dim,
         noise=_joint_noise([lower, upper]),
         observe=None if lower.has_likelihood else seen_by("observe"),
-        obs_noise=lower.obs_noise and replace(lower.obs_noise, cov=_cov(lower, "obs_noise")),
+        obs_noise=sum(_as_given(lower, role) for role in _terms(lower, "obs_noise")) or None,
         log_likelihood=seen_by("log_likelihood") if lower.has_likelihood else None,
         params=_merged({k: v for k, v in lower.params.items() if k not in dropped}, upper.params, "parameter"),
         inputs=dict.fromkeys([*(name for name in lower.inputs if name != link), *upper.inputs]),

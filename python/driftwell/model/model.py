@@ -1,7 +1,9 @@
 """The model: a user's functions, traced once, with their noise and parameters."""
 
 import copy
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 lazy import pickle
@@ -21,7 +23,8 @@ from . import parameters
 from .coefficients import Coefficients
 from .equations import START_ROLES, Equations, Outline, Shapes, structural_params
 from .events import Event, Jumps, gives_state
-from .noise import Coloured, Independent, Noise, White
+from .learning import Learned
+from .noise import Coloured, Independent, Noise, NoiseSum, White, split_sum
 
 MOST_STATES = 100_000
 
@@ -46,6 +49,7 @@ class Model:
             NumPy `Generator`, and its `t` is the time at the start of the step.
         period: The length of a step, by default 1.
         noise: `White` or `Coloured`; `Independent`, which adds an error to each `step`; or None for no noise.
+            Noises add with `+`, here and in `obs_noise`.
         events: A list of `Event`.
         totals: The states, by name or index, that return to zero after every row.
         observe: The outputs as a function of the state. With `obs_noise` alone, the state itself is observed. It may
@@ -67,11 +71,11 @@ class Model:
         dim: int,
         step: Callable[..., Any] | None = None,
         period: float | None = None,
-        noise: Noise | None = None,
+        noise: Noise | NoiseSum | None = None,
         events: Sequence[Event] = (),
         totals: Sequence[str | int] = (),
         observe: Callable[..., Any] | None = None,
-        obs_noise: Noise | None = None,
+        obs_noise: Noise | NoiseSum | None = None,
         log_likelihood: Callable[..., Any] | None = None,
         params: Mapping[str, Any] | None = None,
         inputs: Iterable[str] = (),
@@ -81,10 +85,14 @@ class Model:
         names: Sequence[str] | None = None,
     ) -> None:
         self.dim = checks.whole_number(dim, "dim", 1, MOST_STATES)
+        (noise, drifting), (obs_noise, misreading) = split_sum(noise, "noise"), split_sum(obs_noise, "obs_noise")
         self.noise, self.obs_noise, self.obs_period = noise, obs_noise, copy.deepcopy(obs_period)
+        self.added = dict.fromkeys(drifting, "drift") | dict.fromkeys(misreading, "observe")
+        """The further terms of sums of noises, which are causes, with the function that each is added to."""
+        self.learned: Mapping[str, Learned] = {}
         self.inputs = _distinct_names(inputs, "inputs")
         checks.instance_of(causes, "causes", Mapping, type(None))
-        self._causes = dict(causes or {})
+        self._causes = dict(causes or {}) | drifting | misreading
         self.names = tuple(f"x{k}" for k in range(self.dim)) if names is None else _distinct_names(names, "names")
         if len(self.names) != self.dim:
             raise ValueError(f"names has {len(self.names)} entries, but dim is {self.dim}. Give one for each state.")
@@ -95,7 +103,9 @@ class Model:
         self._check_jumps(drift)
 
         causes_shapes = {name: self.cause_shape(name) for name in self._causes}
-        self._outline = Outline(self.dim, self.bounds, self.noises(), causes_shapes, self.obs_period, self.jumps)
+        self._outline = Outline(
+            self.dim, self.bounds, self.noises(), causes_shapes, self.obs_period, self.jumps, self.added
+        )
         self._params: dict[str, Any] = {}
         self._defaults: dict[str, Any] = {}
         self._parts: dict[Any, Traced] = {}
@@ -108,7 +118,8 @@ class Model:
         functions["diffusion"] = noise.diffusion if isinstance(noise, White) else None
         given = parameters.checked(params, self.names)
         self._add_functions(functions | dict(self._settings()), given, [*functions, *self._errors_of_state(given)])
-        used = self._argument_names() | {at for at in self.jumps.times if isinstance(at, str)}
+        self._size_added_noises()
+        used = self._argument_names() | self.added.keys() | {at for at in self.jumps.times if isinstance(at, str)}
         if unused := [name for name in (*self.inputs, *self._causes) if name not in used]:
             raise ValueError(f"No function has an argument {unused[0]!r}. Add it, or drop it from inputs or causes.")
         self._check_equations()
@@ -234,7 +245,7 @@ class Model:
             shapes = Shapes(dict(inputs), dict(swept or ()), outputs)
             return self._outline, self._fitted_parts(shapes), self._params, shapes
 
-        if self._held:
+        if self._held and not self._outline.learned:
             equations = self._family((key, self._held), lambda: Coefficients(*given(), self._held)).equations(
                 self._params
             )
@@ -275,7 +286,7 @@ class Model:
             check_order(labels, () if "observe" in self._parts else self.names, "y")
             check_order(labels, self.obs_noise._labels, "y", "the cov of obs_noise has")
 
-    def part(self, role: str) -> Traced | None:
+    def part(self, role: Any) -> Traced | None:
         """One of the user's functions, or a covariance that is a function."""
         return self._parts.get(role)
 
@@ -288,6 +299,28 @@ class Model:
     def cause_shape(self, name: str) -> Shape:
         cause = self._causes[name]
         return cause.mean.shape or (() if callable(cause.cov) else cause.cov.shape[:1])
+
+    def learning(self, learned: Mapping[str, Learned]) -> Model:
+        """With those parameters as causes that never change."""
+        changed, outline = object.__new__(Model), self._outline
+        outline = outline._replace(
+            noises=outline.noises | {f"causes[{name!r}]": each.cause for name, each in learned.items()},
+            causes=outline.causes | {name: np.shape(self._params[name]) for name in learned},
+            learned={name: each.is_positive for name, each in learned.items()},
+        )
+        vars(changed).update(
+            vars(self), learned=learned, _outline=outline, _held=frozenset(), _equations={}, _family=Memo()
+        )
+        return changed
+
+    def _size_added_noises(self) -> None:
+        """Only a trace shows how many outputs there are."""
+        for name, role in self.added.items():
+            size = math.prod(self._parts[role].shape) if role == "observe" and role in self._parts else self.dim
+            if role == "drift" or role not in self._parts:
+                check_order(self._causes[name]._labels, self.names, f"The cov of {name}")
+            self._causes[name] = replace(self._causes[name], mean=np.zeros(size))
+            self._outline.noises[f"causes[{name!r}]"], self._outline.causes[name] = self._causes[name], (size,)
 
     def _checked_bounds(self, bounds: Any) -> tuple[Array, Array]:
         if bounds is None:
@@ -319,7 +352,8 @@ class Model:
             raise ValueError("log_likelihood replaces observe and obs_noise. Give one description or the other.")
         if isinstance(self.obs_noise, White) and self.obs_noise.diffusion is not None:
             raise ValueError("obs_noise cannot have a diffusion. For errors that depend on the state, use Independent.")
-        if any(isinstance(noise, Coloured) and noise.mean.any() for noise in (self.noise, self.obs_noise)):
+        terms = self.noise, self.obs_noise, *map(self._causes.get, self.added)
+        if any(isinstance(noise, Coloured) and noise.mean.any() for noise in terms):
             raise ValueError("Only a cause can have a mean. Add a noise's mean to drift or observe instead.")
 
     def _check_jumps(self, drift: Any) -> None:

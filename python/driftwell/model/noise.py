@@ -19,8 +19,18 @@ def _settle_cov(noise: Any, **others: Any) -> None:
         object.__setattr__(noise, "cov", covariance.checked(noise.cov, f"The cov of {type(noise).__name__}"))
 
 
+class _Addable:
+    def __add__(self, other: Any) -> NoiseSum:
+        if not isinstance(other, _Addable):
+            return NotImplemented
+        return NoiseSum(tuple(term for side in (self, other) for term in getattr(side, "terms", [side])))
+
+    def __radd__(self, other: Any) -> Any:
+        return self if type(other) is int and other == 0 else NotImplemented
+
+
 @dataclass(frozen=True, eq=False)
-class White:
+class White(_Addable):
     """White noise.
 
     As `noise`, it gives `dx = f dt + cov^(1/2) dW`, or `dx = f dt + g(x) dW`. As `obs_noise`, a row has the variance
@@ -49,7 +59,7 @@ class White:
 
 
 @dataclass(frozen=True, eq=False)
-class Coloured:
+class Coloured(_Addable):
     """Gaussian noise with `E[w(t) w(t + h)'] = cov * kernel(h)`, for `noise`, `obs_noise` or a cause.
 
     Attributes:
@@ -71,7 +81,7 @@ class Coloured:
 
 
 @dataclass(frozen=True, eq=False)
-class Independent:
+class Independent(_Addable):
     """An independent Gaussian error on each observed row, for `obs_noise`, or on each `step`, for `noise`.
 
     Attributes:
@@ -87,3 +97,23 @@ class Independent:
 
 
 type Noise = White | Coloured | Independent
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseSum(_Addable):
+    """Independent noises, added with `+`. All but one must be `Coloured`."""
+
+    terms: tuple[Noise, ...]
+
+    def __post_init__(self) -> None:
+        if sum(not isinstance(term, Coloured) for term in self.terms) > 1:
+            raise ValueError("A sum of noises takes only one that is White or Independent. Add their covs instead.")
+
+
+def split_sum(noise: Noise | NoiseSum | None, role: str) -> tuple[Noise | None, dict[str, Coloured]]:
+    """The one that is not coloured, or else the first; and the others, named by their role and their place."""
+    if not isinstance(noise, NoiseSum):
+        return noise, {}
+    main = min(range(len(noise.terms)), key=lambda k: isinstance(noise.terms[k], Coloured))
+    others = {f"{role}[{k}]": term for k, term in enumerate(noise.terms) if k != main and isinstance(term, Coloured)}
+    return noise.terms[main], others

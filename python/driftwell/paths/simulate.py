@@ -11,7 +11,6 @@ from .._support import checks
 from .._support.executor import Progress
 from .._support.native import core
 from .._support.resources import progress_bar, require_memory, thread_count
-from .._tracing import is_numeric
 from ..data.timeline import Signal, Timeline
 from ..errors import NumericalError, warn_of
 from ..kernels.recorded import Smoothed
@@ -23,6 +22,7 @@ from .job import Job, Outcome, run_jobs
 from .sensitivity import WALLED, Tangents
 from .starts import Start, parameters_of, resolved, with_start
 from .stepping import settle_steps, shorten_steps
+from .sweeps import swept_values
 from .wrapping import breakdowns, wrapped
 lazy from .sobol import Sobol
 
@@ -93,7 +93,7 @@ def simulate(
     model, start = with_start(model, params, x0, "x0", stop=stop)
     given = model.given_inputs(inputs)
     records = _taken_records(given, time_unit)
-    swept = {} if sweep is None else _swept_values(model, sweep)
+    swept = {} if sweep is None else swept_values(model, sweep)
     values = len(next(iter(swept.values()))) if swept else 1
     paths = checks.whole_number(paths, "paths", 1, _MOST_PATHS)
     timeline, seed = model.timeline(times, given, time_unit), checks.seed_value(seed)
@@ -211,27 +211,6 @@ def _checked_start(given: Start, model: Model, timeline: Timeline, paths: int, s
             f"x0 lies outside the model's bounds, {model.bounds[0]} to {model.bounds[1]}. Start within them."
         )
     return start
-
-
-def _swept_values(model: Model, sweep: Mapping[str, Any]) -> dict[str, Any]:
-    checks.instance_of(sweep, "sweep", Mapping, type(None))
-    swept = {}
-    for name, given in sweep.items():
-        if isinstance(given, list | tuple) and not is_numeric(model.params.get(name, 0)) and not is_numeric(given):
-            values = np.fromiter(given, object)
-        else:
-            checks.real_array(given, f"sweep[{name!r}]")
-            values = np.array(given)
-        if values.ndim == 0 or len(values) == 0:
-            raise ValueError(f"sweep[{name!r}] has shape {values.shape}. Give a list of values, or use params for one.")
-        model.with_params(**{name: values[0]})
-        swept[name] = values
-    if len({len(values) for values in swept.values()}) > 1:
-        lengths = {name: len(values) for name, values in swept.items()}
-        raise ValueError(
-            f"The swept parameters change together, but have lengths {lengths}. For a grid, use np.meshgrid."
-        )
-    return swept
 
 
 def _sweep_jobs(whole: Job, swept: dict[str, Any], start: Start) -> Iterator[Job]:

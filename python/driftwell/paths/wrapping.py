@@ -11,6 +11,7 @@ from ..errors import NumericalError
 from ..results.paths import Paths
 from .job import Job, Outcome
 from .replay import Replay
+from .sweeps import sweep_axis
 
 
 def breakdowns(outcome: Outcome, whole: Job) -> Iterator[str]:
@@ -40,14 +41,6 @@ def _is_observed(y: Any, job: Job) -> bool:
     )
 
 
-def _sweep_axis(swept: dict[str, Any]) -> dict[str, Any]:
-    """Its name, with its labels."""
-    axis = next(iter(swept)) if len(swept) == 1 and next(iter(swept.values())).ndim == 1 else "sweep"
-    axis = "sweep" if any(axis in taken for taken in Paths.axes.values()) else axis
-    swept = {name: np.array(list(map(str, v))) if v.dtype == object else v for name, v in swept.items()}
-    return {axis: swept.get(axis, swept)}
-
-
 def _split_tangents(arrays: dict[str, Any], streamed: Any, job: Job, pick: Any) -> tuple[dict[str, Any], Any]:
     """Takes them out of the paths, or out of the moments, which it returns."""
     dim = job.model.dim
@@ -72,7 +65,7 @@ def wrapped(outcome: Outcome, jobs: list[Job], swept: dict[str, Any]) -> Paths:
     if job.tangents:
         sensitivity, streamed = _split_tangents(outcome.arrays, streamed, job, pick)
     coords = {"time": job.timeline.labels, "state": job.model.names}
-    leading = _sweep_axis(swept) if swept else {}
+    leading = sweep_axis(swept) if swept else {}
     counted = outcome.arrays.pop("counts", None)
     has_events = job.model.jumps.count_of_events and job.keep == "paths"
     arrays, causes = {name: array[pick] for name, array in outcome.arrays.items()}, {}

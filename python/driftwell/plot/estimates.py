@@ -41,7 +41,9 @@ def _output_spread(view: View) -> Array | None:
     result = view.result
     if view["predicted_cov"] is not None:
         return np.sqrt(np.diagonal(view["predicted_cov"], axis1=1, axis2=2))
-    if view["cov"] is None or view["fitted"] is None or result.causes:  # the causes' covariance is not kept
+    if (
+        view["cov"] is None or view["fitted"] is None or result.causes or result.learned
+    ):  # the causes' covariance is not kept
         return None
     scale = np.where(view["std"] > 0, view["std"], 1.0)[..., None]
     sizes, directions = np.linalg.eigh(view["cov"] / scale / scale.mT)

@@ -15,7 +15,7 @@ from .base import Result, full_covariance
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Cause:
-    """The estimate of an unknown cause: its `mean` and `std`, each `(times, components)`."""
+    """The estimate of an unknown cause or a learned parameter: its `mean` and `std`, each `(times, components)`."""
 
     mean: Array
     std: Array
@@ -32,6 +32,7 @@ class Beliefs(Result):
         t: The times, as numbers.
         mean: Shape `(times, dim)`, as is `std`.
         causes: Each unknown cause's estimate.
+        learned: The same for each parameter in `learn`.
         predicted: The outputs' mean before the row was seen, `(times, obs)`. None for a model with a `log_likelihood`,
             as is all else that concerns outputs.
         method: The one that gave it, such as what the default chose.
@@ -42,6 +43,7 @@ class Beliefs(Result):
     mean: Array
     std: Array
     causes: dict[str, Cause]
+    learned: dict[str, Cause] = field(default_factory=dict)
     predicted: Array | None
     extras: dict[str, Any] = field(default_factory=dict)
     method: Any
