@@ -7,7 +7,7 @@ from stored_cases import FAMILIES, load
 import driftwell as dw
 
 ORDERS, ROWS = range(1, 7), 400
-SETTINGS = {"lookahead": "centred"}
+SETTINGS = {"rate": 1, "lookahead": "centred"}
 
 figure, axes = plt.subplots(figsize=(8, 5), layout="constrained")
 print("case | best order | by choose_order | its RMSE over the best | by free energy | its RMSE over the best")

@@ -17,18 +17,19 @@ for (name, variance), (data, states, errors) in zip({"low": np.exp(-4), "high": 
     noises = {"noise": dw.Coloured(1024 * np.exp(-16), kernel), "obs_noise": dw.Coloured(variance, kernel)}
     model = dw.models.spm_lorenz(observe=np.sum, **noises)
     paper = dw.filter(model, t, y, prior=prior, method=as_in_the_paper)
+    remembering = dw.filter(model, t, y, prior=prior, method=dw.Generalised())
 
     data.plot(t, y, ".", color="C4", markersize=3, label="data")
+    data.plot(t, x.sum(axis=1), "k--", linewidth=0.7, label="noiseless output")
     data.plot(t, paper.fitted, "C9", linewidth=1, label="fitted")
     data.set(title=f"{name.capitalize()} observation noise", ylabel="sum of the states")
     states.plot(t, x, "k--", linewidth=0.7)
     states.plot(t, paper.mean, linewidth=1)
     states.set(ylabel="states (true ones dashed)")
-    for label, mean in {"Generalised": paper.mean, "Kalman": dw.filter(model, t, y, prior=prior).mean}.items():
+    for label, mean in {"The paper's filter": paper.mean, "With memory": remembering.mean}.items():
         errors.semilogy(t, np.linalg.norm(mean - x, axis=1), linewidth=1, label=label)
         print(f"{name} noise, {label}: RMSE {np.sqrt(np.mean((mean - x)[128:] ** 2)):.3f}")
     print(f"{name} noise, SPM: RMSE {np.sqrt(np.mean((case['spm_x'] - x)[128:] ** 2)):.3f}")
     errors.set(xlabel="t", ylabel="distance from the truth", xlim=(0, 12))
-columns[0, 0].legend(loc="upper right")
-columns[2, 0].legend(loc="upper right")
+figure.legend(handles=[*columns[0, 0].lines, *columns[2, 0].lines], loc="outside lower center", ncols=5)
 figure.savefig("generalised_lorenz.png")

@@ -6,7 +6,7 @@ from stored_cases import FAMILIES, load
 
 import driftwell as dw
 
-FILTERS = {f"{flow}, rate {rate}": (flow, rate) for rate in (1, "auto") for flow in ("local", "exact")}
+FILTERS = {f"{flow}, rate {rate}": (flow, rate) for rate in (1, 0.1) for flow in ("local", "exact")}
 ROWS = 400
 
 

@@ -78,9 +78,9 @@ if __name__ == "__main__":
     print("RMSE over SPM's", *FAMILIES, "B", sep=" | ")
     for label, options in {
         "SPM's settings": {"rate": 1, "lookahead": "centred", "substeps": 1, "errors": "laplace", "cause_order": 2},
-        "The defaults, centred": {"lookahead": "centred"},
-        "The defaults, causal": {},
-        "The default filter, causal": None,
+        "Generalised()": {},
+        "The same, looking as far ahead as SPM": {"lookahead": "centred"},
+        "The default filter": None,
     }.items():
         means = [
             case.filter(None if options is None else dw.Generalised(case.config["order"], **options)).mean

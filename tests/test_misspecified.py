@@ -1,5 +1,7 @@
 """The theory of the (r, s) filters under a missing drift, against reference values and simulated filters."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import linalg, optimize
@@ -119,7 +121,7 @@ def test_the_tuner_finds_the_missing_drift_and_nearly_the_least_error():
         (lambda: optimal(np.eye(2), [[1, 0]], 1, 1, 1), "every mode"),
         (
             lambda: tune(dw.Model(np.sin, dim=1, noise=dw.White(1), obs_noise=dw.White(1)), [0, 1], [0, 1], prior=0),
-            "linear",
+            "8 or more rows",
         ),
     ],
 )
@@ -157,3 +159,26 @@ def test_a_vague_start_does_not_blur_the_transient(cov):
 def test_absurd_values_are_refused(call):
     with pytest.raises(ValueError, match=r"units|End earlier"):
         call()
+
+
+@pytest.mark.parametrize(("b", "limit"), [((3, 1), 1e-9), ((1, 3), 1e9)])
+def test_an_error_that_only_tends_to_its_least(b, limit):
+    system = -np.eye(2), np.diag([2.0, 1]), np.eye(2), np.eye(2), b
+    best = dw.misspecified.optimal(*system)
+    gains = np.geomspace(1, 100, 400) * max(limit, 1) ** 0.5
+    least = min(dw.misspecified.steady_state(*system, limit, limit - gain).mse for gain in gains)
+    assert not best.attained and 0.01 < best.r < 1e4
+    assert best.mse == pytest.approx(1.001 * least, rel=3e-4)
+
+
+@pytest.mark.any_isa
+def test_tuning_a_nonlinear_model():
+    model = dw.Model(lambda x, b=0.0: b - x - 0.1 * x**3, dim=1, noise=dw.White(0.5), obs_noise=dw.Independent(1.0))
+    times, prior = np.arange(1500) * 0.1, dw.Gaussian(0, 1)
+    run = dw.simulate(model, 0, times, params={"b": 2.0}, seed=0, paths=2)
+    tuned = dw.misspecified.tune(model, times, run.y[0], prior=prior)
+    with warnings.catch_warnings(action="ignore", category=dw.AccuracyWarning):
+        posts = [dw.filter(model, times, run.y[1], prior=prior, method=m) for m in (tuned.method, dw.Kalman())]
+    error, bayes = (np.mean((post.mean - run.x[1]) ** 2) for post in posts)
+    assert abs(tuned.b[0] - 2) < 4 * tuned.b_std[0] < 0.6
+    assert error < 0.5 * bayes and error == pytest.approx(tuned.mse, rel=0.2)

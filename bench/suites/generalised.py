@@ -46,7 +46,7 @@ def rows():
     yield lorenz("Lorenz, order 5, SPM's settings", dw.Generalised(5, **SPM_LIKE), 5, goal=10)
     for order in (3, 8):
         yield lorenz(f"The same, order {order}", dw.Generalised(order, **SPM_LIKE), order)
-    yield lorenz("The same, order 5, the defaults and a centred window", dw.Generalised(5, lookahead="centred"))
+    yield lorenz("The same data, with memory", dw.Generalised(5))
     yield lorenz("The same data, Kalman", dw.Kalman())
     for dim in (5, 10, 20, 40):
         yield ring(dim)

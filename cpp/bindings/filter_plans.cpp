@@ -5,6 +5,7 @@
 #include "filters/ensemble/ensemble.hpp"
 #include "filters/gaussian/kalman.hpp"
 #include "filters/generalised/generalised.hpp"
+#include "filters/generalised/memory.hpp"
 #include "filters/grid/grid.hpp"
 #include "filters/mixture/extension.hpp"
 #include "filters/mixture/mixture.hpp"
@@ -125,61 +126,74 @@ void bind_grid(py::module_& module) {
       });
 }
 
+void bind_memory(py::module_& module) {
+  using Plan = Checked<Index, MemoryStart>;
+  local_class<Plan>(module, "MemoryPlan")
+      .def(py::init(
+          [](const FilterSetup& setup, Index order, Index window, bool keep_cov, const std::optional<System>& white) {
+            const System& system = *setup.system;
+            expect(order > 0 && window > 0 && system.observe.results() > 0 && !system.jumps.step, "outputs and a flow");
+            expect(!white || (white->dim() == setup.shown && white->outputs() == system.outputs() &&
+                              white->count(Arg::params) <= system.count(Arg::params)),
+                   "the same model with white noises");
+            const auto shared = white ? std::make_shared<const System>(*white) : nullptr;
+            return Plan{system.dim(), memory_plan(setup, {order, window, keep_cov, shared})};
+          }))
+      .def("__call__", [](const Plan& plan, const Array& params, const Array& mean, const Array& root, double reach) {
+        expect(mean.size() == plan.shape && has_shape(root, {plan.shape, plan.shape}), "a prior of the system's size");
+        return plan.start(to_span(params), {{to_column(mean), to_matrix(root)}, reach});
+      });
+}
+
 struct GeneralisedShape {
   Sizes sizes;
   std::array<Index, 3> orders;
-  bool needs_companion;
 };
 
 void check_start(const GeneralisedShape& shape, const GeneralisedStart& start) {
   const auto is_square = [](const Matrix& matrix, Index size) {
     return matrix.rows() == size && matrix.cols() == size;
   };
-  const auto& [sizes, orders, needs_companion] = shape;
+  const auto& [sizes, orders] = shape;
   const auto& [noise_cov, obs_cov, cause_mean, cause_cov] = start.noises;
   expect(start.mean.size() == sizes.dim && start.deviations.size() == sizes.dim, "a prior of the system's size");
   expect(cause_mean.size() == (orders[2] + 1) * (sizes.shown - sizes.dim), "a mean for each order of each cause");
   expect(
       is_square(noise_cov, orders[0]) && is_square(obs_cov, orders[1] + 1) && is_square(cause_cov, cause_mean.size()),
       "covariances of those orders");
-  expect(start.companion ? start.companion->sizes.matches(sizes) : !needs_companion, "a companion for the same model");
 }
 
 void bind_generalised_filter(py::module_& module) {
   using Plan = Checked<GeneralisedShape, GeneralisedStart>;
   local_class<Plan>(module, "GeneralisedPlan")
       .def(py::init([](const System& system, std::array<Index, 3> orders, bool exact, double rate, Index lookahead,
-                       Index substeps, double dt, const std::string& embedding, bool fehlberg, bool calibrated,
-                       bool keep_cov) {
+                       Index substeps, double dt, const std::string& embedding, bool fehlberg, bool keep_cov) {
              const auto [order, obs_order, cause_order] = orders;
              expect(order > 0 && std::min(obs_order, cause_order) >= 0 && std::max(obs_order, cause_order) <= order,
                     "orders up to that of the state");
-             expect(rate >= 0 && lookahead >= 0 && substeps > 0, "a rate, a window and a step");
+             expect(rate > 0 && lookahead >= 0 && substeps > 0, "a rate, a window and a step");
              expect(!system.log_likelihood && system.count(Arg::swept) == 0, "outputs, and no sweep");
              std::optional<Embedding> samples;
              if (embedding != "measured") samples = named<Embedding>(embedding, {"taylor", "differences"});
              const GeneralisedModel model{system, order, obs_order, cause_order, exact ? Flow::exact : Flow::local};
              const Sizes sizes{system.dim(), system.dim() + model.causes(), system.outputs(), 0,
                                system.count(Arg::inputs)};
-             return Plan{
-                 {sizes, orders, rate == 0 || calibrated},
-                 generalised_plan(model, {rate, lookahead, substeps, samples, fehlberg, calibrated, keep_cov}, dt)};
+             return Plan{{sizes, orders},
+                         generalised_plan(model, {rate, lookahead, substeps, samples, fehlberg, keep_cov}, dt)};
            }),
            "system"_a, "orders"_a, "exact"_a, "rate"_a, "lookahead"_a, "substeps"_a, "dt"_a, "embedding"_a,
-           "fehlberg"_a, "calibrated"_a, "keep_cov"_a)
+           "fehlberg"_a, "keep_cov"_a)
       .def(
           "__call__",
           [](const Plan& plan, const Array& params, const Array& noise_cov, const Array& obs_cov,
-             const Array& cause_mean, const Array& cause_cov, const Array& mean, const Array& deviations,
-             std::optional<const Filter*> companion) {
+             const Array& cause_mean, const Array& cause_cov, const Array& mean, const Array& deviations) {
             const NoisePriors noises{to_matrix(noise_cov), to_matrix(obs_cov), to_column(cause_mean),
                                      to_matrix(cause_cov)};
-            const GeneralisedStart start{noises, to_column(mean), to_column(deviations), companion.value_or(nullptr)};
+            const GeneralisedStart start{noises, to_column(mean), to_column(deviations)};
             check_start(plan.shape, start);
             return plan.start(to_span(params), start);
           },
-          "params"_a, "noise_cov"_a, "obs_cov"_a, "cause_mean"_a, "cause_cov"_a, "mean"_a, "deviations"_a,
-          "companion"_a);
+          "params"_a, "noise_cov"_a, "obs_cov"_a, "cause_mean"_a, "cause_cov"_a, "mean"_a, "deviations"_a);
 }
 
 }  // namespace
@@ -197,6 +211,7 @@ void bind_filter_plans(py::module_& module) {
   bind_particle(module);
   bind_grid(module);
   bind_generalised_filter(module);
+  bind_memory(module);
 }
 
 }  // namespace driftwell

@@ -517,7 +517,6 @@ class GeneralisedPlan:
         cause_cov: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         mean: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         deviations: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        companion: Filter | None,
     ) -> Filter: ...
     def __init__(
         self,
@@ -530,8 +529,25 @@ class GeneralisedPlan:
         dt: typing.SupportsFloat | typing.SupportsIndex,
         embedding: str,
         fehlberg: bool,
-        calibrated: bool,
         keep_cov: bool,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
+class MemoryPlan:
+    def __call__(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg3: typing.SupportsFloat | typing.SupportsIndex,
+    ) -> Filter: ...
+    def __init__(
+        self,
+        arg0: FilterSetup,
+        arg1: typing.SupportsInt | typing.SupportsIndex,
+        arg2: typing.SupportsInt | typing.SupportsIndex,
+        arg3: bool,
+        arg4: System | None,
     ) -> None: ...
     def __reduce__(self) -> None: ...
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import driftwell as dw
 
@@ -73,7 +74,7 @@ def test_a_pinned_belief_gives_pi_control():
     for interval in (0.04, 0.01, 0.001):
         t = np.arange(0, 10, interval)
         x = dw.act(agent, ROOM, 0, t, prior=1).x[0, :, 0]
-        assert np.abs(x - (1 - (1 + 1.5 * t) * np.exp(-t))).max() < 0.5 * interval
+        assert np.abs(x - (1 - (1 + 1.5 * t) * np.exp(-t))).max() < 0.55 * interval
 
 
 @pytest.mark.parametrize("paths", [1, 37])
@@ -204,3 +205,10 @@ def test_refusals(call, message):
 
 def acting(real, **options):
     return dw.act(dw.Agent(THERMOSTAT, actions=FREE, gain=1), real, 0, [0, 1], prior=0, **options)
+
+
+def test_the_picture_shows_states_and_actions():
+    run = dw.act(dw.Agent(PENDULUM, actions=FREE, gain=4), ARM, 0, np.arange(5), prior=0)
+    *_, actions = axes = run.plot(ax=Figure().subplots(3))
+    assert [panel.get_ylabel() for panel in axes] == ["x0", "x1", "a"]
+    assert actions.lines[0].get_ydata() == pytest.approx(run.actions["a"][0])

@@ -42,6 +42,7 @@ SETUPS = {
     "ensemble": (pendulum(), dw.EnsembleKalman(30, update="stochastic", rotate=True, localisation=2, seed=1)),
     "grid": (pendulum(), dw.GridFilter(dw.Grid(-4, 4, [20, 22], walls=["periodic", "absorbing"]))),
     "generalised": (pendulum(SMOOTH, SMOOTH), dw.Generalised(3)),
+    "embedded": (pendulum(SMOOTH, SMOOTH), dw.Generalised(3, rate=1)),
 }
 pytestmark = pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
 

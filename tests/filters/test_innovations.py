@@ -27,7 +27,7 @@ SETUPS = {
     ),
     "ensemble": (WELL, dw.EnsembleKalman(30, seed=0)),
     "grid": (WELL, dw.GridFilter(dw.Grid(-6, 6, 120))),
-    "generalised": (dw.Model(lambda x: -x, dim=1, noise=SMOOTH, obs_noise=SMOOTH), dw.Generalised(2, rate=1)),
+    "generalised": (dw.Model(lambda x: -x, dim=1, noise=SMOOTH, obs_noise=SMOOTH), dw.Generalised(2)),
 }
 TIMES = 0.5 * np.arange(60)
 

@@ -67,8 +67,8 @@ def test_three_levels():
 
 def test_levels_that_do_not_fit_are_refused():
     upper, lower = levels()
-    with pytest.raises(ValueError, match="same kind of noise"):
-        dw.stack(dw.Model(dim=1, noise=dw.White(1.0)), lower)
+    with pytest.raises(ValueError, match="takes no diffusion"):
+        dw.stack(dw.Model(dim=1, noise=dw.White(diffusion=lambda x: x)), lower)
     with pytest.raises(ValueError, match="upper has 2 outputs"):
         dw.stack(dw.Model(dim=2), lower)
     with pytest.raises(ValueError, match="parameter 'leak'"):

@@ -31,6 +31,9 @@ BELL = np.exp(-(GRID.axes[0] ** 2) / 2) / np.sqrt(2 * np.pi)
 _PATHS = {"x0": np.ones(2), "times": TIMES, "paths": 3, "seed": 0, "threads": 1, "params": {"rate": 2.0}}
 _DATA = {"model": WHITE, "times": TIMES, "y": Y, "prior": PRIOR, "params": {"rate": 2.0}, "threads": 1}
 _COORDS = {"model": SMOOTH, "coords": np.ones((3, 2)), "t": 0.0, "flow": "exact", "params": {"rate": 2.0}}
+ROOM = dw.Model(lambda x, heat, rate=1.0: heat - rate * x, dim=1, inputs=["heat"], obs_noise=dw.Independent(0.1))
+_MIND = dw.Model(lambda x, v: v - x, dim=1, causes={"v": SMOOTH.noise}, noise=SMOOTH.noise, obs_noise=SMOOTH.obs_noise)
+_AGENT = {"model": _MIND, "actions": {"heat": (-2, 2)}, "gain": 1.0, "reflex": np.array([[0.0], [1.0]])}
 _SYSTEM = {"G": -1.0, "H": 1.0, "Sigma": 1.0, "Xi": 1.0, "b": 0.5}
 
 
@@ -42,6 +45,10 @@ def _online(model, prior, t0, dt, t, y, times):
     online = dw.OnlineFilter(model, prior=prior, t0=t0, dt=dt)
     online.update(t, y)
     return online.forecast(times)
+
+
+def _acting(prior, t0, **row):
+    return dw.OnlineAgent(dw.Agent(**_AGENT), prior=prior, t0=t0).update(**row)["heat"]
 
 
 def _driven_by(kernel):
@@ -104,6 +111,7 @@ CALLS = {
     "fisher_rao_distance": (dw.fisher_rao_distance, {"p": BELL, "q": np.roll(BELL, 2), "grid": GRID}),
     "filter": (dw.filter, _DATA | {"t0": -1.0, "dt": 0.1, "method": dw.Kalman()}),
     "smooth": (dw.smooth, _DATA | {"t0": -1.0, "dt": 0.1}),
+    "filter, learning": (dw.filter, _DATA | {"learn": {"rate": dw.Gaussian(1, 0.1)}}),
     "Kalman": (_filtering(dw.Kalman), {"r": 1.0, "s": 0.0, "moments": "cubature"}),
     "EnsembleKalman": (_filtering(dw.EnsembleKalman), {"size": 20, "update": "sqrt", "inflation": 1.0, "seed": 0}),
     "Particle": (_filtering(dw.Particle, dt=0.1), {"size": 200, "seed": 0}),
@@ -112,6 +120,16 @@ CALLS = {
         _filtering(dw.Generalised, model=SMOOTH),
         {"order": 3, "obs_order": 2, "rate": 1.0, "flow": "local", "lookahead": 1, "substeps": 2},
     ),
+    "Generalised, with memory": (_filtering(dw.Generalised, model=SMOOTH), {"order": 3, "window": 2, "lookahead": 1}),
+    "Agent": (
+        lambda **options: dw.act(dw.Agent(**options), ROOM, 0, TIMES, prior=0, seed=0),
+        _AGENT | {"order": 2, "leak": 0.1},
+    ),
+    "act": (
+        lambda **options: dw.act(dw.Agent(**_AGENT), **options),
+        {"world": ROOM, "prior": PRIOR, "dt": 0.1, "goals": {"v": 2.0}, "coupling": "sampled"} | _PATHS | {"x0": 1.0},
+    ),
+    "OnlineAgent": (_acting, {"prior": PRIOR, "t0": -2.0, "t": -1.0, "y": Y[0, :1], "goals": {"v": 2.0}}),
     "OnlineFilter": (
         _online,
         {"model": WHITE, "prior": PRIOR, "t0": -2.0, "dt": 0.1, "t": -1.0, "y": Y[0], "times": TIMES},

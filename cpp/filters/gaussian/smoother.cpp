@@ -38,22 +38,35 @@ Matrix GaussianSmoother::link(const Belief& belief, const Image& image, const Ma
   return root;
 }
 
+void GaussianSmoother::step_back(const Link& link, Belief& belief, Pacer& pacer) {
+  const Index size = belief.mean.size();
+  surprise_ = belief.mean - link.after;
+  belief.mean = link.before;
+  add_transposed_product(link.gain, surprise_.data(), belief.mean.data());
+  carried_.resize(size, size);
+  multiply(belief.root, link.gain, carried_);
+  triangulariser_.stack(2 * size, size) << carried_, link.rest;
+  belief.root = triangulariser_.reduce();
+  pacer.tick(double(size * size * size) + 100);
+}
+
+std::vector<Belief> GaussianSmoother::smoothed(const Belief& last, Pacer& pacer) {
+  std::vector<Belief> beliefs(rows_.size(), last);
+  for (Index row = std::ssize(rows_) - 1; row > 0; --row) {
+    beliefs[row - 1] = beliefs[row];
+    for (auto link = rows_[row].rbegin(); link != rows_[row].rend(); ++link) step_back(*link, beliefs[row - 1], pacer);
+  }
+  return beliefs;
+}
+
 void GaussianSmoother::smooth(Belief belief, Matrix flat, const System& system, const Sizes& sizes,
                               std::span<const Report> reports, Pacer& pacer) {
   if (reports[0].draws) return draw(belief, flat, system, sizes, reports, pacer);
   const Index size = belief.mean.size();
   const bool is_bounded = system.is_bounded();
-  Matrix carried(size, size);
-  Vector surprise;
   for (Index row = std::ssize(rows_) - 1; row > 0; --row) {
     for (auto link = rows_[row].rbegin(); link != rows_[row].rend(); ++link) {
-      surprise = belief.mean - link->after;
-      belief.mean = link->before;
-      add_transposed_product(link->gain, surprise.data(), belief.mean.data());
-      multiply(belief.root, link->gain, carried);
-      triangulariser_.stack(2 * size, size) << carried, link->rest;
-      belief.root = triangulariser_.reduce();
-      pacer.tick(double(size * size * size) + 100);
+      step_back(*link, belief, pacer);
       if (flat.rows() + link->flat.rows() == 0) continue;
       Matrix rows(flat.rows() + link->flat.rows(), size);
       rows.topRows(flat.rows()) = flat.lazyProduct(link->gain);

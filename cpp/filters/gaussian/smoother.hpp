@@ -19,12 +19,17 @@ class GaussianSmoother {
   /// State k of the last image was narrowed by that factor.
   void narrow(Index k, double factor) { pending_.back().gain.row(k) *= factor; }
 
+  void drop_link() { pending_.pop_back(); }
+
   void end_row() { rows_.push_back(std::exchange(pending_, {})); }
   void forget_row() { rows_.pop_front(); }
 
   /// From the belief after the last row.
   void smooth(Belief belief, Matrix flat, const System& system, const Sizes& sizes, std::span<const Report> reports,
               Pacer& pacer);
+
+  /// The same for a belief with no flat rows, as that of each row.
+  std::vector<Belief> smoothed(const Belief& last, Pacer& pacer);
 
  private:
   /// The state before a prediction, given the state after it: before + gain' (state - after), with the root `rest`.
@@ -33,6 +38,7 @@ class GaussianSmoother {
     Matrix gain, rest, flat;
   };
 
+  void step_back(const Link& link, Belief& belief, Pacer& pacer);
   void draw(const Belief& belief, const Matrix& flat, const System& system, const Sizes& sizes,
             std::span<const Report> reports, Pacer& pacer) const;
 
@@ -40,6 +46,8 @@ class GaussianSmoother {
   std::deque<std::vector<Link>> rows_;
   std::vector<Link> pending_;
   Triangulariser triangulariser_;
+  Vector surprise_;
+  Matrix carried_;
 };
 
 }  // namespace driftwell

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,10 @@ from ..results.loops import Loops
 from .agent import Agent
 from .beliefs import goal_of, named
 from .schemes import first_memory, joint
+
+_NOISES = ("noise", "obs_noise", "causes")
+_FEWEST_NOISY = 16
+"""A step's error is judged against the spread of the loops, so a few are run among others."""
 
 
 def act(
@@ -178,6 +182,12 @@ class _Job:
 
     def run_sampled(self, world: Model, start: Gaussian | Samples, arrays: list[Array], progress: Progress) -> None:
         agent, shapes, own = self.agent, self.timeline.shapes, self.equations(world)
+        if self.paths < _FEWEST_NOISY and any(own.functions[role].uses("draws") for role in _NOISES):
+            more = [np.empty((_FEWEST_NOISY, *array.shape[1:])) for array in arrays]
+            replace(self, paths=_FEWEST_NOISY).run_sampled(world, start, more, progress)
+            for array, found in zip(arrays, more):
+                array[:] = found[: self.paths]
+            return
         actions = self.memory[: len(agent.ranges[0])]
         key = "acted on", *shapes.items(), *agent.shapes.items()
         equations = own.cached(key, lambda: _acted_on(own, shapes, agent.shapes)).with_values(own.params, own.widths)
@@ -199,7 +209,7 @@ class _Job:
 
     def run_jointly(self, world: Model, start: Gaussian | Samples, arrays: list[Array], _: Progress) -> None:
         agent, timeline, equations = self.agent, self.timeline, self.equations(world)
-        is_noisy = any(equations.functions[role].uses("draws") for role in ("noise", "obs_noise", "causes"))
+        is_noisy = any(equations.functions[role].uses("draws") for role in _NOISES)
         if is_noisy or world.jumps.described() or agent.reflex is not None:
             raise ValueError(
                 'coupling="joint" needs a world without noise, causes or events, and reads the reflex from it. '
@@ -247,7 +257,7 @@ def _reflex(world: Equations, actions: Mapping[str, Shape], is_needed: bool) -> 
     scope, state = outputs.scope, arguments["state"]
     own = state[-sum(map(math.prod, actions.values())) :]
     pushes = scope.jacobian(scope.call(world.functions["drift"], **arguments), own)
-    slopes = np.vstack([scope.jacobian(outputs, own), scope.jacobian(outputs, state) @ pushes])
+    slopes = scope.join(scope.jacobian(outputs, own), scope.jacobian(outputs, state) @ pushes).reshape(-1, own.size)
     for name, moves in _by_name(slopes.ids != 0, actions).items():
         if is_needed and not moves.any():
             raise ValueError(

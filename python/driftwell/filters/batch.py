@@ -177,6 +177,8 @@ class Batch:
         problem = Problem(model, prior, timeline.shapes, rows.shape[2], timeline.knots[0], step, False, timeline)
         problem.equations.check_noise(timeline.knots, timeline.inputs)
         chosen = method.for_problem(problem) if method else first_choice(problem)
+        if chosen.lag:
+            problem.smoothing, problem.lag = True, chosen.lag
         return cls(problem, timeline, chosen, rows, y.ndim == 3, labels, threads, {}, origin, False, method is None)
 
     def with_model(self, model: Model) -> Batch:

@@ -11,7 +11,6 @@ from ..model import Model
 from ..model.starts import Density, Gaussian, Samples, distribution
 from ..paths.starts import Start, with_start
 from ..results.estimates import Posterior
-from .kalman import Kalman
 from .method import Method, Problem
 from .mixture import Mixture
 
@@ -44,8 +43,8 @@ class Ending:
         """Over the hidden states too, with the totals cleared."""
         stream, totals = self.resumed(self.problem, self.method), self.problem.equations.jumps.totals
         state = stream.state()
-        if isinstance(self.method, Kalman):
-            if state["filter.flat"].size:
+        if "filter.mean" in state:
+            if np.size(state.get("filter.flat", ())):
                 raise ValueError(_NOT_A_START.format("is still diffuse"))
             kept = ~np.isin(np.arange(len(state["filter.mean"])), totals)
             root = state["filter.root"] * kept

@@ -160,6 +160,11 @@ class Method:
 
     has_normal_beliefs = True
 
+    @property
+    def lag(self) -> int:
+        """How many later rows a filter's estimates take from its smoother."""
+        return 0
+
     def settled(self) -> Method:
         """With whatever is left to chance decided, so that every piece of a call agrees."""
         return self

@@ -13,6 +13,7 @@ from .._support.native import core
 from .._tracing import Scope, Symbolic, require_room
 from ..kernels import Kernel
 from ..model import Model
+from ..model.equations import Equations
 from ..model.noise import Coloured
 
 MOST_ORDERS = 60
@@ -40,17 +41,33 @@ def checked_coords(coords: Any, dim: int | None, least: int = 2) -> Array:
     return array
 
 
-def prepared(model: Any, params: Any, inputs: Any) -> tuple[Model, dict[str, Any]]:
-    """The model with a call's parameters, and a value for each of its inputs and causes."""
+def prepared(model: Any, params: Any, inputs: Any, takes_causes: bool = False) -> tuple[Model, dict[str, Any]]:
+    """The model with a call's parameters, and a value for each of its inputs and known causes."""
     checks.instance_of(model, "model", Model)
     given = model.given_inputs(inputs)
-    for name in model.causes.keys() - given.keys():
+    for name in () if takes_causes else model.causes.keys() - given.keys():
+        if name in model.added:
+            raise ValueError("This needs one noise, not a sum. Give it a sum of kernels, or use dw.simulate.")
         raise ValueError(f"The cause {name!r} must be known here. Pass inputs={{{name!r}: value}}, or use dw.simulate.")
     return model.for_call(params), given
 
 
+def _with_causes_as_states(equations: Equations) -> Equations:
+    count = equations.functions["drift"].count("signals")
+
+    def rewritten(role: str, function: Any) -> Any:
+        scope = Scope()
+        given = scope.arguments(function)
+        results = scope.join(scope.call(function, **given), np.zeros(count * (role in ("drift", "noise"))))
+        return scope.function(results, **given | {"state": [given["state"], given["signals"]], "signals": None})
+
+    return equations.extended(count, rewritten)
+
+
 class Expansion:
     """The variables `x` and `t` of one graph, with the model's functions of them.
+
+    Unknown causes follow the states in `x`. They have no drift, so their noise is their own motion.
 
     Attributes:
         time: The value of `t`.
@@ -58,13 +75,17 @@ class Expansion:
     """
 
     def __init__(self, model: Model, shapes: Mapping[str, Shape], time: float, inputs: Array) -> None:
-        self.model, self.dim, self.time, self.inputs = model, model.dim, time, inputs
-        self.equations = model.smooth_equations(shapes)
+        self.model, self.time, self.inputs = model, time, inputs
+        self.equations = own = model.smooth_equations(shapes)
+        if own.causes:
+            self.equations = own.cached("causes as states", lambda: _with_causes_as_states(own))
+            self.equations = self.equations.with_values(own.params, own.widths)
+        self.dim = self.equations.dim
 
     @classmethod
-    def at(cls, model: Any, t: Any, params: Any, inputs: Any) -> Expansion:
+    def at(cls, model: Any, t: Any, params: Any, inputs: Any, takes_causes: bool = False) -> Expansion:
         """At one time, with constant inputs."""
-        model, given = prepared(model, params, inputs)
+        model, given = prepared(model, params, inputs, takes_causes)
         values = {name: checks.real_array(value, f"inputs[{name!r}]") for name, value in given.items()}
         shapes, flat = {name: v.shape for name, v in values.items()}, np.concatenate([(), *values.values()], axis=None)
         expansion = cls(model, shapes, checks.real_number(t, "t"), flat)
@@ -112,6 +133,25 @@ class Expansion:
         drift, noise = self.call("drift"), self.scope.lift(noise)
         ids = core.zigzag(self.scope.graph, drift.ids, self.x.ids, int(self.t.ids), noise.ids, exact)
         return Symbolic(self.scope, ids).reshape(len(noise) + 1, self.dim)
+
+    def cause_coords(self, causes: Any, leading: Shape, orders: int) -> Array:
+        """From a call's `causes`, shape `(*leading, orders, entries)`. Derivatives that are left out are zero."""
+        shapes = self.equations.causes
+        checks.instance_of(causes, "causes", Mapping)
+        if causes.keys() != shapes.keys():
+            raise ValueError(
+                f"causes has the names {list(causes)}, but the unknown causes are {list(shapes)}. Give each its "
+                "derivatives there, or a constant in inputs."
+            )
+        found, end = np.zeros((*leading, orders, self.dim - self.model.dim)), 0
+        for name, shape in shapes.items():
+            given, size = checks.real_array(causes[name], f"causes[{name!r}]"), math.prod(shape)
+            if given.ndim < 2 or given.shape[-1] != size or not given.size or given.shape[:-2] not in ((), leading):
+                raise ValueError(
+                    f"causes[{name!r}] has shape {given.shape}. Give (derivatives, {size}), perhaps after {leading}."
+                )
+            found[..., : given.shape[-2], end : (end := end + size)] = given[..., :orders, :]
+        return found
 
     def kernel(self, purpose: str) -> Kernel:
         """Of the model's noise, which `purpose` needs to be coloured, with a constant covariance."""

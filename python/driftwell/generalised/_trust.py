@@ -92,7 +92,7 @@ def _trust_function(expansion: Expansion, order: int, exact: bool, drawn: bool, 
         errors[power] = errors.get(power, 0.0) + size / math.gamma(power + 1)
     time = _time_within(coords * weights[:-2], errors, tol)
     # The series knows nothing of what lies beyond a jump or a kink in the drift, or beyond a bound.
-    walls = [(expansion.x - bound)[np.isfinite(bound)] for bound in expansion.model.bounds]
+    walls = [(expansion.x - bound)[np.isfinite(bound)] for bound in expansion.equations.bounds]
     if (levels := scope.join(Symbolic(scope, core.switches(scope.graph, expansion.call("drift").ids)), *walls)).size:
         terms = np.abs(expansion.generalised(levels, coords, order + 1, traced)) * weights[:-2]
         # A polynomial's nearest zero is about where a later term first matches the constant one.

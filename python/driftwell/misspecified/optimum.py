@@ -14,7 +14,7 @@ from .moments import LinearSystem, within_floats
 
 _LOG_RANGE = 12.0
 """A numerical search keeps r within this many e-folds of 1."""
-_NEARLY_LEAST = 1e-4
+_NEARLY_LEAST, _NEAR_LIMIT = 1e-4, 1e-3
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -27,6 +27,8 @@ class Optimum(Result):
         cov: The covariance that the filter then reports.
         rate: The error's rate, A*.
         calibrated: Whether `cov` (its trace, for matrices) equals `mse`. If not, no best pair achieves that.
+        attained: False if the error only keeps falling as `r` goes to 0 or to infinity. The pair is then the one
+            nearest `r = 1` whose error is within 0.1% of that limit.
     """
 
     r: float
@@ -35,6 +37,7 @@ class Optimum(Result):
     cov: Any
     rate: Any
     calibrated: bool
+    attained: bool
     _system: LinearSystem
 
     def s_for(self, r: Any) -> Any:
@@ -76,13 +79,20 @@ def optimal(G: Any, H: Any, Sigma: Any, Xi: Any, b: Any) -> Optimum:
     system = LinearSystem.of(G, H, Sigma, Xi, b)
     if not system.Sigma.any() and not (len(system.G) == 1 and system.G > 0):
         raise ValueError("Sigma is zero, so the filter's covariance and gain die away. Give the signal some noise.")
-    r, calibrated = _scalar_choice(system) if len(system.G) == 1 else _searched_choice(system)
+    r, calibrated, attained = (*_scalar_choice(system), True) if len(system.G) == 1 else _searched_choice(system)
     gain, cov = _best_gain(system, r)[0], system.steady_cov(r)
     error = system.steady_error(cov, gain)
     assert error is not None
     found = system.moments(cov, *error, r=r, s=r - gain)
     return Optimum(
-        r=r, s=r - gain, mse=float(found.mse), cov=found.cov, rate=found.rate, calibrated=calibrated, _system=system
+        r=r,
+        s=r - gain,
+        mse=float(found.mse),
+        cov=found.cov,
+        rate=found.rate,
+        calibrated=calibrated,
+        attained=attained,
+        _system=system,
     )
 
 
@@ -132,7 +142,9 @@ def _scalar_choice(system: LinearSystem) -> tuple[float, bool]:
     return (2 * G * cov + Sigma) / (S * cov**2), calibrated
 
 
-def _searched_choice(system: LinearSystem) -> tuple[float, bool]:
+def _searched_choice(system: LinearSystem) -> tuple[float, bool, bool]:
+    """r, whether it is calibrated, and whether it attains the least error."""
+
     def least(log_r: float) -> float:
         return _best_gain(system, math.exp(log_r))[1]
 
@@ -143,5 +155,10 @@ def _searched_choice(system: LinearSystem) -> tuple[float, bool]:
     if excess(-_LOG_RANGE) > 0 > excess(_LOG_RANGE):
         honest = brentq(excess, -_LOG_RANGE, _LOG_RANGE, xtol=1e-10)
         if least(honest) <= mse * (1 + _NEARLY_LEAST):
-            return math.exp(honest), True
-    return math.exp(log_r), False
+            return math.exp(honest), True, True
+    end = math.copysign(_LOG_RANGE, log_r)
+    if least(end) > mse * (1 + 1e-6):
+        return math.exp(log_r), False, True
+    allowed = mse * (1 + _NEAR_LIMIT)
+    nearest = 0.0 if least(0) <= allowed else brentq(lambda x: least(x) - allowed, 0, log_r, xtol=1e-6)
+    return math.exp(nearest), False, False

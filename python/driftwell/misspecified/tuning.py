@@ -14,6 +14,7 @@ from ..filters import Kalman, filter
 from ..model import Model
 from ..model.noise import Independent, White
 from ..model.starts import Gaussian, distribution, moments_of
+from .empirical import EmpiricalTuning, searched
 from .moments import LinearSystem
 from .optimum import Optimum, optimal
 
@@ -38,39 +39,37 @@ class Tuning(Optimum):
         return Kalman(self.r, self.s)
 
 
-def _matrices(model: Model) -> list[Array]:
-    """G, the drift at 0, H, the outputs at 0, Sigma, and the covariance of the observation noise."""
-    refusal = ValueError(
-        "tune needs a linear model with constant coefficients and no inputs: White noise, and White or Independent "
-        "observation noise. For other models, put the missing drift in as a parameter and use dw.fit."
-    )
-    if (
-        model.inputs
-        or model.causes
-        or not isinstance(model.noise, White)
-        or not isinstance(model.obs_noise, White | Independent)
-    ):
-        raise refusal
+def _matrices(model: Model) -> list[Array] | None:
+    """G, the drift at 0, H, the outputs at 0, Sigma, and the covariance of the observation noise. None unless the model
+    is linear, with constant coefficients."""
+    is_white = isinstance(model.noise, White) and isinstance(model.obs_noise, White | Independent)
+    if model.inputs or model.causes or model.jumps.described() or not is_white:
+        return None
     equations, found = model.smooth_equations({}), []
     for role in ("drift", "observe", "noise", "obs_noise"):
         function, is_noise = equations.functions[role], "noise" in role
         if function.uses("time") or max(equations.dependences(role)) > (0 if is_noise else AFFINE):
-            raise refusal
+            return None
         slopes = equations.jacobian(role, "draws" if is_noise else "state")[0]
         found += [slopes @ slopes.T] if is_noise else [slopes, equations.evaluate(role)[0]]
     return found
 
 
-def tune(model: Model, times: Any, y: Any, *, prior: Any, t0: Any = None, time_unit: Any = None) -> Tuning:
-    """Picks (r, s) for a linear model that may lack a constant drift, from the data alone.
+def tune(
+    model: Model, times: Any, y: Any, *, prior: Any, t0: Any = None, time_unit: Any = None, inputs: Any = None
+) -> Tuning | EmpiricalTuning:
+    """Picks (r, s) for a model that may lack a constant drift, from the data alone.
 
     A missing drift `b` shifts the Kalman filter's innovations in proportion. Regressing them on that response gives
-    `b`, which is done here by carrying it as a constant state with a flat prior. Then `optimal` gives the pair.
+    `b`, which is done here by carrying it as a constant state. For a linear model with constant coefficients, `optimal`
+    then gives the pair. For any other, the pair is searched for, with the smoothed states standing for the true ones.
 
     The arguments are those of `filter`. Several series are taken to share one `b`.
     """
     checks.instance_of(model, "model", Model)
-    G, shift, H, offset, Sigma, noise = _matrices(model)
+    if inputs is not None or (matrices := _matrices(model)) is None:
+        return searched(model, times, y, {"prior": prior, "t0": t0, "time_unit": time_unit, "inputs": inputs})
+    G, shift, H, offset, Sigma, noise = matrices
     n, knots = model.dim, Timeline.of(times, {}, time_unit, t0).knots
     if knots[-1] == knots[0]:
         raise ValueError("tune needs data over a span of time, but all the times are equal.")

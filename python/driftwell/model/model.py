@@ -300,12 +300,14 @@ class Model:
         cause = self._causes[name]
         return cause.mean.shape or (() if callable(cause.cov) else cause.cov.shape[:1])
 
-    def learning(self, learned: Mapping[str, Learned]) -> Model:
-        """With those parameters as causes that never change."""
+    def learning(self, learned: Mapping[str, Learned], added: Mapping[str, str] = frozendict()) -> Model:
+        """With those parameters as causes that never change. Any that are `added` to a function are new ones."""
         changed, outline = object.__new__(Model), self._outline
         outline = outline._replace(
             noises=outline.noises | {f"causes[{name!r}]": each.cause for name, each in learned.items()},
-            causes=outline.causes | {name: np.shape(self._params[name]) for name in learned},
+            causes=outline.causes
+            | {name: np.shape(self._params.get(name, each.cause.mean)) for name, each in learned.items()},
+            added={**outline.added, **added},
             learned={name: each.is_positive for name, each in learned.items()},
         )
         vars(changed).update(

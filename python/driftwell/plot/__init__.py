@@ -36,13 +36,16 @@ _KINDS: dict[str, dict[str, Picture]] = {
     "OrderChoice": {"orders": fits.orders},
     "Optimum": {"map": misspecified.error_map},
     "ErrorMoments": {"error": misspecified.error, "map": misspecified.error_map},
+    "Loops": {"loops": paths.loops},
     "Zigzag": {"paths": paths.zigzag},
     "LeastAction": {"paths": paths.most_likely, "phase": paths.phase},
 }
 
 
 def draw(result: Labelled, kind: str | None, ax: Any, options: dict[str, Any]) -> Any:
-    kinds = next(_KINDS[base.__name__] for base in type(result).__mro__ if base.__name__ in _KINDS)
+    kinds = next((_KINDS[base.__name__] for base in type(result).__mro__ if base.__name__ in _KINDS), None)
+    if kinds is None:
+        raise TypeError(f"{type(result).__name__} has no picture. Plot the result of a filter with its method.")
     if getattr(result, "t", None) is None:
         kinds = {name: picture for name, picture in kinds.items() if picture is not misspecified.error}
     if hasattr(kind, "fill_between"):

@@ -106,6 +106,22 @@ def survival(result: Any, ax: Any, *, index: int | None = None, **style: Any) ->
     return canvas.finished([panel], "time", views[0].title if len(views) == 1 else "")
 
 
+def loops(result: Any, ax: Any, *, states: Any = None, paths: int = 8, index: int = 0, **style: Any) -> Any:
+    """Some closed loops: the world's states, and then the actions."""
+    (view,), count = View.each(result, index), canvas.path_count(paths)
+    x = view["x"][:count]
+    shown = [(name, x[..., k]) for k, name in view.chosen("state", x.shape[-1], states).items()]
+    for name, values in result.actions.items():
+        entries = view.pick(values)[:count].reshape(*x.shape[:2], -1)
+        shown.append((canvas.literal(name), entries.transpose(0, 2, 1).reshape(-1, x.shape[1])))
+    axes = canvas.panels(ax, len(shown))
+    for number, (panel, (name, values)) in enumerate(zip(axes, shown)):
+        held = {"drawstyle": "steps-post"} if number >= len(shown) - len(result.actions) else {}
+        panel.plot(view.times, values.T, **{"color": f"C{number}", "linewidth": 0.8} | held | style)
+        panel.set_ylabel(name)
+    return canvas.finished(axes, view.time_label, view.title)
+
+
 def curves(view: View, ax: Any, times: Any, x: Array, states: Any, style: dict[str, Any]) -> Any:
     """`x` has shape (curves, times, dim)."""
     chosen = view.chosen("state", x.shape[-1], states)

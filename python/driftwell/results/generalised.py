@@ -26,6 +26,7 @@ class Zigzag(Result):
 
     Attributes:
         coords: The derivatives at `t0`, shape `(paths, order + 1, dim)`.
+        cause_coords: By name, those of each unknown cause, `(paths, order + 1, components)`.
         t0: The time that the polynomials are expanded about.
         flow: `"exact"` or `"local"`.
         seed: Gives these paths again.
@@ -34,6 +35,7 @@ class Zigzag(Result):
     axes: ClassVar = {"coords": ("path", "order", "state"), "trusted": ("path",), "radius": ("path",)}
 
     coords: Array
+    cause_coords: dict[str, Array]
     t0: float
     flow: str
     seed: int
@@ -42,7 +44,7 @@ class Zigzag(Result):
     @functools.cached_property
     def trusted(self) -> Array:
         """For each path, an estimate of how long after `t0` its error stays below `tol` times the distance moved."""
-        return self._trust(self.coords)
+        return self._trust(np.concatenate([self.coords, *self.cause_coords.values()], axis=-1))
 
     @functools.cached_property
     def radius(self) -> Array | None:
