@@ -27,6 +27,7 @@ nav:
       - Filtering: filtering.md
       - Using a belief: beliefs.md
       - Generalised filtering: generalised-filtering.md
+      - Action: action.md
       - Wrong models: misspecified.md
       - Fitting: fitting.md
       - Likelihoods and posteriors: posteriors.md

@@ -1,5 +1,7 @@
 """Does free energy pick a good order? Its choice and that of `choose_order`, scored against the true states."""
 
+import warnings
+
 import matplotlib.pyplot as plt
 import numpy as np
 from stored_cases import FAMILIES, load
@@ -8,6 +10,7 @@ import driftwell as dw
 
 ORDERS, ROWS = range(1, 7), 400
 SETTINGS = {"rate": 1, "lookahead": "centred"}
+warnings.filterwarnings("ignore", ".*Hessian is singular")  # at order 1, whose error bars are not used here
 
 figure, axes = plt.subplots(figsize=(8, 5), layout="constrained")
 print("case | best order | by choose_order | its RMSE over the best | by free energy | its RMSE over the best")

@@ -8,7 +8,7 @@ import numpy as np
 import driftwell as dw
 
 kernel, prior = dw.kernels.Gaussian(1 / 256), dw.Gaussian([12, 13, 16], 100)
-as_in_the_paper = dw.Generalised(5, rate=1, lookahead="centred", substeps=1, errors="laplace")
+as_in_the_paper = dw.Generalised(5, rate=1, lookahead="centred", substeps=1)
 
 figure, columns = plt.subplots(3, 2, figsize=(13, 8), sharex=True, sharey="row", layout="constrained")
 for (name, variance), (data, states, errors) in zip({"low": np.exp(-4), "high": np.exp(2)}.items(), columns.T):

@@ -77,7 +77,7 @@ if __name__ == "__main__":
     stored = [load(name) for name in [*FAMILIES, "B"]]
     print("RMSE over SPM's", *FAMILIES, "B", sep=" | ")
     for label, options in {
-        "SPM's settings": {"rate": 1, "lookahead": "centred", "substeps": 1, "errors": "laplace", "cause_order": 2},
+        "SPM's settings": {"rate": 1, "lookahead": "centred", "substeps": 1, "cause_order": 2},
         "Generalised()": {},
         "The same, looking as far ahead as SPM": {"lookahead": "centred"},
         "The default filter": None,

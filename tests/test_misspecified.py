@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import linalg, optimize
 
 import driftwell as dw
@@ -182,3 +183,4 @@ def test_tuning_a_nonlinear_model():
     error, bayes = (np.mean((post.mean - run.x[1]) ** 2) for post in posts)
     assert abs(tuned.b[0] - 2) < 4 * tuned.b_std[0] < 0.6
     assert error < 0.5 * bayes and error == pytest.approx(tuned.mse, rel=0.2)
+    assert tuned.plot(ax=Figure().subplots()).collections[0].get_array().max() >= tuned.mse

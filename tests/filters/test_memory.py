@@ -1,5 +1,7 @@
 """The generalised filter with memory."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -25,7 +27,9 @@ def test_fresh_sets_are_calibrated_and_no_worse_than_by_kalman(name):
     family = cases.family(name)
     few = cases.Case(family.config, family.t, family.x[:4], family.y[:4])
     for run, least_gain in ((dw.filter, 0.9), (dw.smooth, 0.5)):
-        found, plain = (few.filter(method, run=run) for method in (dw.Generalised(), dw.Kalman()))
+        found = few.filter(dw.Generalised(), run=run)
+        with warnings.catch_warnings(action="ignore", category=dw.AccuracyWarning):
+            plain = few.filter(dw.Kalman(), run=run)
         assert 0.8 < few.coverage(found) < 0.97
         assert few.rmse(found.mean) < few.rmse(plain.mean) * (least_gain if name == "A32_high" else 1.05)
 

@@ -115,7 +115,7 @@ def act(
     )
 
 
-def _by_name(values: Array, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+def _by_name(values: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
     parts = np.split(values, np.cumsum([*map(math.prod, shapes.values())], dtype=int), axis=-1)
     return {name: part.reshape(part.shape[:-1] + shape) for (name, shape), part in zip(shapes.items(), parts)}
 

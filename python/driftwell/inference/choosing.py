@@ -76,7 +76,7 @@ def choose_order(
 
     Args:
         orders: Those to try. The lowest within 2% of the best wins.
-        method: A `Generalised` whose other settings to use.
+        method: A `Generalised` whose other settings to use. Without a numeric rate, every order does as well.
         **options: For `filter`, which needs `prior`.
     """
     checks.instance_of(method, "method", Generalised, type(None))
@@ -101,7 +101,7 @@ def choose_order(
         gaps = (result.mean - reference.mean)[settled] / spread
         row[:] = np.sqrt(np.mean(gaps**2)), result.free_energy[settled[:2]].mean()
     if np.isinf(scores[:, 0]).all():
-        raise NumericalError('The generalised filter diverged at every order. Use rate="auto", or Kalman.')
+        raise NumericalError("The generalised filter diverged at every order. Leave rate out.")
     best = int(tried[np.argmax(scores[:, 0] <= 1.02 * scores[:, 0].min())])
     return OrderChoice(
         order=best, orders=tried, distance=scores[:, 0], free_energy=scores[:, 1], coords_of={"order": tried}

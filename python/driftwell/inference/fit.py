@@ -53,7 +53,7 @@ def fit(
             None. A prior is a `Gaussian` or a frozen `scipy.stats` distribution. Variances, deviations, widths,
             chances, correlations and covariance matrices stay valid by themselves.
         method: The filter that gives the likelihood. By default it is the exact one, as nearly as can be checked.
-            `Generalised` is fitted by the default's, since free energy gives errors that are far too small.
+            `Generalised` with a numeric rate is fitted by the default's, since its own gives far too small errors.
         starts: How many searches to run. The others start across the priors or the bounds, or about the first.
         random: The parameters of which each series draws its own value, from a normal law around the fitted one. Its
             deviation is fitted too. They are free, whether or not `free` lists them.

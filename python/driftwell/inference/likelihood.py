@@ -52,7 +52,7 @@ def likelihood(
 
     Args:
         free: As in `fit`. Bounds and the support of a prior say which values are valid, but priors are not added.
-        method: The filter that gives it. `Generalised` has the default's likelihood.
+        method: The filter that gives it. `Generalised` with a numeric rate has the default's likelihood.
 
     Returns:
         A callable that can be pickled, and shared between threads.

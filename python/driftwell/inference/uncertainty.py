@@ -142,7 +142,9 @@ class Uncertainty:
         logs = -objective.costs(mode.point + draws @ mode.root.T) - proposal
         entries = whole.scale.entries
         held = np.log(np.abs(self._jacobian[entries, np.arange(len(entries))][is_held]) + 1e-300).sum()
-        return float(np.logaddexp.reduce(logs) - math.log(len(logs)) - held)
+        # The same draws integrate the normal approximation, whose mass is 1, so a normal posterior has no error.
+        unit = np.logaddexp.reduce(stats.norm.logpdf(draws).sum(axis=1) - np.linalg.slogdet(mode.root)[1] - proposal)
+        return float(np.logaddexp.reduce(logs) - unit - held)
 
     def _value(self, k: int, free: Array) -> Array:
         entry = self._objective.scale.entries[k]

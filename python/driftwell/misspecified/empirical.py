@@ -41,6 +41,7 @@ class EmpiricalTuning(Result):
     calibrated: bool
     b: Array
     b_std: Array
+    _tried: list[tuple[float, float, float]]
 
     @property
     def method(self) -> Kalman:
@@ -68,11 +69,12 @@ def searched(model: Model, times: Any, y: Any, options: dict[str, Any]) -> Empir
     steps = np.diff(means[settled], axis=-2).reshape(-1, dim)
     variances = ((steps**2).mean(axis=0) + cov.diagonal() / len(steps)) * (means.shape[-2] / batch.timeline.span) ** 2
     extended = model.learning({_MISSING: Learned.of(np.zeros(dim), variances, False)}, added={_MISSING: "drift"})
-    truth = smooth(extended, times, y, **options)
+    truth, tried = smooth(extended, times, y, **options), list[tuple[float, float, float]]()
 
     def errors(point: Array) -> tuple[float, Array]:
-        mean, cov = filtered(r := math.exp(point[0]), r - math.exp(point[1]))
-        return float(((mean - truth.mean) ** 2 + truth.std**2)[settled].sum(axis=-1).mean()), cov
+        mean, cov = filtered(r := math.exp(point[0]), s := r - math.exp(point[1]))
+        tried.append((r, s, float(((mean - truth.mean) ** 2 + truth.std**2)[settled].sum(axis=-1).mean())))
+        return tried[-1][2], cov
 
     def cost(point: Array) -> float:
         try:
@@ -93,4 +95,5 @@ def searched(model: Model, times: Any, y: Any, options: dict[str, Any]) -> Empir
         calibrated=bool(abs(cov.trace() / mse - 1) < _CALIBRATED),
         b=np.average(drift.mean[..., -1, :].reshape(-1, dim), axis=0, weights=weights),
         b_std=weights.sum(axis=0) ** -0.5,
+        _tried=tried,
     )

@@ -35,7 +35,7 @@ class Outline(NamedTuple):
     jumps: Jumps
     added: Mapping[str, str]
     """As in `Model`."""
-    learned: Mapping[str, bool] = frozendict()
+    learned: Mapping[str, bool]
     """The parameters that are the last causes, and whether each of those holds a logarithm."""
 
     def partner_shape(self, role: Any, outputs: int | None = None) -> dict[str, Shape]:

@@ -104,7 +104,7 @@ class Model:
 
         causes_shapes = {name: self.cause_shape(name) for name in self._causes}
         self._outline = Outline(
-            self.dim, self.bounds, self.noises(), causes_shapes, self.obs_period, self.jumps, self.added
+            self.dim, self.bounds, self.noises(), causes_shapes, self.obs_period, self.jumps, self.added, {}
         )
         self._params: dict[str, Any] = {}
         self._defaults: dict[str, Any] = {}

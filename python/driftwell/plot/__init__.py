@@ -35,6 +35,7 @@ _KINDS: dict[str, dict[str, Picture]] = {
     "Comparison": {"evidence": fits.evidence},
     "OrderChoice": {"orders": fits.orders},
     "Optimum": {"map": misspecified.error_map},
+    "EmpiricalTuning": {"map": misspecified.tried_pairs},
     "ErrorMoments": {"error": misspecified.error, "map": misspecified.error_map},
     "Loops": {"loops": paths.loops},
     "Zigzag": {"paths": paths.zigzag},
@@ -43,9 +44,7 @@ _KINDS: dict[str, dict[str, Picture]] = {
 
 
 def draw(result: Labelled, kind: str | None, ax: Any, options: dict[str, Any]) -> Any:
-    kinds = next((_KINDS[base.__name__] for base in type(result).__mro__ if base.__name__ in _KINDS), None)
-    if kinds is None:
-        raise TypeError(f"{type(result).__name__} has no picture. Plot the result of a filter with its method.")
+    kinds = next(_KINDS[base.__name__] for base in type(result).__mro__ if base.__name__ in _KINDS)
     if getattr(result, "t", None) is None:
         kinds = {name: picture for name, picture in kinds.items() if picture is not misspecified.error}
     if hasattr(kind, "fill_between"):

@@ -56,6 +56,15 @@ def error_map(result: Any, ax: Any, *, r: Any = None, s: Any = None, cmap: Any =
     return canvas.finished([panel])
 
 
+def tried_pairs(result: Any, ax: Any, *, cmap: Any = "viridis") -> Any:
+    """Those that a search ran, by their mean squared error."""
+    (panel,), (r, s, errors) = canvas.panels(ax, 1, "squares"), np.transpose(result._tried)
+    panel.figure.colorbar(panel.scatter(r, s, c=errors, norm="log", cmap=cmap), ax=panel, label="mean squared error")
+    panel.plot(result.r, result.s, "C3x")
+    panel.set(xlabel="r", ylabel="s", xscale="log")
+    return canvas.finished([panel])
+
+
 def error(result: Any, ax: Any) -> Any:
     """A transient's error, against the variance that the filter claims."""
     (panel,), count = canvas.panels(ax, 1), len(result.t)
