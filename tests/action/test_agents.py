@@ -212,3 +212,21 @@ def test_the_picture_shows_states_and_actions():
     *_, actions = axes = run.plot(ax=Figure().subplots(3))
     assert [panel.get_ylabel() for panel in axes] == ["x0", "x1", "a"]
     assert actions.lines[0].get_ydata() == pytest.approx(run.actions["a"][0])
+
+
+@pytest.mark.parametrize(("metre", "second"), [(1e3, 1), (1e-3, 60), (30, 0.01)])
+def test_the_agent_is_free_of_units(metre, second):
+    def run(metre, second):
+        kernel, speed = dw.kernels.Gaussian(0.5 * second), metre / second
+        model = dw.Model(
+            lambda x, v: (v - x) / second,
+            dim=1,
+            causes={"v": dw.Coloured(metre**2 / 16, kernel, mean=metre)},
+            noise=dw.Coloured(speed**2 / 4, kernel),
+            obs_noise=dw.Coloured(metre**2 / 4, kernel),
+        )
+        real, agent = world(lambda x, a: a - x / 2 / second), dw.Agent(model, actions=FREE, gain=4 / second**3)
+        return dw.act(agent, real, 0, second * np.arange(0, 30, 0.25), prior=0).x[0, :, 0] / metre
+
+    assert run(metre, second) == pytest.approx(run(1, 1), abs=1e-5)
+    assert run(metre, second)[-1] == pytest.approx(1, abs=1e-3)

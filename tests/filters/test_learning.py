@@ -136,3 +136,11 @@ def test_a_vector_beside_a_cause():
 def test_refusals(learn, message):
     with pytest.raises((ValueError, TypeError), match=message):
         dw.filter(LINE, TIMES, Y, prior=PRIOR, learn=learn)
+
+
+def test_a_result_goes_on_learning():
+    first = dw.filter(LINE, TIMES[:40], Y[:40], prior=PRIOR, learn={"level": dw.Gaussian(1, 1)})
+    found = dw.filter(LINE, TIMES[40:], Y[40:], prior=first).learned["level"]
+    assert (found.mean[-1, 0], found.std[-1, 0]) == pytest.approx(exact("level", 1, 1)[:2], abs=1e-3)
+    with pytest.raises(ValueError, match="has learned"):
+        dw.filter(LINE, TIMES[40:], Y[40:], prior=first, learn={"rate": dw.Gaussian(1, 1)})

@@ -30,7 +30,7 @@ def test_fresh_sets_are_calibrated_and_no_worse_than_by_kalman(name):
         found = few.filter(dw.Generalised(), run=run)
         with warnings.catch_warnings(action="ignore", category=dw.AccuracyWarning):
             plain = few.filter(dw.Kalman(), run=run)
-        assert 0.8 < few.coverage(found) < 0.97
+        assert 0.8 < few.coverage(found) < (0.97 if run is dw.filter else 0.995)  # a smoother's errors last long
         assert few.rmse(found.mean) < few.rmse(plain.mean) * (least_gain if name == "A32_high" else 1.05)
 
 

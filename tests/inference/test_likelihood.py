@@ -117,9 +117,8 @@ def test_random_nonlinear_models_have_gradients_that_match_differences(kind, see
     value, gradient = ll.value_and_grad(theta)
     up, down = ll(theta + np.outer([2e-3, -2e-3], direction))
     assert gradient @ direction == pytest.approx((up - down) / 4e-3, rel=1e-3, abs=2e-3)
-    own = None if kind == "generalised" else method
     assert value == pytest.approx(
-        dw.filter(model, TIMES, y, prior=PRIOR, params=ll.named(theta), method=own).log_likelihood, abs=0.1
+        dw.filter(model, TIMES, y, prior=PRIOR, params=ll.named(theta), method=method).log_likelihood, abs=0.1
     )
 
 

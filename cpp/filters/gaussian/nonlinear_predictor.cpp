@@ -77,13 +77,25 @@ class NonlinearPredictor : public Predictor {
       gather_root(image);
       return absorb(to);
     }
+    if (script && script->replays) {
+      for (double start = from, share = 0; share < 1; absorb(start)) {
+        script->decide(share);
+        const double begun = std::exchange(start, std::lerp(from, to, share));
+        attempt(begun, start, u, belief, image, pacer);
+      }
+      return;
+    }
     const StepLimits limits{.shortest = std::max({shortest_, 1e-6 * (to - from), 8 * kEpsilon * std::abs(to)})};
     const auto attempt_step = [&](const Step& step) {
       const double excess = attempt(step.from, step.to, u, belief, image, pacer);
       // The shortest step stands whatever its error. If its image is not finite, the filter says so.
       return StepError<double>{step.is_shortest && !(excess < kInfinity) ? 1 : excess, 2};
     };
-    integrate(controller_, from, to, limits, attempt_step, [&](const Step& step) { absorb(step.to); });
+    integrate(controller_, from, to, limits, attempt_step, [&](const Step& step) {
+      double share = (step.to - from) / (to - from);
+      if (script) script->decide(share);
+      absorb(step.to);
+    });
   }
 
   void take_root(const Image&, Triangulariser&, Matrix& root) override { root.swap(root_); }

@@ -32,6 +32,9 @@ class Predictor {
     stack.bottomRows(image.rest.rows()) = image.rest;
     root = triangulariser.reduce();
   }
+
+  /// Where it records or replays the ends of its pieces, unless it is null.
+  Script* script = nullptr;
 };
 
 /// Exact, for a drift that is affine in the state, additive noise, and neither changing with time.

@@ -64,7 +64,8 @@ Belief Lineariser::widened(const Belief& belief) {
   return {belief.mean, triangulariser_.reduce()};
 }
 
-AffineFit Lineariser::flow(std::span<const Leg> legs, const Belief& belief, Pacer& pacer) {
+AffineFit Lineariser::flow(std::span<const Leg> legs, const Belief& belief, Script* script, Pacer& pacer) {
+  predictor_->script = script;
   const Matrix unit = Matrix::Identity(size_, size_);
   AffineFit fit{belief.mean, belief.mean, unit, Matrix(0, size_)};
   Belief reached = has_exact_flow_ ? Belief{belief.mean, unit} : widened(belief);

@@ -34,7 +34,7 @@ class Lineariser {
   void load(Params params);
   void transfer(Archive archive) { predictor_->transfer(archive); }
 
-  AffineFit flow(std::span<const Leg> legs, const Belief& belief, Pacer& pacer);
+  AffineFit flow(std::span<const Leg> legs, const Belief& belief, Script* script, Pacer& pacer);
   /// Without the errors, which `errors` reads.
   AffineFit outputs(double time, const double* inputs, const Belief& belief);
 

@@ -73,7 +73,7 @@ class Memory : public Filter {
       links_.forget_row();
     }
     if (!smoothing_ && std::ssize(rows_) > held_) rows_.pop_front();
-    if (unswept_ > kBendToSweep) {
+    if (decide(unswept_ > kBendToSweep)) {
       unswept_ = 0;
       sweep(rows_, held_, links_, belief_, context.pacer);
     }
@@ -145,6 +145,11 @@ class Memory : public Filter {
 
   Lineariser& model() { return *(is_white_ ? white_ : coloured_); }
 
+  bool decide(bool choice) const {
+    if (script) script->decide(choice);
+    return choice;
+  }
+
   void transfer_legs(std::vector<Leg>& legs, Archive archive) const {
     archive.length("legs", legs, 10'000'000);
     for (Index k = 0; Leg& leg : legs) {
@@ -197,7 +202,7 @@ class Memory : public Filter {
   Evidence filter(Row& row, Belief& belief, GaussianSmoother& links, bool fits, const Report& report, Pacer& pacer) {
     Lineariser& own = model();
     row.before = belief;
-    if (fits) row.move = own.flow(row.legs, belief, pacer);
+    if (fits) row.move = own.flow(row.legs, belief, script, pacer);
     const Image moved = row.move(belief);
     Belief next{moved.mean, links.link(belief, moved, {}, {}, true)};
     try {
@@ -280,13 +285,14 @@ class Memory : public Filter {
   void sweep(std::deque<Row>& rows, Index count, GaussianSmoother& links, Belief& last, Pacer& pacer) {
     const auto first = rows.end() - count;
     const auto is_bent = [](const Row& row) { return std::max(row.move.bend, row.seen.bend) > kLeastBend; };
-    if (std::none_of(first, rows.end(), is_bent)) return;
+    if (decide(std::none_of(first, rows.end(), is_bent))) return;
     const std::vector<Belief> beliefs = links.smoothed(last, pacer);
     for (Index k = 0; k < count; ++k) {
       Row& row = first[k];
+      const bool moves = decide(row.move.bend > kLeastBend), sees = decide(row.seen.bend > kLeastBend);
       try {
-        if (row.move.bend > kLeastBend) row.move = model().flow(row.legs, beliefs[k], pacer);
-        if (row.seen.bend > kLeastBend) row.seen = model().outputs(row.time, row.inputs.data(), beliefs[k + 1]);
+        if (moves) row.move = model().flow(row.legs, beliefs[k], script, pacer);
+        if (sees) row.seen = model().outputs(row.time, row.inputs.data(), beliefs[k + 1]);
       } catch (const NumericalError&) {  // the earlier fit stands
       }
     }

@@ -262,7 +262,7 @@ def _reflex(world: Equations, actions: Mapping[str, Shape], is_needed: bool) -> 
         if is_needed and not moves.any():
             raise ValueError(
                 f"The action {name!r} changes neither an output nor its rate, so the agent cannot feel it. Observe a "
-                "state whose drift it enters, or give Agent a reflex."
+                "state whose drift it enters, or give Agent a reflex, which a world in discrete time always needs."
             )
     groups = arguments | {"state": [state, arguments["signals"]], "signals": None}
     return scope.function(slopes if is_needed else [], **groups)

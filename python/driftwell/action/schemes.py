@@ -2,7 +2,7 @@
 
 Both descend free energy in the beliefs and the actions, with `B` the slope of the generalised outputs in the actions:
 
-    d mu / dt = D mu - (de/dmu)' precision e,      d a / dt = -B' gain e_y - leak a.
+    d mu / dt = D mu - rate (de/dmu)' precision e,    d a / dt = -B' gain e_y - leak a.
 
 A memory begins with the actions, the believed states, the believed causes and the free energy.
 """
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 SENSED_ORDERS = 2
 """With a second derivative from samples, most loops diverge."""
+_PACE = 16
+"""How many times a belief relaxes within the time scale of the noise."""
 _FAINT = math.exp(-8)
 """The precision of SPM's prior on every belief."""
 
@@ -44,12 +46,20 @@ def first_memory(agent: Agent, mean: Array, causes: Array) -> Array:
     return np.concatenate([np.clip(0.0, *agent.ranges), mean, causes, [0.0]])
 
 
-def _descent(agent: Agent, beliefs: Beliefs, errors: Errors, reflex: Symbolic) -> tuple[Symbolic, Symbolic]:
+def _rates(beliefs: Beliefs, errors: Errors) -> Symbolic:
+    """Each belief's is the inverse of its own curvature, which frees them from the units of the states and of time."""
+    curvatures = np.sum(errors.slopes * (errors.precision @ errors.slopes), axis=0)
+    return _PACE / beliefs.equations.kernels["noise"].time_scale / np.where(curvatures > 0, curvatures, np.inf)
+
+
+def _descent(
+    agent: Agent, beliefs: Beliefs, errors: Errors, reflex: Symbolic, rates: Any = 1.0
+) -> tuple[Symbolic, Symbolic]:
     """The flow of `(mu, a)`, and its Jacobian in `(y, mu, a)`. The agent expects its senses to follow its actions."""
     scope, sensed, size = beliefs.scope, len(reflex), beliefs.mu.size
     gain = np.kron(smoothness(beliefs.equations, "obs_noise", sensed // len(agent.gains)), np.diag(agent.gains))
     weights = scope.lift(np.zeros((size + beliefs.actions.size, errors.values.size)))
-    weights[:size], weights[size:, :sensed] = errors.slopes.T @ errors.precision, reflex.T @ gain
+    weights[:size], weights[size:, :sensed] = (rates * errors.slopes).T @ errors.precision, reflex.T @ gain
     slopes = scope.lift(np.zeros((errors.values.size, sensed + len(weights))))
     slopes[:sensed, :sensed], slopes[:sensed, sensed + size :] = np.eye(sensed), reflex
     slopes[:, sensed : sensed + size] = errors.slopes
@@ -86,7 +96,8 @@ def sampled(agent: Agent, shapes: Mapping[str, Shape]) -> Scheme:
         return Errors(flags * values, flags[:, None] * slopes, precision), flags
 
     senses = scope.join(level - interval * slope, slope)
-    flow, rows = _descent(agent, beliefs, errors_at(senses)[0], counted[:, None] * reflex)
+    rates = _rates(beliefs, beliefs.errors(senses.reshape(SENSED_ORDERS, outputs)))
+    flow, rows = _descent(agent, beliefs, errors_at(senses)[0], counted[:, None] * reflex, rates)
     moves = shift(SENSED_ORDERS, outputs)
     jacobian = scope.join(np.pad(moves, ((0, 0), (0, flow.size))), rows).reshape(-1, rows.shape[1])
 

@@ -29,7 +29,7 @@ def check_fit(model: Model, equations: Equations, grid: Grid, who: str, saved: f
         )
     if "noise" in equations.kernels or equations.causes:
         raise ValueError(
-            f"{who} cannot take Coloured noise or unknown causes, under which the state alone is not Markov. "
+            f"{who} cannot take Coloured noise, unknown causes or learn, under which the state alone is not Markov. "
             "Add the noise to the model as a state of its own, or use dw.simulate or another filter."
         )
     size = float(grid.size) * (_WORKING_BYTES + 8 * saved)

@@ -123,7 +123,7 @@ class Batch:
         """From the arguments of `filter`: one batch, or one for each series of a `Panel`."""
         checks.instance_of(model, "model", Model)
         model, start, origin = with_prior(model, params, prior)
-        model = with_learning(model, learn)
+        model = with_learning(model, learn, origin and origin.problem.model)
         threads = 1 if threads is None and executor is not None else thread_count(threads)
         shared = prior, start, origin, checked_method(method), t0, dt, time_unit, threads
         if not isinstance(times, Panel):
@@ -132,7 +132,7 @@ class Batch:
             return [cls._of(model, times, y, inputs, *shared)]
         if y is not None:
             raise TypeError("A Panel stands in place of both times and y. Leave y out.")
-        for name in times.params.keys() & (learn or ()):
+        for name in times.params.keys() & model.learned.keys():
             raise ValueError(
                 f"The panel gives {name!r} for each series, so it cannot be learned. Drop one or the other."
             )

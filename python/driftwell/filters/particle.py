@@ -10,6 +10,8 @@ from .._support.resources import require_memory
 from .carried import Carried, markov_warnings
 from .method import Problem, RandomMethod
 
+_LEARNING_JITTER = 0.2
+
 
 @dataclass(frozen=True)
 class Particle(RandomMethod):
@@ -22,7 +24,8 @@ class Particle(RandomMethod):
         size: The number of particles.
         seed: None draws a fresh one.
         jitter: The width, from 0 to 1 deviations, of a kernel that parts the copies of a particle. It keeps the mean
-            and the covariance of each peak. By default there is one only if the model has no noise at all.
+            and the covariance of each peak. By default there is one only if the model has no noise at all, or
+            learns parameters, which no noise parts.
     """
 
     size: int
@@ -52,7 +55,8 @@ class Particle(RandomMethod):
         size = 8.0 * (matrices * states**2 + 2 * problem.has_outputs * problem.outputs**2)
         require_memory(size, "The covariances of the particles", "For so many states or outputs, use EnsembleKalman.")
         assert self.seed is not None
-        plan = problem.plan(core.ParticlePlan, carried.system, self.size, self.jitter and float(self.jitter))
+        jitter = _LEARNING_JITTER if self.jitter is None and problem.equations.learned else self.jitter
+        plan = problem.plan(core.ParticlePlan, carried.system, self.size, jitter and float(jitter))
         prior = problem.whole or problem.started(self.size, self.seed)
         return plan(carried.params, carried.start(prior, self.size), self.seed)
 

@@ -13,6 +13,7 @@ from .._support.executor import MOST_PIECES, Progress, run_pieces
 from ..errors import NumericalError
 from ..filters.batch import Batch, Request
 from ..filters.default import Run, settled_choice
+from ..filters.generalised import Generalised
 from ..filters.method import Method, RandomMethod
 from ..filters.mixture import Mixture
 from .engine import Engine
@@ -42,7 +43,7 @@ class Runs(Engine):
             fresh,
             finer_kernels,
         )
-        self.adapts = isinstance(method, Mixture)
+        self.adapts = isinstance(method, Mixture | Generalised)
         self.resolution = 1e-2 if self.adapts else Engine.resolution if setup.equations.is_linear else 1e-4
         self.is_budgeted, self.work = False, 0
 

@@ -43,8 +43,16 @@ class Learned(NamedTuple):
         return cls(Coloured(cov, _Constant(), mean), is_positive)
 
 
-def with_learning(model: Model, learn: Any) -> Model:
-    """`learn` is the argument of `filter`."""
+def with_learning(model: Model, learn: Any, earlier: Model | None) -> Model:
+    """`learn` is the argument of `filter`. If the prior is a result, what its `earlier` model learned goes on."""
+    if earlier is not None and earlier.learned:
+        names = list(earlier.learned)
+        if not set(names) <= model.params.keys() or (learn is not None and list(learn) != names):
+            raise ValueError(
+                f"The prior is a result that has learned {names}, and it goes on with those. Keep those parameters and "
+                "leave learn out, or start from dw.Gaussian(result.mean[-1], result.cov[-1])."
+            )
+        return model.learning(earlier.learned)
     if learn is None:
         return model
     if not isinstance(learn, Mapping):
@@ -76,14 +84,14 @@ def _learned(model: Model, name: str, prior: Any) -> Learned:
     mean, cov = normal.mean, normal.matrix()
     if is_positive := _must_be_positive(model, name):
         if (mean <= 0).any():
-            raise ValueError(f"{name} is a variance or a width, so learn[{name!r}] needs a positive mean.")
+            raise ValueError(f"{name} is a variance, a deviation or a width, so learn[{name!r}] needs a positive mean.")
         cov = np.log1p(cov / np.outer(mean, mean))
         mean = np.log(mean) - cov.diagonal() / 2
     return Learned.of(mean, cov, is_positive)
 
 
 def _must_be_positive(model: Model, name: str) -> bool:
-    """Whether it is a kernel's width, or scales a variance."""
+    """Whether it is a kernel's width, or scales a variance or a deviation."""
     for role, noise in model.noises().items():
         widths = [(role, k) for k, _ in enumerate(noise.kernel.functions())] if isinstance(noise, Coloured) else []
         for part in filter(None, map(model.part, [role, *widths])):
@@ -97,6 +105,6 @@ def _must_be_positive(model: Model, name: str) -> bool:
             given = {slot: np.full(shape, math.pi / 4) for slot, shape in part.slots.items()} | dict(model.params)
             sizes = [part(Scope(), given | {name: np.full(part.slots[name], at)}).constants() for at in (-1.0, 1.0)]
             below, above = (size.diagonal() if size.ndim == 2 else size for size in sizes)
-            if not np.all(below >= 0) and np.all(above >= 0):
+            if np.all(above >= 0) and (not np.all(below >= 0) or np.array_equal(below, above)):
                 return True
     return False

@@ -33,8 +33,8 @@ def stationary_start(
         raise ValueError(f'{name}="stationary" needs dynamics that do not depend on t. Give that part as an input.')
     if equations.causes or "noise" in equations.kernels:
         raise ValueError(
-            f'{name}="stationary" cannot take coloured noise or unknown causes, which it would leave unrelated to the '
-            "state. Start from a point some time scales earlier."
+            f'{name}="stationary" cannot take coloured noise, unknown causes or learn, which it would leave unrelated '
+            "to the state. Start from a point some time scales earlier."
         )
     role = "step" if model.jumps.period else "drift"
     is_linear = max(equations.dependences(role)) <= AFFINE and not equations.functions["noise"].uses("state")
