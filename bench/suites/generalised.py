@@ -1,4 +1,4 @@
-"""The generalised filter against NumPy, and its growth with order and dimension."""
+"""The generalised filters, their growth with order and dimension, and agents."""
 
 import functools
 import json

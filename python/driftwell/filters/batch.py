@@ -123,7 +123,7 @@ class Batch:
         """From the arguments of `filter`: one batch, or one for each series of a `Panel`."""
         checks.instance_of(model, "model", Model)
         model, start, origin = with_prior(model, params, prior)
-        model = with_learning(model, learn, origin and origin.problem.model)
+        model = with_learning(model, learn, origin.problem.model if origin else None)
         threads = 1 if threads is None and executor is not None else thread_count(threads)
         shared = prior, start, origin, checked_method(method), t0, dt, time_unit, threads
         if not isinstance(times, Panel):

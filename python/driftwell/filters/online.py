@@ -61,7 +61,7 @@ class OnlineFilter:
     ) -> None:
         checks.instance_of(model, "model", Model)
         model, self._prior, self._origin = with_prior(model, None, prior)
-        model = with_learning(model, learn, self._origin and self._origin.problem.model)
+        model = with_learning(model, learn, self._origin.problem.model if self._origin else None)
         clock = Clock.of(t0, time_unit, "t0")
         schedule = Schedule(model, clock, checks.real_number(clock.numbers(t0, "t0"), "t0"))
         self._prepare(schedule, checked_method(method), keeps_cov(full_cov, model.dim), threads)
