@@ -156,3 +156,13 @@ def rows():
     yield on_grid("the same, irregular times", lambda x: x - x**3, 0.5, line, uneven, steps=36)
     plane = dw.Grid([-4, -4], 4, [61, 57])
     yield on_grid("Duffing, 61 x 57", lambda x: np.array([x[1], x[0] - x[0] ** 3 - x[1]]), 0.5, plane, uneven[:20], 45)
+
+    smooth = dw.Coloured(0.05, dw.kernels.Gaussian(0.2))
+    model = dw.Model(swing, dim=4, noise=smooth, observe=heights, obs_noise=smooth)
+    run = dw.simulate(model, PRIOR, TIMES, seed=3)
+
+    def coloured(method):
+        return lambda: dw.filter(model, TIMES, run.y[0], prior=PRIOR, method=method, threads=1).mean
+
+    work, kalman = "Generalised filter, 4 states, order 4", {"our Kalman": coloured(dw.Kalman())}
+    yield race(work, coloured(dw.Generalised(4)), kalman, error=rms_from(run.x[0]), per=len(TIMES), seconds=0.3)
