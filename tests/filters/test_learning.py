@@ -144,3 +144,15 @@ def test_a_result_goes_on_learning():
     assert (found.mean[-1, 0], found.std[-1, 0]) == pytest.approx(exact("level", 1, 1)[:2], abs=1e-3)
     with pytest.raises(ValueError, match="has learned"):
         dw.filter(LINE, TIMES[40:], Y[40:], prior=first, learn={"rate": dw.Gaussian(1, 1)})
+
+
+def test_the_size_of_errors_that_are_not_independent():
+    def run(errors):
+        model = dw.Model(lambda x: -x, dim=1, noise=dw.White(0.2), obs_noise=errors)
+        y = dw.simulate(model, PRIOR, TIMES, seed=0).y[0]
+        return dw.filter(model, TIMES, y, prior=PRIOR, learn={"r": dw.Gaussian(0.4, 0.1)}).learned["r"]
+
+    found = run(dw.Coloured(lambda r=0.1: r, dw.kernels.Gaussian(0.2)))
+    assert abs(found.mean[-1, 0] - 0.1) < 4 * found.std[-1, 0] < 0.3
+    with pytest.raises(ValueError, match="White or correlated errors"):
+        run(dw.White(lambda r=0.1: r))

@@ -133,6 +133,8 @@ def _carrying_system(equations: Equations, forms: list[_Form], white_share: floa
     if "obs_noise" in kernels:
         white = 0.0 if kernels["obs_noise"].is_markov else white_share
         seen = seen + math.sqrt(1 - white) * coloured("obs_noise")
+        if equations.learns_noise:  # the share only keeps rows from being exact, so its size need not be learned
+            error = call("obs_noise", draws=errors, signals=[form.mean for form in forms[: len(equations.causes)]])
         error = math.sqrt(white) * error if white else scope.lift(np.zeros(seen.size))
 
     def in_order(own: Any, part: str) -> Symbolic:

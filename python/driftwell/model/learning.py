@@ -13,7 +13,7 @@ from .._tracing import Scope, is_numeric
 from ..kernels import Kernel
 from ..kernels._markov import Markov
 from .equations import START_ROLES
-from .noise import Coloured
+from .noise import Coloured, White
 from .starts import Gaussian, distribution
 
 if TYPE_CHECKING:
@@ -77,6 +77,11 @@ def _learned(model: Model, name: str, prior: Any) -> Learned:
     if any((part := model.part(role)) and name in part.signature.names for role in START_ROLES):
         raise ValueError(
             f"{name} cannot be learned, since the prior depends on it. Give a plain Gaussian as the prior."
+        )
+    errors = None if isinstance(model.obs_noise, Coloured) else model.part("obs_noise")
+    if errors and name in errors.params and (isinstance(model.obs_noise, White) or len(errors.shape) > 1):
+        raise ValueError(
+            f"{name} cannot be learned in White or correlated errors. Give Independent variances, or use dw.fit."
         )
     checks.instance_of(prior, f"learn[{name!r}]", Gaussian)
     normal = distribution(prior, f"learn[{name!r}]", np.size(value))
