@@ -12,13 +12,12 @@ from .._support.checks import Array, Shape
 from .._support.executor import Progress, share_of
 from .._support.native import core
 from .._support.resources import progress_bar, require_memory, thread_count
-from .._tracing import Scope
-from ..data.timeline import Signal, Timeline
+from .._tracing import Symbolic
+from ..data.timeline import Signal, Timeline, split_by_name
 from ..errors import NumericalError, warn_of
 from ..filters.carried import Carried, markov_warnings
 from ..model import Model
 from ..model.equations import Equations
-from ..model.events import gives_state
 from ..model.starts import Gaussian, Samples, moments_of
 from ..paths.starts import resolved, with_start
 from ..paths.sweeps import sweep_axis, swept_values
@@ -106,18 +105,13 @@ def act(
         x=x,
         y=y,
         mean=mean,
-        causes=_by_name(causes, {name: agent.model.cause_shape(name) for name in agent.model.causes}),
-        actions=_by_name(actions, agent.shapes),
+        causes=split_by_name(causes, {name: agent.model.cause_shape(name) for name in agent.model.causes}),
+        actions=split_by_name(actions, agent.shapes),
         free_energy=kept[..., -1],
         seed=seed,
         coords_of={"time": timeline.labels, "state": world.names, "belief_component": agent.model.names, **axis},
         leading=tuple(axis),
     )
-
-
-def _by_name(values: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
-    parts = np.split(values, np.cumsum([*map(math.prod, shapes.values())], dtype=int), axis=-1)
-    return {name: part.reshape(part.shape[:-1] + shape) for (name, shape), part in zip(shapes.items(), parts)}
 
 
 def _timeline(agent: Agent, world: Model, times: Any, time_unit: Any, goals: Any, inputs: Any) -> Timeline:
@@ -175,7 +169,7 @@ class _Job:
     def started(self, world: Model, start: Any) -> Gaussian | Samples:
         """A start that hangs on the world sees the first actions."""
         if isinstance(start, str):
-            first = self.timeline.inputs_at(0) | _by_name(self.memory, self.agent.shapes)
+            first = self.timeline.inputs_at(0) | split_by_name(self.memory, self.agent.shapes)
             opening = Timeline.of(self.timeline.knots[:1], {name: first[name][None] for name in world.inputs})
             start = resolved(start, world, "x0", opening, self.paths, self.seed)
         return start if isinstance(start, Samples) else moments_of(start, "x0")
@@ -236,19 +230,13 @@ class _Job:
 
 def _acted_on(world: Equations, shapes: Mapping[str, Shape], actions: Mapping[str, Shape]) -> Equations:
     """With the actions as further states, so that each path has its own, and with all the call's inputs."""
-    count = sum(map(math.prod, actions.values()))
 
-    def rewritten(role: str, function: Any) -> Any:
-        scope = Scope()
-        arguments, state = scope.arguments(function), scope.variable(world.dim + count)
-        known = scope.variable(sum(map(math.prod, shapes.values())))
-        values = named(known, shapes) | named(state[world.dim :], actions)
-        own = {"state": state[: world.dim], "inputs": [values[name] for name in world.inputs]}
-        rest = state[world.dim :] if gives_state(role) else np.zeros(count * (role in ("drift", "noise")))
-        results = scope.join(scope.call(function, **arguments | own), rest)
-        return scope.function(results, **arguments | {"state": state, "inputs": known})
+    def inputs(held: Symbolic) -> tuple[Any, Symbolic]:
+        known = held.scope.variable(sum(map(math.prod, shapes.values())))
+        values = named(known, shapes) | named(held, actions)
+        return [values[name] for name in world.inputs], known
 
-    return world.extended(count, rewritten)
+    return world.with_constants(sum(map(math.prod, actions.values())), "inputs", inputs)
 
 
 def _reflex(world: Equations, actions: Mapping[str, Shape], is_needed: bool) -> Any:
@@ -258,7 +246,7 @@ def _reflex(world: Equations, actions: Mapping[str, Shape], is_needed: bool) -> 
     own = state[-sum(map(math.prod, actions.values())) :]
     pushes = scope.jacobian(scope.call(world.functions["drift"], **arguments), own)
     slopes = scope.join(scope.jacobian(outputs, own), scope.jacobian(outputs, state) @ pushes).reshape(-1, own.size)
-    for name, moves in _by_name(slopes.ids != 0, actions).items():
+    for name, moves in split_by_name(slopes.ids != 0, actions).items():
         if is_needed and not moves.any():
             raise ValueError(
                 f"The action {name!r} changes neither an output nor its rate, so the agent cannot feel it. Observe a "

@@ -118,6 +118,12 @@ class Clock:
 _NUMBERS = Clock()
 
 
+def split_by_name(values: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    """Along the last axis, which holds their entries in order."""
+    parts = np.split(values, np.cumsum([*map(math.prod, shapes.values())], dtype=int), axis=-1)
+    return {name: part.reshape(part.shape[:-1] + shape) for (name, shape), part in zip(shapes.items(), parts)}
+
+
 def spaced_rows(count: int, most: int) -> NDArray[np.int64]:
     """Up to `most` of `count` rows, evenly from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
@@ -237,11 +243,7 @@ class Timeline:
         return self.inputs if self.knots is self.times else self.inputs.compress(self.rows >= 0, axis=0)
 
     def inputs_at(self, knot: int) -> dict[str, Array]:
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()], dtype=int)
-        return {
-            name: part.reshape(shape)
-            for (name, shape), part in zip(self.shapes.items(), np.split(self.inputs[knot], ends))
-        }
+        return split_by_name(self.inputs[knot], self.shapes)
 
     def with_events(self, ats: Sequence[Any], clock: Clock | None = None) -> Timeline:
         """Marks where each event is due, given its `at`. `clock` reads dates, if the timeline's own does not."""

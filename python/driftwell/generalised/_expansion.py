@@ -54,14 +54,7 @@ def prepared(model: Any, params: Any, inputs: Any, takes_causes: bool = False) -
 
 def _with_causes_as_states(equations: Equations) -> Equations:
     count = equations.functions["drift"].count("signals")
-
-    def rewritten(role: str, function: Any) -> Any:
-        scope = Scope()
-        given = scope.arguments(function)
-        results = scope.join(scope.call(function, **given), np.zeros(count * (role in ("drift", "noise"))))
-        return scope.function(results, **given | {"state": [given["state"], given["signals"]], "signals": None})
-
-    return equations.extended(count, rewritten)
+    return equations.with_constants(count, "signals", lambda causes: (causes, None))
 
 
 class Expansion:

@@ -17,7 +17,6 @@ from ..errors import NumericalError
 from ..filters.batch import Batch
 from ..filters.carried import Carried
 from ..model.equations import Equations
-from ..model.events import gives_state
 from ..model.starts import Samples, moments_of
 from ..paths.starts import start_expressions
 from .objective import Objective
@@ -130,16 +129,11 @@ class _SwarmFilter:
 
     def _extended(self, own: Equations, sizes: Array) -> Equations:
         dim, point = own.dim, self._point
-
-        def rewritten(role: str, function: Any) -> Any:
-            scope = Scope()
-            arguments, state = scope.arguments(function), scope.variable(point.stop + 1)
-            results = scope.call(function, **arguments | {"state": state[:dim], "swept": state[dim : point.start]})
-            rest = state[dim:] if gives_state(role) else np.zeros((state.size - dim) * (role in ("drift", "noise")))
-            return scope.function(scope.join(results, rest), **arguments | {"state": state, "swept": None})
-
         jumps = own.jumps._replace(triggers=(*own.jumps.triggers, "at"), times=(*own.jumps.times, None))
-        equations, scope = own.extended(point.stop + 1 - dim, rewritten, jumps=jumps, swept=np.empty(0)), Scope()
+        equations = own.with_constants(
+            point.stop + 1 - dim, "swept", lambda added: (added[: own.swept.size], None), jumps=jumps, swept=np.empty(0)
+        )
+        scope = Scope()
         arguments, rng = scope.arguments(equations.functions["drift"]), Draws(scope)
         state = arguments["state"].copy()
         state[point] += state[-1] * sizes * rng.standard_normal(len(sizes))

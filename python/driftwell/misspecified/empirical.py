@@ -49,6 +49,13 @@ class EmpiricalTuning(Result):
         return Kalman(self.r, self.s)
 
 
+def pooled_drift(means: Array, stds: Array) -> tuple[Array, Array]:
+    """The one that all series share, and its standard error, from each one's last estimate."""
+    size = means.shape[-1]
+    weights = np.maximum(stds[..., -1, :].reshape(-1, size), 1e-150) ** -2
+    return np.average(means[..., -1, :].reshape(-1, size), axis=0, weights=weights), weights.sum(axis=0) ** -0.5
+
+
 def searched(model: Model, times: Any, y: Any, options: dict[str, Any]) -> EmpiricalTuning:
     """A filter's squared error is its squared distance from the smoothed mean, plus the smoothed variance."""
     if model.jumps.period:
@@ -86,14 +93,14 @@ def searched(model: Model, times: Any, y: Any, options: dict[str, Any]) -> Empir
     simplex = {"initial_simplex": [[0, 0], [-1, 0], [0, 1]], "xatol": 0.02, "fatol": 1e-3}
     best = minimize(cost, [0, 0], method="Nelder-Mead", bounds=[(-_LOG_RANGE, _LOG_RANGE)] * 2, options=simplex).x
     (mse, cov), (r, gain), drift = errors(best), np.exp(best).tolist(), truth.learned[_MISSING]
-    weights = np.maximum(drift.std[..., -1, :].reshape(-1, dim), 1e-150) ** -2
+    b, b_std = pooled_drift(drift.mean, drift.std)
     return EmpiricalTuning(
         r=r,
         s=r - gain,
         mse=mse,
         cov=cov,
         calibrated=bool(abs(cov.trace() / mse - 1) < _CALIBRATED),
-        b=np.average(drift.mean[..., -1, :].reshape(-1, dim), axis=0, weights=weights),
-        b_std=weights.sum(axis=0) ** -0.5,
+        b=b,
+        b_std=b_std,
         _tried=tried,
     )

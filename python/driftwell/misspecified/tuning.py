@@ -14,7 +14,7 @@ from ..filters import Kalman, filter
 from ..model import Model
 from ..model.noise import Independent, White
 from ..model.starts import Gaussian, distribution, moments_of
-from .empirical import EmpiricalTuning, searched
+from .empirical import EmpiricalTuning, pooled_drift, searched
 from .moments import LinearSystem
 from .optimum import Optimum, optimal
 
@@ -88,11 +88,10 @@ def tune(
     )
     cov = np.pad(start.matrix(), (0, n)) + np.diag(np.r_[np.zeros(n), vague])
     run = filter(extended, times, y, prior=Gaussian(np.pad(start.mean, (0, n)), cov), t0=t0, time_unit=time_unit)
-    weights = np.maximum(run.std[..., -1, n:].reshape(-1, n), 1e-150) ** -2
-    b = np.average(run.mean[..., -1, n:].reshape(-1, n), axis=0, weights=weights)
+    b, b_std = pooled_drift(run.mean[..., n:], run.std[..., n:])
 
     symbols = (G, H, Sigma, Xi, b)
     best = optimal(*([value.item() for value in symbols] if H.size == 1 else symbols))
     if np.abs(np.linalg.eigvals(np.atleast_2d(best.rate))).max() * interval > 0.5:
         warn_of(["The rows are far apart beside the tuned filter's memory, so this continuous-time optimum is rough."])
-    return Tuning(**{f.name: getattr(best, f.name) for f in fields(best)}, b=b, b_std=weights.sum(axis=0) ** -0.5)
+    return Tuning(**{f.name: getattr(best, f.name) for f in fields(best)}, b=b, b_std=b_std)

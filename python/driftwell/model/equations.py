@@ -14,7 +14,7 @@ from .._support.resources import require_memory
 from .._tracing import AFFINE, RNG, STATE, Draws, Law, Row, Scope, Symbolic, Traced
 from .._tracing.noises import correlate, scale_noises, traced_root
 from ..kernels import Kernel
-from .events import Jumps
+from .events import Jumps, gives_state
 from .noise import Coloured, Independent, Noise, White
 
 _PARTNERS = {"log_likelihood": "y", "fitness": "z"}
@@ -265,6 +265,22 @@ class Equations:
         vars(changed).update(changes)
         changed.jump_roles = dict(changed.jumps.roles(changed.dim))
         return changed
+
+    def with_constants(
+        self, count: int, group: str, fill: Callable[[Symbolic], tuple[Any, Any]], **changes: Any
+    ) -> Equations:
+        """With so many more states, which nothing moves. `fill(those)` gives the values that stand for one group of
+        arguments, and the variables that the group has from now on, if any."""
+
+        def rewritten(role: str, function: Any) -> Any:
+            scope = Scope()
+            arguments, state = scope.arguments(function), scope.variable(self.dim + count)
+            values, variables = fill(constants := state[self.dim :])
+            results = scope.call(function, **arguments | {"state": state[: self.dim], group: values})
+            rest = constants if gives_state(role) else np.zeros(count * (role in ("drift", "noise")))
+            return scope.function(scope.join(results, rest), **arguments | {"state": state, group: variables})
+
+        return self.extended(count, rewritten, **changes)
 
     def _resolved_kernels(self) -> dict[str, Kernel]:
         kernels = {}
