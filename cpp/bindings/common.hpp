@@ -93,6 +93,7 @@ void bind_density(py::module_& module);
 void bind_generalised(py::module_& module);
 void bind_filters(py::module_& module);
 void bind_inference(py::module_& module);
+void bind_trials(py::module_& module);
 void bind_action(py::module_& module);
 
 }  // namespace driftwell

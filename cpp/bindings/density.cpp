@@ -1,7 +1,9 @@
 #include "bindings/density.hpp"
 
 #include "density/evolve.hpp"
+#include "density/opening.hpp"
 #include "density/replicator.hpp"
+#include "density/resample.hpp"
 #include "density/resolution.hpp"
 #include "density/summary.hpp"
 #include "stepping/runge_kutta.hpp"
@@ -9,27 +11,75 @@
 namespace driftwell::density {
 namespace {
 
+void check_timeline(const Timeline& timeline, const System& system) {
+  expect(timeline.inputs.cols() == system.count(Arg::inputs), "a value for each input");
+  for (const auto& [knot, event] : timeline.due)
+    expect(event >= 0 && event < std::ssize(system.jumps.events), "known events");
+}
+
+/// Returns the counts of steps and of implicit ones, the log of the advantage, and the work.
 py::tuple run_evolve(Stepper& stepper, const Array& start, const Timeline& timeline, double tol, double dt,
-                     bool normalise, Index threads, const py::object& progress, const py::dict& out) {
-  expect(timeline.inputs.cols() == stepper.plan->system.count(Arg::inputs), "a value for each input");
+                     double most_work, bool normalise, Index threads, const py::object& progress, const py::dict& out) {
+  check_timeline(timeline, stepper.plan->system);
   const Index dim = stepper.grid.dim;
   const auto rows = [&](const char* name, Index size) { return output(out[name], timeline.saved * size); };
-  const History history{rows("p", stepper.grid.cells()), rows("mean", dim),          rows("cov", dim * dim),
-                        rows("log_survival", 1),         rows("log_growth", 1),      rows("lost", 2 * dim),
-                        rows("loss_rate", 2 * dim),      rows("edge_mass", 2 * dim), rows("spatial_error", dim),
-                        rows("unresolved", dim)};
-  const double* const masses = input(start, stepper.grid.cells());
+  const History history{
+      rows("p", stepper.grid.cells()), rows("mean", dim),     rows("cov", dim * dim),     rows("log_survival", 1),
+      rows("log_growth", 1),           rows("lost", 2 * dim), rows("loss_rate", 2 * dim), rows("edge_mass", 2 * dim),
+      rows("truncation", dim),         rows("subgrid", dim),  rows("unresolved", dim)};
+  const double* const masses = input(start, stepper.grid.cells() + stepper.grid.wall_cells());
   Index steps = 0, implicit = 0;
   double advantage = 0;
   run_released(progress, [&](Monitor& monitor) {
     const bool dense = stepper.selection && stepper.selection->cost() > 1e5;
     Team team(dense ? threads : std::min(threads, stepper.grid.useful_threads()), monitor);
-    const DensityState end = evolve(stepper, masses, timeline, {tol, 0, dt}, normalise, history, team);
+    const DensityState end = evolve(stepper, masses, timeline, {.tol = tol, .longest_step = dt, .most_work = most_work},
+                                    normalise, history, team);
     steps = end.explicit_steps + end.implicit_steps;
     implicit = end.implicit_steps;
     advantage = end.log_advantage;
   });
   return py::make_tuple(steps, implicit, advantage);
+}
+
+py::tuple run_opening(const Plan& plan, const Array& params, const Array& mean, const Array& cov,
+                      const Timeline& timeline) {
+  check_timeline(timeline, plan.system);
+  const Index dim = plan.grid.dim;
+  expect(has_shape(mean, {dim}) && has_shape(cov, {dim, dim}), "a mean and a covariance");
+  const Vector centre = to_column(mean);
+  const Matrix spread = to_matrix(cov);
+  Opening found;
+  run_released(py::none(),
+               [&](Monitor& monitor) { found = open(plan, to_span(params), centre, spread, timeline, monitor); });
+  return py::make_tuple(to_array(found.moments), found.time, found.knot, found.error);
+}
+
+/// Of an array of shape (outer, cells, inner).
+Array resampled(const Array& masses, const AxisList::value_type& from, const AxisList::value_type& to) {
+  const Axis source = to_axis(from), target = to_axis(to);
+  expect(masses.ndim() == 3 && masses.shape(1) == source.cells && target.cells < 1e10, "a mass for each cell");
+  Array out({masses.shape(0), target.cells, masses.shape(2)});
+  double* const values = out.mutable_data();
+  run_released(py::none(),
+               [&](Monitor&) { resample(masses.data(), masses.shape(0), masses.shape(2), source, target, values); });
+  return out;
+}
+
+/// The cells in which a function of the state has features, as rows of their place and its mean there.
+Array cell_means(const AxisList& axes, const System& system, const Function& function, double size) {
+  expect(function.layout == system.drift.layout && function.results() == 1 && !system.count(Arg::inputs), "one number");
+  const Grid grid = to_grid(axes, system);
+  Terms terms(system);
+  const CellProbe probe(terms.function({terms.call(function, terms.x, terms.t)[0], terms.graph.zero()}));
+  std::vector<Feature> features;
+  run_released(py::none(), [&](Monitor& monitor) { features = probe.find(grid, {}, 0, nullptr, size, monitor); });
+  RowMatrix rows(features.size(), grid.dim + 1);
+  for (Index row = 0; const Feature& feature : features) {
+    std::copy_n(feature.place.begin(), grid.dim, &rows(row, 0));
+    rows(row++, grid.dim) = feature.centre + feature.above - feature.below;
+  }
+  return to_array(rows);
 }
 
 /// Runs `work(team, state)` on masses of the grid's shape, and returns the cells that it points to.
@@ -54,8 +104,8 @@ const double* inputs_of(const Stepper& stepper, const Array& inputs) {
 Array rate(Stepper& stepper, const Array& masses, double t, const Array& inputs, bool adjoint) {
   Buffer out(stepper.grid.size + kLanes);
   return on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    stepper.generator.update(team, t, inputs_of(stepper, inputs));
-    stepper.generator.apply(team, state.data(), adjoint ? Flux::adjoint : Flux::central, {out.data()});
+    stepper.flow(team, t, inputs_of(stepper, inputs), state.data(), adjoint ? Flux::adjoint : Flux::central,
+                 out.data());
     return out.data();
   });
 }
@@ -76,21 +126,29 @@ Array flow(Stepper& stepper, int axis, const Array& masses, double t, const Arra
   });
 }
 
-/// The repaired masses with their mean, covariance, edge masses, and for each axis the resolution.
-py::tuple describe(Stepper& stepper, const Array& masses) {
+/// The repaired masses of a stationary density, with their mean, covariance and edge masses, and for each axis the
+/// unresolved mass and the subgrid error.
+py::tuple describe(Stepper& stepper, const Array& masses, const Array& inputs, double relaxation) {
   const Grid& grid = stepper.grid;
-  std::vector<double> mean(grid.dim), cov(grid.dim * grid.dim), edges(2 * grid.dim), found;
+  std::vector<double> mean(grid.dim), cov(grid.dim * grid.dim), edges(2 * grid.dim), unresolved, hidden;
   const Array repaired = on_masses(stepper, masses, [&](Team& team, Buffer& state) {
-    for (int k = 0; k < grid.dim; ++k) {
-      const Resolution r = resolution(team, stepper.generator, state.data(), k);
-      found.insert(found.end(), {r.unresolved, r.error_rate, r.healing_rate});
-    }
+    stepper.generator.update(team, 0, inputs_of(stepper, inputs));
+    for (int k = 0; k < grid.dim; ++k)
+      unresolved.push_back(resolution(team, stepper.generator, state.data(), k).unresolved);
     repair(team, grid, state.data());
     moments(grid, state.data(), nullptr, mean.data(), cov.data());
     edge_masses(grid, state.data(), edges.data());
+    // What the walls absorb has come from inside, so every feature on the way to one matters in full.
+    Buffer atoms(grid.size - grid.span);
+    grid.for_atoms([&](Index i, int, int, const Place&) { atoms[i - grid.span] = 0.5 / double(grid.wall_cells()); });
+    SubgridError error;
+    stepper.subgrid.inspect(stepper.generator, state.data(), 1, atoms.data(), 0, relaxation, relaxation, inputs.data(),
+                            team.monitor(), error);
+    hidden.assign(error.by_axis.begin(), error.by_axis.begin() + grid.dim);
     return state.data();
   });
-  return py::make_tuple(repaired, to_array(mean), to_array(cov), to_array(edges), to_array(found));
+  return py::make_tuple(repaired, to_array(mean), to_array(cov), to_array(edges), to_array(unresolved),
+                        to_array(hidden));
 }
 
 /// Solves dy/dt = rate((t, y)) by one step of the classical method from each time to the next.
@@ -114,15 +172,20 @@ Array follow(const py::object& rate, const Array& start, const Array& times) {
 
 void bind(py::module_& module) {
   local_class<Plan, std::shared_ptr<Plan>>(module, "DensityPlan")
-      .def(py::init([](const AxisList& axes, const System& system) {
-        return std::make_shared<Plan>(to_grid(axes, system), system);
-      }));
-  local_class<Stepper>(module, "DensityStepper")
-      .def(py::init([](const std::shared_ptr<Plan>& plan, const Array& params, const std::optional<Function>& fitness) {
-        expect(plan && (!fitness || fitness->results() == 1), "a fitness that is one number");
-        return std::make_unique<Stepper>(plan, to_span(params), fitness ? &*fitness : nullptr);
+      .def(py::init([](const AxisList& axes, const System& system, const std::optional<Function>& fitness,
+                       bool has_interface) {
+        expect(!fitness ||
+                   (fitness->results() == 1 && fitness->layout == system.drift.layout.with(Arg::data, system.dim())),
+               "a fitness of two traits");
+        return std::make_shared<Plan>(to_grid(axes, system), system, fitness, has_interface);
       }))
-      .def_property_readonly("moves", [](const Stepper& stepper) { return !stepper.generator.is_zero(); })
+      .def("open", run_opening);
+  local_class<Stepper>(module, "DensityStepper")
+      .def(py::init([](const std::shared_ptr<Plan>& plan, const Array& params) {
+        expect(bool(plan), "a plan");
+        return std::make_unique<Stepper>(plan, to_span(params));
+      }))
+      .def_property_readonly("work", &Stepper::work)
       .def("evolve", run_evolve)
       .def("rate", rate, "masses"_a, "t"_a, "inputs"_a, "adjoint"_a = false)
       .def("growth", growth)
@@ -135,6 +198,12 @@ void bind(py::module_& module) {
         return rates;
       });
 
+  module.def("drift_and_diffusion", [](const System& system) {
+    Terms terms(system);
+    return terms.function(drift_and_diffusion(terms, terms.x));
+  });
+  module.def("resample", resampled);
+  module.def("cell_means", cell_means);
   module.def("follow", follow);
   module.def("replicate", [](const Array& payoff, const Array& inheritance, const Array& rates, const Array& start,
                              const Array& times, double tol, const py::object& progress) {

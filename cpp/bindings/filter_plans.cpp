@@ -116,10 +116,10 @@ void bind_grid(py::module_& module) {
   using Plan = Checked<Index, const double*>;
   local_class<Plan>(module, "GridPlan")
       .def(py::init([](const FilterSetup& setup, const AxisList& axes, double r, double s, double tol,
-                       const std::vector<bool>& open) {
+                       const std::vector<bool>& open, bool has_interface) {
         const density::Grid grid = to_grid(axes, *setup.system);
         expect(std::ssize(open) == 2 * grid.dim && setup.dim == grid.dim, "two walls an axis");
-        return Plan{grid.cells(), grid_plan(setup, grid, {r, s, tol, open})};
+        return Plan{grid.cells() + grid.wall_cells(), grid_plan(setup, grid, {r, s, tol, open, has_interface})};
       }))
       .def("__call__", [](const Plan& plan, const Array& params, const Array& masses) {
         return plan.start(to_span(params), input(masses, plan.shape));

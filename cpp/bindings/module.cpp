@@ -50,5 +50,6 @@ DRIFTWELL_DEFINE_MODULE(DRIFTWELL_MODULE) {
   bind_generalised(module);
   bind_filters(module);
   bind_inference(module);
+  bind_trials(module);
   bind_action(module);
 }

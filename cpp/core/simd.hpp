@@ -74,6 +74,12 @@ DRIFTWELL_INLINE double mul_add(double a, double b, double c) {
 #endif
 }
 
+/// The difference of two angles, or of two plain numbers if `period` is zero.
+template <class V>
+V wrapped(V difference, double period) {
+  return period > 0 ? difference - period * xsimd::nearbyint(difference / period) : difference;
+}
+
 /// Sets a row of a block, whose width is 1 or a whole number of batches.
 DRIFTWELL_INLINE void fill_row(double* row, Index width, double value) {
   if (width == 1) return store(row, value);

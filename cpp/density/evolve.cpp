@@ -8,18 +8,19 @@
 namespace driftwell::density {
 namespace {
 
+/// The log of a survival that is gone, where every e-fold of it would cost steps.
+constexpr double kLogGone = -70;
+
 /// One cell, for work that is done once and need not be quick.
 struct Cursor {
-  Cursor(const Grid& grid, Index cell) : grid(grid), place(grid.place_of(cell / grid.columns)) {
-    place[grid.last] = cell % grid.columns;
-  }
+  Cursor(const Grid& grid, Index cell) : grid(grid), place(grid.place_of_cell(cell)) {}
   Cursor moved(int axis, Index shift) const {
     Cursor there = *this;
     there.place[axis] = grid.axes[axis].inside(place[axis] + shift);
     return there;
   }
   Index index() const { return grid.index_of(place); }
-  double read(const Field& field) const { return field.row(place)[place[grid.last]]; }
+  double read(const Field& field) const { return field.at(place); }
 
   const Grid& grid;
   Place place;
@@ -32,16 +33,23 @@ DensityState evolve(Stepper& stepper, const double* start, const Timeline& timel
   const Grid& grid = stepper.grid;
   const Index dim = grid.dim;
   DensityState density(grid);
-  grid.pack(start, density.state.data());
+  density.start(grid, start);
   settings.span = timeline.span();
   settings.absorbs_growth = !normalise && stepper.selection;
+  if (stepper.generator.depends_on_time()) {
+    settings.least_log_survival = kLogGone;
+  } else if (stepper.selection) {
+    settings.least_log_survival = -kInfinity;  // the survivors' growth is still wanted
+  }
   stepper.begin(settings);
+  const Jumps& jumps = stepper.plan->system.jumps;
 
   // Saving repairs a copy, so the saved times do not change the run.
   Buffer masses, rates(grid.absorbs() ? grid.size + kLanes : 0);
   for (Index knot = 0; knot < timeline.size(); ++knot) {
     const double t = timeline.knots[knot];
     if (knot > 0) stepper.advance(team, density, timeline.knots[knot - 1], t, timeline.inputs_at(knot - 1));
+    for (const auto& due : timeline.due_at(knot)) stepper.fire(team, density, due.second, t, timeline.inputs_at(knot));
     const Index row = timeline.rows[knot];
     if (row < 0) continue;
     masses = density.state;
@@ -57,16 +65,19 @@ DensityState evolve(Stepper& stepper, const double* start, const Timeline& timel
     history.log_growth[row] = density.log_growth;
     density.note_edges(grid);
     std::copy_n(std::exchange(density.edge_mass, {}).begin(), 2 * dim, history.edge_mass + row * 2 * dim);
+    wall_totals(grid, density.absorbed.data(), history.lost + row * 2 * dim);
+    std::copy_n(density.truncation.begin(), dim, history.truncation + row * dim);
+    std::copy_n(density.subgrid.by_axis.begin(), dim, history.subgrid + row * dim);
+    if (mass == 0) continue;
     stepper.generator.update(team, t, timeline.inputs_at(knot));
-    for (int k = 0; k < dim; ++k) {
-      history.spatial_error[row * dim + k] = density.spatial_error[k];
+    for (int k = 0; k < dim; ++k)
       history.unresolved[row * dim + k] = resolution(team, stepper.generator, masses.data(), k).unresolved;
-    }
     if (grid.absorbs()) {
-      stepper.generator.apply(team, masses.data(), Flux::central, {rates.data(), mass});
-      wall_totals(grid, density.absorbed.data(), history.lost + row * 2 * dim);
+      stepper.flow(team, t, timeline.inputs_at(knot), masses.data(), Flux::central, rates.data());
+      scale(team, rates.data() + grid.span, grid.size - grid.span, mass);
       wall_totals(grid, rates.data() + grid.span, history.loss_rate + row * 2 * dim);
     }
+    if (!jumps.totals.empty()) stepper.fire(team, density, std::ssize(jumps.events), t, timeline.inputs_at(knot));
     team.monitor().poll();
   }
   return density;

@@ -10,11 +10,12 @@ struct History {
   double *p, *mean, *cov, *log_survival, *log_growth;
   /// `edge_mass` is the most that has lain beside each wall since the row before.
   double *lost, *loss_rate, *edge_mass;
-  /// The estimated L1 error from each axis's spacing, and the mass in features too narrow for it.
-  double *spatial_error, *unresolved;
+  /// For each axis: the truncation and subgrid errors so far, and the mass in features too narrow for it.
+  double *truncation, *subgrid, *unresolved;
 };
 
-/// Returns the population as it ends. Without `normalise`, p and the losses keep the growth from selection.
+/// Returns the population as it ends. `start` is as `DensityState::start` takes it. Without `normalise`, p and the
+/// losses keep the growth from selection.
 DensityState evolve(Stepper& stepper, const double* start, const Timeline& timeline, Settings settings, bool normalise,
                     const History& history, Team& team);
 

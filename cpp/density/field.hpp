@@ -31,6 +31,8 @@ class Field {
   bool update(Team& team, double t, const double* inputs);
 
   const double* data() const { return values_.data(); }
+  double& at(const Place& place) { return values_[row(place) - data() + place[grid_->last]]; }
+  double at(const Place& place) const { return row(place)[place[grid_->last]]; }
   const double* row(const Place& place) const {
     return data() + place[0] * strides_[0] + place[1] * strides_[1] + place[2] * strides_[2];
   }

@@ -43,6 +43,12 @@ void Grid::unpack(const double* state, double scale, double* values) const {
   }
 }
 
+Index Grid::wall_cells() const {
+  Index count = 0;
+  for (const Axis& axis : axes) count += (axis.absorbs(0) + axis.absorbs(1)) * cells() / axis.cells;
+  return count;
+}
+
 void Grid::for_atoms(const std::function<void(Index, int, int, const Place&)>& visit) const {
   for (int k = 0; k < dim; ++k) {
     for (const int side : {0, 1}) {

@@ -56,6 +56,17 @@ struct Grid {
     return load(kOnesThenZeros + 8 - std::min(kLanes, columns - column));
   }
   Place place_of(Index row) const;
+  /// Of a cell, counted as in a plain array.
+  Place place_of_cell(Index cell) const {
+    Place place = place_of(cell / columns);
+    place[last] = cell % columns;
+    return place;
+  }
+  /// Of the cell at position `i` of one of the lines along an axis.
+  Place place_on_line(int axis, Index line, Index i) const {
+    const Index inner = axis == last ? 1 : axes[axis].stride * columns;
+    return place_of_cell((line / inner * axes[axis].cells + i) * inner + line % inner);
+  }
   /// Of a cell, in a state.
   Index index_of(const Place& place) const {
     Index row = 0;
@@ -72,6 +83,8 @@ struct Grid {
   /// From and to plain arrays of the grid's shape.
   void pack(const double* values, double* state) const;
   void unpack(const double* state, double scale, double* values) const;
+  /// How many atoms `for_atoms` visits.
+  Index wall_cells() const;
   /// Calls `visit(index in a state, axis, side, cell)` for every atom.
   void for_atoms(const std::function<void(Index, int, int, const Place&)>& visit) const;
   /// How many threads this grid can keep busy.

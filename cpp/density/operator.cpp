@@ -6,54 +6,8 @@
 
 namespace driftwell::density {
 
-namespace {
-
-/// Where the noise dies at a reflecting wall, the density may be infinite there, and its first cell holds far more than
-/// its centre's value suggests. That cell gets the diffusion at which its mass leaves at just the drift's speed. For a
-/// density that is flat at the wall, this is the centre's own value.
-Expr with_degenerate_walls(Terms& terms, const Grid& grid, int k, Expr drift, Expr diffusion) {
-  const Axis& axis = grid.axes[k];
-  const Function function = terms.function({diffusion});
-  if (!std::ranges::count(function.used(Arg::state), k)) return diffusion;
-  Expr changed = diffusion;
-  for (const int side : {0, 1}) {
-    if (axis.walls[side] != Wall::reflecting) continue;
-    Exprs at_wall = terms.x;
-    at_wall[k] = terms.graph.constant(side ? axis.upper : axis.lower);
-    const Expr beside = abs(terms.x[k] - at_wall[k]) < terms.graph.constant(axis.spacing());
-    const Expr dies = terms.call(function, at_wall, terms.t)[0] < 1e-9 * diffusion;
-    changed = where(beside * dies, max((side ? -0.5 : 0.5) / axis.spacing() * drift, terms.graph.zero()), changed);
-  }
-  return changed;
-}
-
-}  // namespace
-
-Plan::Plan(Grid cells, System model) : grid(std::move(cells)), system(std::move(model)) {
-  Terms terms(system);
-  const Exprs x = terms.confined(terms.x), drift = terms.drift(x, terms.t);
-  const std::vector<Gradient> noise = terms.diffusion(x, terms.t);
-  const auto add = [&](Expr value, const char* name) {
-    coefficients.emplace_back(terms.function({value}), name, true);
-  };
-  for (int k = 0; k < grid.dim; ++k) add(1 / grid.axes[k].spacing() * drift[k], "The drift");
-  for (int k = 0; k < grid.dim; ++k) {
-    for (int m = 0; m <= k; ++m) {
-      Expr sum = terms.graph.zero();
-      for (const Partial& a : noise[k]) {
-        for (const Partial& b : noise[m]) {
-          if (a.column == b.column)
-            sum += (0.5 / grid.axes[k].spacing() * a.value) * (1 / grid.axes[m].spacing() * b.value);
-        }
-      }
-      add(m == k && !system.noise.is_opaque() ? with_degenerate_walls(terms, grid, k, drift[k], sum) : sum,
-          "The diffusion");
-    }
-  }
-}
-
 FokkerPlanckOperator::FokkerPlanckOperator(const Plan& plan, Params params)
-    : grid(plan.grid), lane_weights_(3 * kReach * grid.pitch) {
+    : grid(plan.grid), plan_(plan), params_(params.begin(), params.end()), lane_weights_(3 * kReach * grid.pitch) {
   for (const Formula& formula : plan.coefficients) fields_.emplace_back(grid, formula, params);
   const Axis& axis = grid.axes[grid.last];
   for (int j = 0; j < kReach; ++j) {
@@ -69,10 +23,27 @@ bool FokkerPlanckOperator::is_zero() const { return std::ranges::all_of(fields_,
 
 bool FokkerPlanckOperator::depends_on_time() const { return std::ranges::any_of(fields_, &Field::depends_on_time); }
 
+void FokkerPlanckOperator::average_drift(int k, Monitor& monitor, const double* inputs) {
+  if (plan_.probes[k].changes()) return;
+  averaged[k] = plan_.probes[k].find(grid, params_, 0, inputs, 0, monitor);
+  // A field that is the same along an axis has one entry for many cells, so all are read before any is written.
+  std::vector<double> means;
+  for (const Feature& feature : averaged[k])
+    means.push_back(drift(k).at(feature.place) + feature.above - feature.below);
+  for (std::size_t j = 0; j < means.size(); ++j) {
+    const Place& place = averaged[k][j].place;
+    const double rate = diffusion(k, k).at(place) + std::abs(averaged[k][j].centre) / 2;
+    if (cell_reach(grid.axes[k], place[k]) > 0 &&
+        std::abs(averaged[k][j].above - averaged[k][j].below) < kHighestStep * rate)
+      fields_[k].at(place) = means[j];
+  }
+}
+
 void FokkerPlanckOperator::update(Team& team, double t, const double* inputs) {
   bool changed = false;
   for (Field& field : fields_) changed |= field.update(team, t, inputs);
   if (!changed) return;
+  for (int k = 0; k < grid.dim && changes == 0; ++k) average_drift(k, team.monitor(), inputs);
   ++changes;
   stable_steps_.clear();
   outline_.reset();

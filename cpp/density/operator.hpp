@@ -3,8 +3,7 @@
 /// Lengths are counted in cells, so each coefficient is a rate.
 #pragma once
 
-#include "density/field.hpp"
-#include "model/system.hpp"
+#include "density/plan.hpp"
 
 namespace driftwell::density {
 
@@ -40,6 +39,9 @@ struct Target {
   }
 };
 
+/// A step in the potential within one cell that the differences can follow.
+inline constexpr double kHighestStep = 4;
+
 /// How the fluxes are formed.
 enum class Flux {
   /// Eighth order and linear, for a density that the grid resolves.
@@ -67,16 +69,6 @@ struct Outline {
   std::vector<Side> sides;
 };
 
-/// A system on a grid, compiled for any values of its parameters. It holds nothing of the grid's size.
-struct Plan {
-  Plan(Grid cells, System model);
-
-  const Grid grid;
-  const System system;
-  /// In cells: the drift along each axis, then the lower triangle of the diffusion.
-  std::vector<Formula> coefficients;
-};
-
 class FokkerPlanckOperator {
  public:
   FokkerPlanckOperator(const Plan& plan, Params params);
@@ -94,6 +86,8 @@ class FokkerPlanckOperator {
   const Grid& grid;
   /// How often it has been applied, and how often its coefficients have changed.
   Index sweeps = 0, changes = 0;
+  /// Those of a drift that never changes. Their cells hold its mean, which puts a jump in its place to second order.
+  std::array<std::vector<Feature>, kMostAxes> averaged;
   const Field& drift(int k) const { return fields_[k]; }
   const Field& diffusion(int k, int m) const { return fields_[grid.dim + (k > m ? triangle(k) + m : triangle(m) + k)]; }
 
@@ -110,6 +104,10 @@ class FokkerPlanckOperator {
   };
   void damp(const double* state, const Target& target) const;
 
+  void average_drift(int k, Monitor& monitor, const double* inputs);
+
+  const Plan& plan_;
+  std::vector<double> params_;
   std::vector<Field> fields_;
   std::vector<Damper> dampers_;
   std::vector<std::pair<Region, double>> stable_steps_;

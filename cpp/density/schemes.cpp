@@ -7,12 +7,34 @@
 
 namespace driftwell::density {
 
+void Stepper::flow(Team& team, double t, const double* inputs, const double* state, Flux flux, double* out) {
+  generator.update(team, t, inputs);
+  generator.apply(team, state, flux, {out});
+  for (std::size_t k = 0; k < intensities_.size(); ++k) {
+    Reset& reset = resets[plan->intensities[k].first];
+    intensities_[k].update(team, t, inputs);
+    jumping_.assign(grid.size, 0.0);
+    const ConstVectorMap intensity(intensities_[k].data(), grid.span), cells(state, grid.span);
+    VectorMap moved(jumping_.data(), grid.size), rates(out, grid.size);
+    if (flux == Flux::adjoint) {
+      std::copy_n(state, grid.size, jumping_.begin());
+      reset.pull_back(jumping_.data(), t, inputs, team.monitor());
+      rates.head(grid.span) += intensity.cwiseProduct(moved.head(grid.span) - cells);
+    } else {
+      moved.head(grid.span) = intensity.cwiseProduct(cells);
+      rates.head(grid.span) -= moved.head(grid.span);
+      reset.apply(jumping_.data(), t, inputs, flux == Flux::monotone, team.monitor());
+      rates += moved;
+    }
+  }
+}
+
 void Stepper::rate(const Run& run, double t, const double* state, double* out) {
   Team& team = run.team;
-  generator.update(team, run.flux == Flux::adjoint ? -t : t, run.inputs);
-  generator.apply(team, state, run.flux, {out});
+  flow(team, run.flux == Flux::adjoint ? -t : t, run.inputs, state, run.flux, out);
   store(out + grid.size, Batch(0.0));
   if (!selection) return;
+  other_work_ += selection->cost() / 2;
   const double* a = selection->rates(team, t, run.inputs, state);
   const double mean = out[grid.size] = dot(team, a, state, grid.span) / total(team, state, grid.span);
   for_batches(team, grid.span,
@@ -102,7 +124,7 @@ bool Stepper::repeat_step(Run& run, double t, double end) {
   ++run.density.explicit_steps;
   if (run.flux != Flux::adjoint) {
     accept(run);
-    inspect(run, end - t + std::exchange(run.density.unwatched, 0));
+    inspect(run, end, end - t + std::exchange(run.density.unwatched, 0));
   }
   run.team.monitor().poll(settings_.share * (end - t) / settings_.span);
   return true;
@@ -115,6 +137,7 @@ Stepper::Attempt Stepper::implicit_step(const Run& run, double t, double h) {
   const Index size = work_.size;
   const int order = implicit_order_;
   work_.release(6);
+  other_work_ += order * (order + 1) * double(grid.span) * (grid.dim == 1 ? 12 : 3 * grid.dim);
   const double* start = run.density.state.data();
   double *result = work_[0].data(), *error = work_[1].data(), *first = work_[2].data(), *point = work_[3].data(),
          *change = work_[4].data(), *growth = nullptr;
@@ -180,17 +203,19 @@ void Stepper::select_only(Run run, double t, double end) {
     scale(team, masses, span, 1 / sum);
     return top + std::log(sum);
   };
-  const auto settle = [&](const double* logs) {
+  const auto settle = [&](const double* logs, double to) {
     const double shift = exponentiate(logs);
     for (Index i = 0; i < span; ++i) density.logs[i] = logs[i] - shift;
     density.log_growth += shift;
     ++density.explicit_steps;
+    other_work_ += 20 * selection->cost();
+    inspect_subgrid(run, to, to - std::exchange(t, to));
   };
   if (selection->is_local() && !selection->depends_on_time()) {
     add_scaled(team, work_[0].data(), density.logs.data(), end - t, selection->rates(team, t, run.inputs, masses),
                span);
-    settle(work_[0].data());
-    return team.monitor().poll((end - t) / settings_.span);
+    team.monitor().poll(settings_.share * (end - t) / settings_.span);
+    return settle(work_[0].data(), end);
   }
 
   // Log growth is E[a] integrated, which is just what the logs' normaliser gains.
@@ -212,10 +237,9 @@ void Stepper::select_only(Run run, double t, double end) {
     return StepError<double>{error / budget_.allowed(step.h), double(order)};
   };
   const auto accept_step = [&](const Step& step) {
-    settle(work_[0].data());
+    settle(work_[0].data(), step.to);
     ++budget_.spent;
-    team.monitor().poll(step.h / settings_.span);
-    t = step.to;
+    team.monitor().poll(settings_.share * step.h / settings_.span);
   };
   StepLimits limits = kStepLimits;
   limits.longest = std::min(settings_.longest_step, settings_.span / 8);

@@ -1,6 +1,7 @@
 #include "density/stepper.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/errors.hpp"
 #include "density/resolution.hpp"
@@ -26,6 +27,17 @@ void DensityState::note_edges(const Grid& grid) {
   for (int k = 0; k < 2 * grid.dim; ++k) edge_mass[k] = std::max(edge_mass[k], std::exp(log_survival) * now[k]);
 }
 
+void DensityState::start(const Grid& grid, const double* masses) {
+  grid.pack(masses, state.data());
+  if (!grid.absorbs()) return;
+  const double* next = masses + grid.cells();
+  grid.for_atoms([&](Index i, int, int, const Place&) { absorbed[i - grid.span] = *next++; });
+  const double inside = std::accumulate(masses, masses + grid.cells(), 0.0);
+  log_survival = std::log(inside);
+  VectorMap cells(state.data(), grid.span);
+  cells = inside > 0 ? Vector(cells / inside) : Vector::Unit(grid.span, 0);
+}
+
 void DensityState::transfer(Archive archive, const Grid& grid) {
   std::vector<double> cells(grid.cells()), atoms;
   grid.unpack(state.data(), 1, cells.data());
@@ -48,11 +60,34 @@ void DensityState::transfer(Archive archive, const Grid& grid) {
   chooser.transfer(archive.within("chooser"));
 }
 
-Stepper::Stepper(std::shared_ptr<const Plan> given, Params params, const Function* fitness)
-    : plan(std::move(given)), generator(*plan, params), work_(grid.size + kLanes), solver_(generator) {
-  if (!fitness) return;
-  selection.emplace(grid, plan->system, *fitness, params);
-  if (generator.is_zero() && selection->is_local() && !selection->depends_on_time()) selection->allow_lethal();
+Stepper::Stepper(std::shared_ptr<const Plan> given, Params params)
+    : plan(std::move(given)),
+      generator(*plan, params),
+      subgrid(*plan, params),
+      work_(grid.size + kLanes),
+      solver_(generator) {
+  for (const ResetPlan& reset : plan->resets) resets.emplace_back(grid, reset, params);
+  for (const auto& [event, formula] : plan->intensities) intensities_.emplace_back(grid, formula, params);
+  if (!plan->fitness) return;
+  selection.emplace(grid, plan->system, *plan->fitness, params);
+  if (!moves() && selection->is_local() && !selection->depends_on_time()) selection->allow_lethal();
+}
+
+bool Stepper::depends_on_time() const {
+  return generator.depends_on_time() || (selection && selection->depends_on_time()) ||
+         std::ranges::any_of(intensities_, &Field::depends_on_time);
+}
+
+double Stepper::work() const {
+  // A sweep, with its share of the sums and solves around it, and what it costs however small the grid.
+  constexpr double kCellCost = 3, kSweepCost = 200;
+  double sum = other_work_ + double(generator.sweeps) * (kSweepCost + kCellCost * double(grid.span * (grid.dim + 1)));
+  for (const Reset& reset : resets) sum += reset.work;
+  return sum;
+}
+
+bool Stepper::is_gone(const DensityState& density) const {
+  return density.log_survival + (settings_.absorbs_growth ? density.log_growth : 0) < settings_.least_log_survival;
 }
 
 void Stepper::begin(const Settings& settings) {
@@ -64,17 +99,31 @@ void Stepper::begin(const Settings& settings) {
 void Stepper::advance(Team& team, DensityState& density, double t, double end, const double* inputs) {
   Run run{team, density, inputs, density.monotone ? Flux::monotone : Flux::central};
   if (end <= t) return;
-  if (!generator.is_zero()) return mutate(run, t, end);
-  if (selection) select_only(run, t, end);
+  if (is_gone(density) || density.log_survival == -kInfinity) {
+    team.monitor().poll(settings_.share * (end - t) / settings_.span);
+  } else if (moves()) {
+    mutate(run, t, end);
+  } else if (selection) {
+    select_only(run, t, end);
+  }
+  if (is_gone(density)) density.log_survival = -kInfinity;
+}
+
+void Stepper::fire(Team& team, DensityState& density, Index reset, double t, const double* inputs) {
+  if (density.log_survival == -kInfinity) return;
+  resets[reset].apply(density.state.data(), t, inputs, true, team.monitor());
+  accept({team, density, inputs, Flux::monotone});
+  density.disturb();
 }
 
 void Stepper::pull_back(Team& team, DensityState& function, double t, double end, const double* inputs) {
-  if (end > t && !generator.is_zero()) mutate({team, function, inputs, Flux::adjoint}, -end, -t);
+  if (end > t && moves()) mutate({team, function, inputs, Flux::adjoint}, -end, -t);
 }
 
 Scheme Stepper::explicit_scheme(const Run& run) const {
   if (run.flux == Flux::monotone) return Scheme::monotone;
-  return selection || generator.depends_on_time() ? Scheme::runge_kutta : Scheme::polynomial;
+  const bool is_fixed_sweep = !selection && intensities_.empty() && !generator.depends_on_time();
+  return is_fixed_sweep ? Scheme::polynomial : Scheme::runge_kutta;
 }
 
 Stepper::Limits Stepper::limits(const Run& run, Scheme scheme, double t) {
@@ -83,8 +132,11 @@ Stepper::Limits Stepper::limits(const Run& run, Scheme scheme, double t) {
                                                      : kRungeKuttaRegion;
   double stable = generator.stable_step(region), longest = settings_.longest_step;
   // A step must look at a changing model often enough to notice the change.
-  if (generator.depends_on_time() || (selection && selection->depends_on_time()))
-    longest = std::min(longest, settings_.span / 16);
+  if (depends_on_time()) longest = std::min(longest, settings_.span / 16);
+  for (Field& intensity : intensities_) {
+    intensity.update(run.team, run.flux == Flux::adjoint ? -t : t, run.inputs);
+    stable = 1 / (1 / stable + 2 * ConstVectorMap(intensity.data(), grid.span).maxCoeff() / region.real);
+  }
   if (!selection) return {stable, longest, 0};
 
   const double *masses = run.density.state.data(), *a = selection->rates(run.team, t, run.inputs, masses);
@@ -140,7 +192,7 @@ void Stepper::mutate(Run run, double from, double to) {
   DensityState& density = run.density;
   const bool forward = run.flux != Flux::adjoint;
   generator.update(run.team, forward ? from : -from, run.inputs);
-  if (forward && density.disturbed) inspect(run, 0);
+  if (forward && density.disturbed) inspect(run, from, 0);
   if (repeat_step(run, from, to)) return;
 
   Pacer pacer(run.team.monitor());
@@ -156,6 +208,7 @@ void Stepper::mutate(Run run, double from, double to) {
   };
   const auto attempt_step = [&](const Step& step) {
     pacer.tick(20 * (selection ? selection->cost() : double(grid.span)));
+    if (work() > settings_.most_work) throw NumericalError(step.from, "the grid needs more work than was allowed.");
     return attempt(run, scheme, step);
   };
   const auto accept_step = [&](const Step& step) {
@@ -163,13 +216,15 @@ void Stepper::mutate(Run run, double from, double to) {
     ++budget_.spent;
     ++(scheme == Scheme::implicit ? density.implicit_steps : density.explicit_steps);
     density.state.swap(work_[0]);
-    if (!forward) return;
+    if (scheme == Scheme::monotone) other_work_ += 40 * double(grid.span * grid.dim);
+    if (!forward) return true;
     accept(run);
     density.log_advantage += step.h * limit.advantage;
     density.unwatched += step.h;
     const bool is_due = --density.unwatched_steps < 0 || (step.to == to && density.unwatched > limit.stable / 2);
     if (is_due || scheme == Scheme::implicit || scheme == Scheme::faber)
-      inspect(run, std::exchange(density.unwatched, 0));
+      inspect(run, step.to, std::exchange(density.unwatched, 0));
+    return !is_gone(density);
   };
   integrate(density.chooser.controller, from, to, kStepLimits, attempt_step, accept_step, choose);
 }
@@ -190,11 +245,20 @@ void Stepper::accept(const Run& run) {
     density.log_survival += std::log(left / whole);
   }
   density.log_growth += growth;
-  scale(run.team, masses, grid.span, 1 / left);
+  if (left > 0) scale(run.team, masses, grid.span, 1 / left);
 }
 
-void Stepper::inspect(Run& run, double elapsed) {
+void Stepper::inspect_subgrid(const Run& run, double t, double elapsed) {
   DensityState& density = run.density;
+  density.age += elapsed;
+  generator.update(run.team, t, run.inputs);
+  subgrid.inspect(generator, density.state.data(), std::exp(density.log_survival), density.absorbed.data(), t,
+                  density.age, settings_.span, run.inputs, run.team.monitor(), density.subgrid);
+}
+
+void Stepper::inspect(Run& run, double t, double elapsed) {
+  DensityState& density = run.density;
+  inspect_subgrid(run, t, elapsed);
   const double weight = std::exp(density.log_survival);
   bool rough = false, smooth = true, sharpens = density.disturbed;
   std::array<Resolution, kMostAxes> along;
@@ -217,10 +281,14 @@ void Stepper::inspect(Run& run, double elapsed) {
     // The rate is taken to have changed exponentially since the last look.
     const double before = std::exchange(density.error_rate[k], found.error_rate);
     const double fall = before > 0 && found.error_rate > 0 ? std::log(before / found.error_rate) : 0;
-    const double lean = std::clamp(fall, -2.0, 10.0) - healed;
+    const auto added = [&](double decay) {
+      const double lean = std::clamp(fall, -2.0, 10.0) - decay;
+      return weight * found.error_rate * elapsed * (std::abs(lean) > 1e-9 ? std::expm1(lean) / lean : 1);
+    };
     sharpens |= fall < -1;
-    error = error * std::exp(-healed) +
-            weight * found.error_rate * elapsed * (std::abs(lean) > 1e-9 ? std::expm1(lean) / lean : 1);
+    error = error * std::exp(-healed) + added(healed);
+    // Limited fluxes are of low order, so they may lose whatever is unresolved.
+    density.truncation[k] = std::max(density.truncation[k] + added(0), rough * weight * found.unresolved);
     // A limited jump smears to a few cells and then stops getting worse.
     if (density.monotone) error = std::min(error, 10 * weight * found.unresolved);
   }

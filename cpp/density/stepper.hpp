@@ -6,6 +6,7 @@
 #include "density/faber.hpp"
 #include "density/propagators.hpp"
 #include "density/selection.hpp"
+#include "density/subgrid.hpp"
 #include "stepping/integrate.hpp"
 
 namespace driftwell::density {
@@ -25,10 +26,14 @@ struct DensityState {
   /// The logs of the cells, which selection without mutation works on.
   Buffer logs;
 
-  /// An estimate of the L1 error that the spacing of each axis has caused.
-  std::array<double, kMostAxes> spatial_error{};
+  /// The truncation error of each axis's differences, summed over time. Without selection the flow never magnifies an
+  /// L1 error, so this bounds it. `spatial_error` is the same, less what diffusion has since worn away.
+  std::array<double, kMostAxes> truncation{}, spatial_error{};
   /// How fast it was growing when last inspected.
   std::array<double, kMostAxes> error_rate{};
+  SubgridError subgrid;
+  /// The time for which it has evolved since it was last changed from outside.
+  double age = 0;
   /// The most mass that has been seen in the cells beside each wall.
   std::array<double, 2 * kMostAxes> edge_mass{};
   void note_edges(const Grid& grid);
@@ -36,9 +41,13 @@ struct DensityState {
   double log_advantage = 0;
   Index explicit_steps = 0, implicit_steps = 0;
 
+  /// From a mass for each cell and then for each atom, in plain arrays, which sum to 1.
+  void start(const Grid& grid, const double* masses);
   /// Call after changing the cells from outside.
   void disturb() {
     logs.clear();
+    subgrid.below = {};
+    age = 0;
     disturbed = true;
   }
 
@@ -63,18 +72,28 @@ struct Settings {
   bool absorbs_growth = false;
   /// The part of the caller's whole job that the run is, for its progress.
   double share = 1;
+  /// It throws past this, as `Stepper::work` counts it.
+  double most_work = kInfinity;
+  /// The log of the survival below which the mass counts as gone, and stepping ends. It is that of underflow.
+  double least_log_survival = -745;
 };
 
 class Stepper {
  public:
-  /// `fitness` is that of `Selection`, and may be null.
-  Stepper(std::shared_ptr<const Plan> plan, Params params, const Function* fitness);
+  Stepper(std::shared_ptr<const Plan> plan, Params params);
   Stepper(const Stepper&) = delete;
 
   const std::shared_ptr<const Plan> plan;
   const Grid& grid = plan->grid;
   FokkerPlanckOperator generator;
   std::optional<Selection> selection;
+  /// As in the plan.
+  std::vector<Reset> resets;
+  Subgrid subgrid;
+
+  bool depends_on_time() const;
+  /// So far, roughly in nanoseconds.
+  double work() const;
 
   /// The generator must be up to date.
   void transfer(Archive archive) { propagators_.transfer(archive, generator); }
@@ -85,6 +104,10 @@ class Stepper {
   /// Carries a function of the state, in the cells and at the atoms, back from `end` to its expectation given the
   /// state at `t`. There must be no fitness.
   void pull_back(Team& team, DensityState& function, double t, double end, const double* inputs);
+  /// Applies one of the `resets`.
+  void fire(Team& team, DensityState& density, Index reset, double t, const double* inputs);
+  /// The rate of change of a state from the drift, the noise and the events that fire at a rate.
+  void flow(Team& team, double t, const double* inputs, const double* state, Flux flux, double* out);
 
  private:
   /// What one call works with.
@@ -129,7 +152,10 @@ class Stepper {
   Attempt implicit_step(const Run& run, double t, double h);
   void accept(const Run& run);
   /// Chooses the fluxes, and charges the error of the last `elapsed` time.
-  void inspect(Run& run, double elapsed);
+  void inspect(Run& run, double t, double elapsed);
+  void inspect_subgrid(const Run& run, double t, double elapsed);
+  bool moves() const { return !generator.is_zero() || !intensities_.empty(); }
+  bool is_gone(const DensityState& density) const;
   /// The entry after the atoms is the log growth. An adjoint run counts time backwards.
   void rate(const Run& run, double t, const double* state, double* out);
   double error_norm(const Run& run, const double* error);
@@ -141,6 +167,9 @@ class Stepper {
   Workspace work_;
   AlternatingSolver solver_;
   Propagators propagators_;
+  std::vector<Field> intensities_;
+  Buffer jumping_;
+  double other_work_ = 0;
 };
 
 }  // namespace driftwell::density

@@ -171,12 +171,6 @@ struct Owned : std::unique_ptr<T> {
   Owned(const Owned& other) : std::unique_ptr<T>(other ? other->clone() : nullptr) {}
 };
 
-/// The difference of two angles, or of two plain numbers if `period` is zero.
-template <class V>
-V wrapped(V difference, double period) {
-  return period > 0 ? difference - period * xsimd::nearbyint(difference / period) : difference;
-}
-
 /// The next state after the totals are cleared, and then after each event. Empty if the model has neither.
 std::vector<Exprs> resets_of(Terms& terms);
 

@@ -59,7 +59,7 @@ struct StepLimits {
 };
 
 /// Takes one solution from `from` to `to`. `attempt(step)` returns a StepError, and `accept(step)` keeps its result.
-/// `limit(time)` comes before each attempt, and may shorten it further.
+/// If that returns false, the solution ends there. `limit(time)` comes before each attempt, and may shorten it further.
 template <class Attempt, class Accept, class Limit>
 void integrate(Controller<double>& controller, double from, double to, const StepLimits& limits, Attempt attempt_step,
                Accept accept, Limit limit) {
@@ -73,8 +73,9 @@ void integrate(Controller<double>& controller, double from, double to, const Ste
     StallDetector stall{0, limits.window, limits.most_left};
     Step step{};
     StepError<double> found{};
+    bool goes_on = true;
 
-    bool running(std::size_t) const { return true; }
+    bool running(std::size_t) const { return goes_on; }
     double longest(std::size_t) {
       const double most = std::min(limit(from + controller.elapsed), limits.longest);
       return std::max(std::min(controller.proposal, most), limits.shortest);
@@ -92,7 +93,11 @@ void integrate(Controller<double>& controller, double from, double to, const Ste
     StepError<double> error(std::size_t) const { return found; }
     bool settle(std::size_t, bool accurate) {
       const bool accepted = accurate || (step.is_shortest && found.ratio < kInfinity);
-      if (accepted) accept(step);
+      if constexpr (std::is_void_v<decltype(accept(step))>) {
+        if (accepted) accept(step);
+      } else if (accepted) {
+        goes_on = accept(step);
+      }
       return accepted;
     }
   } solver{controller, from, to, limits, attempt_step, accept, limit};

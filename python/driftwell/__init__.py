@@ -25,6 +25,7 @@ lazy from .filters.grid import GridFilter
 lazy from .inference.choosing import choose_order, compare, sampling_interval
 lazy from .inference.fit import fit
 lazy from .inference.likelihood import likelihood
+lazy from .inference.passages import Passages
 lazy from .inference.sample import sample
 lazy from .model.hierarchy import stack
 lazy from .model.networks import reactions
@@ -51,6 +52,7 @@ __all__ = [
     "OnlineFilter",
     "Panel",
     "Particle",
+    "Passages",
     "Samples",
     "Signal",
     "TraceError",

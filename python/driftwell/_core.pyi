@@ -280,13 +280,20 @@ class DensityPlan:
             ]
         ],
         arg1: System,
+        arg2: Function | None,
+        arg3: bool,
     ) -> None: ...
     def __reduce__(self) -> None: ...
+    def open(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg3: Timeline,
+    ) -> tuple: ...
 
 class DensityStepper:
-    def __init__(
-        self, arg0: DensityPlan, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64], arg2: Function | None
-    ) -> None: ...
+    def __init__(self, arg0: DensityPlan, arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> None: ...
     def __reduce__(self) -> None: ...
     def current(
         self,
@@ -295,17 +302,23 @@ class DensityStepper:
         arg2: typing.SupportsFloat | typing.SupportsIndex,
         arg3: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     ) -> numpy.typing.NDArray[numpy.float64]: ...
-    def describe(self, arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> tuple: ...
+    def describe(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg2: typing.SupportsFloat | typing.SupportsIndex,
+    ) -> tuple: ...
     def evolve(
         self,
         arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg1: Timeline,
         arg2: typing.SupportsFloat | typing.SupportsIndex,
         arg3: typing.SupportsFloat | typing.SupportsIndex,
-        arg4: bool,
-        arg5: typing.SupportsInt | typing.SupportsIndex,
-        arg6: typing.Any,
-        arg7: dict,
+        arg4: typing.SupportsFloat | typing.SupportsIndex,
+        arg5: bool,
+        arg6: typing.SupportsInt | typing.SupportsIndex,
+        arg7: typing.Any,
+        arg8: dict,
     ) -> tuple: ...
     def fitted_rates(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> numpy.typing.NDArray[numpy.float64]: ...
     def growth(
@@ -322,7 +335,7 @@ class DensityStepper:
         adjoint: bool = False,
     ) -> numpy.typing.NDArray[numpy.float64]: ...
     @property
-    def moves(self) -> bool: ...
+    def work(self) -> float: ...
 
 class Filter:
     def __reduce__(self) -> None: ...
@@ -504,6 +517,7 @@ class GridPlan:
         arg3: typing.SupportsFloat | typing.SupportsIndex,
         arg4: typing.SupportsFloat | typing.SupportsIndex,
         arg5: collections.abc.Sequence[bool],
+        arg6: bool,
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
@@ -590,6 +604,31 @@ class LaneLikelihood:
         The log-likelihood of each set (on its own series, or on all), its gradient, and the level of the steps.
         """
 
+class Trials:
+    def __call__(
+        self,
+        arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg1: typing.SupportsInt | typing.SupportsIndex,
+        arg2: typing.Annotated[collections.abc.Sequence[bool], "FixedSize(2)"],
+        arg3: typing.SupportsInt | typing.SupportsIndex,
+    ) -> numpy.typing.NDArray[numpy.float64]: ...
+    def __init__(
+        self,
+        arg0: System,
+        arg1: Function,
+        arg2: Function,
+        arg3: Function | None,
+        arg4: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg5: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg6: typing.SupportsFloat | typing.SupportsIndex,
+        arg7: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg8: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
+        arg9: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg10: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
+        arg11: typing.SupportsInt | typing.SupportsIndex,
+    ) -> None: ...
+    def __reduce__(self) -> None: ...
+
 class AgentEquations:
     def __init__(
         self,
@@ -642,6 +681,20 @@ def adaptive_scheme(
     arg0: AdaptivePlan, arg1: Ensemble, arg2: typing.SupportsFloat | typing.SupportsIndex
 ) -> Scheme: ...
 def balanced_norm(arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64]) -> float: ...
+def cell_means(
+    arg0: collections.abc.Sequence[
+        tuple[
+            typing.SupportsFloat | typing.SupportsIndex,
+            typing.SupportsFloat | typing.SupportsIndex,
+            typing.SupportsInt | typing.SupportsIndex,
+            str,
+            str,
+        ]
+    ],
+    arg1: System,
+    arg2: Function,
+    arg3: typing.SupportsFloat | typing.SupportsIndex,
+) -> numpy.typing.NDArray[numpy.float64]: ...
 def choose_jump_steps(
     arg0: JumpPlans,
     arg1: Ensemble,
@@ -679,6 +732,7 @@ def cosine_source(
 def covariance_factor(
     arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
 ) -> tuple[numpy.typing.NDArray[numpy.float64], bool]: ...
+def drift_and_diffusion(arg0: System) -> Function: ...
 def embed(
     arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
@@ -758,6 +812,23 @@ def replicate(
     arg5: typing.SupportsFloat | typing.SupportsIndex,
     arg6: typing.Any,
 ) -> tuple[numpy.typing.NDArray[numpy.float64], numpy.typing.NDArray[numpy.float64]]: ...
+def resample(
+    arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+    arg1: tuple[
+        typing.SupportsFloat | typing.SupportsIndex,
+        typing.SupportsFloat | typing.SupportsIndex,
+        typing.SupportsInt | typing.SupportsIndex,
+        str,
+        str,
+    ],
+    arg2: tuple[
+        typing.SupportsFloat | typing.SupportsIndex,
+        typing.SupportsFloat | typing.SupportsIndex,
+        typing.SupportsInt | typing.SupportsIndex,
+        str,
+        str,
+    ],
+) -> numpy.typing.NDArray[numpy.float64]: ...
 def run_filter(
     arg0: Stream,
     arg1: Timeline,

@@ -106,7 +106,7 @@ def test_the_smoothers_operator_is_the_transpose_of_the_filters():
     noise = dw.White(diffusion=lambda x: 0.1 * (np.eye(3) + np.outer(np.sin(x), x)))
     model = dw.Model(lambda x: np.roll(x, 1) + np.cos(x), dim=3, noise=noise)
     grid = dw.Grid([-1] * 3, 1, [19, 5, 21], ["absorbing", "periodic", ("reflecting", "absorbing")])
-    stepper = core.DensityStepper(core.DensityPlan(grid.native(), model.equations({}).system), [], None)
+    stepper = core.DensityStepper(core.DensityPlan(grid.native(), model.equations({}).system, None, False), [])
     p, q = np.random.default_rng(0).normal(size=(2, *grid.shape))
     assert np.vdot(q, stepper.rate(p, 0, [])) == pytest.approx(
         np.vdot(p, stepper.rate(q, 0, [], adjoint=True)), rel=1e-10

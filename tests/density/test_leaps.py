@@ -30,13 +30,14 @@ CASES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The grid is too coarse")  # for the little that far walls absorb
 @pytest.mark.parametrize("tol", [1e-4, 1e-10])
 @pytest.mark.parametrize("name", CASES)
 def test_a_few_long_steps_match_the_matrix_exponential(name, tol):
     drift, noise, grid, mean, var, end = CASES[name]
     model = dw.Model(drift, dim=grid.dim, noise=noise)
     run = dw.evolve(model, dw.Gaussian(mean, var), [0, end], grid, tol=tol)
-    stepper = core.DensityStepper(core.DensityPlan(grid.native(), model.equations({}).system), [], None)
+    stepper = core.DensityStepper(core.DensityPlan(grid.native(), model.equations({}).system, None, False), [])
     units = np.eye(run.p[0].size).reshape(-1, *grid.shape)
     operator = np.array([stepper.rate(unit, 0, []).ravel() for unit in units]).T
     exact = linalg.expm(end * operator) @ run.p[0].ravel()

@@ -12,6 +12,7 @@ def l1(found, unscaled):
 
 
 @pytest.mark.parametrize(("noise", "cells"), [(0.5, 40), (0.01, 300)])
+@pytest.mark.filterwarnings("ignore:The grid is too coarse")
 def test_a_double_well_converges_at_high_order_however_high_its_barrier(noise, cells):
     model, errors = dw.Model(lambda x: x - x**3 + noise / 2, dim=1, noise=dw.White(noise)), []
     for grid in (dw.Grid(-3, 3, cells), dw.Grid(-3, 3, 2 * cells)):
@@ -73,7 +74,28 @@ def test_a_current_flows_round_a_periodic_axis():
     assert np.ptp(found.current()) < 1e-8 and found.current().min() > 0.1
 
 
-def test_wells_that_exchange_no_mass_are_reported():
-    model = dw.Model(lambda x: [x[0] - x[0] ** 3, -x[1]], dim=2, noise=dw.White([0.01, 1]))
+def force(x):
+    """Of two wells 50 deep in units of the noise, one of them 0.8 deeper."""
+    return np.array([x[0] - x[0] ** 3 + 0.002, *(-x[1:])])
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [
+        None,
+        dw.Grid([-1.5, -0.4], [1.5, 0.4], [150, 30]),
+        dw.Grid([-1.3, -0.35, -0.35], [1.3, 0.35, 0.35], [110, 26, 26]),
+    ],
+)
+def test_separated_wells_in_detailed_balance_are_weighed_in_any_dimension(grid):
+    found = dw.stationary(dw.Model(force, dim=grid.dim if grid else 2, noise=dw.White(0.01)), grid)
+    x = np.moveaxis(found.grid.points, -1, 0)
+    assert (
+        l1(found, np.exp(-200 * (x[0] ** 4 / 4 - x[0] ** 2 / 2 - 0.002 * x[0] + (x[1:] ** 2).sum(axis=0) / 2))) < 1e-6
+    )
+
+
+def test_wells_with_a_current_that_exchange_no_mass_are_reported():
+    model = dw.Model(lambda x: np.array([[1, -0.5], [0.5, 1]]) @ force(x), dim=2, noise=dw.White(0.01))
     with pytest.warns(dw.AccuracyWarning, match="almost no mass"):
-        dw.stationary(model, dw.Grid([-1.5, -4], [1.5, 4], [150, 24]))
+        dw.stationary(model, dw.Grid([-1.3, -0.35], [1.3, 0.35], [120, 30]))

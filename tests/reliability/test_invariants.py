@@ -148,7 +148,7 @@ def test_the_sweep_and_its_separately_written_transpose_agree_on_any_grid(shape,
     noise = [None, dw.White(np.eye(dim) + 0.3), dw.White(diffusion=lambda x: np.eye(dim) + np.outer(np.sin(x), x))]
     model = dw.Model(lambda x: np.roll(x, 1) + np.cos(x), dim=dim, noise=noise[noisiness])
     grid = dw.Grid([-1] * dim, 1, shape, walls[:dim])
-    stepper = core.DensityStepper(core.DensityPlan(grid.native(), model.equations({}).system), [], None)
+    stepper = core.DensityStepper(core.DensityPlan(grid.native(), model.equations({}).system, None, False), [])
     p, q = np.random.default_rng(0).normal(size=(2, *shape))
     rate = stepper.rate(p, 0, [])
     assert abs(np.vdot(q, rate) - np.vdot(p, stepper.rate(q, 0, [], adjoint=True))) < 1e-13 * np.abs(rate).sum()

@@ -17,13 +17,15 @@ using namespace density;
 /// The estimated L1 error, the mass in features a cell wide, and the density at an open wall times the deviation,
 /// above which a result is doubtful.
 constexpr double kMostError = 0.05, kMostUnresolved = 0.45, kMostAtWall = 2e-3;
+/// The same between rows, where a tail that touches a wall is mostly forgotten by the next one.
+constexpr double kMostAtWallBetweenRows = 0.02;
 
 class GridFilter : public Filter {
  public:
   GridFilter(const FilterSetup& setup, const Grid& grid, const GridOptions& options)
       : Filter(setup),
         setup_(setup),
-        plan_(std::make_shared<const Plan>(grid, *setup.system)),
+        plan_(std::make_shared<const Plan>(grid, *setup.system, std::nullopt, options.has_interface)),
         options_(options),
         likelihood_(*setup.system, grid, options.r, options.s) {
     sizes.extras = grid.cells() + 2 * grid.dim;
@@ -36,7 +38,8 @@ class GridFilter : public Filter {
     belief_.resize(grid_.size);
     weights_.resize(grid_.size);
     density_ = DensityState(grid_);
-    grid_.pack(prior, density_.state.data());
+    density_.start(grid_, prior);
+    edge_masses(grid_, density_.state.data(), last_edges_.data());
   }
 
   std::unique_ptr<Filter> clone() const override { return std::make_unique<GridFilter>(*this); }
@@ -46,6 +49,13 @@ class GridFilter : public Filter {
     begin(to - from).advance(team_for(context, alone), density_, from, to, u);
     moved_ = true;
     if (setup_.smoothing) legs_.push_back({from, to, {u, u + sizes.inputs}});
+  }
+
+  void fire(Index event, double time, const double* u, Context context) override {
+    Team alone(1, context.team.monitor());
+    const Index reset = event == kTotals ? events : event;
+    stepper().fire(team_for(context, alone), density_, reset, time, u);
+    if (setup_.smoothing) legs_.push_back({time, time, {u, u + sizes.inputs}, reset});
   }
 
   double update(const Observation& row, const Report& report, Context context) override {
@@ -105,6 +115,8 @@ class GridFilter : public Filter {
   struct Leg {
     double from, to;
     std::vector<double> inputs;
+    /// Of a leg that is an event.
+    std::optional<Index> reset = {};
   };
   struct Row {
     Buffer belief, weights;
@@ -120,8 +132,11 @@ class GridFilter : public Filter {
   /// Carries a function of the state at a row back to the row before, and sets `belief_` to its product with the
   /// filtered belief there. Returns the sum of that.
   double look_back(Index row, DensityState& later, Team& team) {
-    for (auto leg = past_[row].legs.rbegin(); leg != past_[row].legs.rend(); ++leg)
-      begin(leg->to - leg->from).pull_back(team, later, leg->from, leg->to, leg->inputs.data());
+    for (auto leg = past_[row].legs.rbegin(); leg != past_[row].legs.rend(); ++leg) {
+      const auto& [from, to, inputs, reset] = *leg;
+      if (reset) stepper().resets[*reset].pull_back(later.state.data(), from, inputs.data(), team.monitor());
+      begin(to - from).pull_back(team, later, from, to, inputs.data());
+    }
     for (Index i = 0; i < grid_.size; ++i) belief_[i] = past_[row - 1].belief[i] * std::max(later.state[i], 0.0);
     return total(team, belief_.data(), grid_.size);
   }
@@ -162,7 +177,7 @@ class GridFilter : public Filter {
   }
 
   density::Stepper& stepper() {
-    if (!stepper_) stepper_.reset(new density::Stepper(plan_, params_, nullptr));
+    if (!stepper_) stepper_.reset(new density::Stepper(plan_, params_));
     return *stepper_;
   }
   density::Stepper& begin(double span) {
@@ -227,12 +242,17 @@ class GridFilter : public Filter {
     FokkerPlanckOperator& generator = stepper().generator;
     generator.update(team, row.time, row.u);
     const bool moved = moved_ && !generator.is_zero();
+    const auto between = std::exchange(density_.edge_mass, {}), before = std::exchange(last_edges_, edges);
     for (int k = 0; k < grid_.dim && warning.empty(); ++k) {
       const Axis& axis = grid_.axes[k];
       const auto where = [&] { return "At t = " + to_text(row.time) + ", along axis " + std::to_string(k) + ", "; };
       const auto finer = [&] { return " Use about " + std::to_string(2 * axis.cells) + " cells there, or more."; };
-      const double at_wall = std::max(options_.open[2 * k] * edges[2 * k], options_.open[2 * k + 1] * edges[2 * k + 1]);
-      if ((seen || moved) && at_wall * std::max(deviation(k) / axis.spacing(), 1.0) > kMostAtWall) {
+      const double width = std::max(deviation(k) / axis.spacing(), 1.0);
+      const auto touches = [&](int wall) {
+        const double arrived = between[wall] - 2 * before[wall];
+        return options_.open[wall] && (edges[wall] * width > kMostAtWall || arrived * width > kMostAtWallBetweenRows);
+      };
+      if ((seen || moved) && (touches(2 * k) || touches(2 * k + 1))) {
         const double reach = 6 * deviation(k) + (axis.upper - axis.lower) / 4;
         warning = where() + "the density has reached the edge of the grid. Widen it to about [" +
                   to_text(std::min(axis.lower, mean_[k] - reach)) + ", " +
@@ -245,8 +265,10 @@ class GridFilter : public Filter {
         warning = where() + "the density is hardly wider than a cell." + finer();
       } else if (seen && !moved && deviation(k) < 0.55 * axis.spacing() && is_spread(predicted_)) {
         warning = where() + "the observation is sharper than a cell." + finer();
-      } else if (seen && density_.spatial_error[k] > kMostError) {
+      } else if (moved && density_.spatial_error[k] > kMostError) {
         warning = where() + "the grid is too coarse for the density's motion." + finer();
+      } else if (density_.subgrid.by_axis[k] > kMostError) {
+        warning = where() + "the model has features within a cell. Use cells that are narrower than those.";
       }
       // A row corrects old errors along with everything else.
       if (seen) density_.spatial_error[k] *= 0.5;
@@ -269,6 +291,8 @@ class GridFilter : public Filter {
   Buffer belief_, predicted_, weights_;
   std::array<double, kMostAxes> mean_{};
   std::array<double, kMostAxes * kMostAxes> cov_{};
+  /// The mass beside each wall at the last row.
+  std::array<double, 2 * kMostAxes> last_edges_{};
   bool moved_ = false;
   std::vector<Leg> legs_;
   std::deque<Row> past_;

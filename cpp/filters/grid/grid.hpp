@@ -12,9 +12,12 @@ struct GridOptions {
   double tol;
   /// Whether each wall, two an axis, only stands for unbounded space.
   std::vector<bool> open;
+  /// As in the density's plan.
+  bool has_interface;
 };
 
-/// It starts from the cells' masses. A row's extras are the density in each cell, then the mass at each wall.
+/// It starts from the masses of the cells and the atoms. A row's extras are the density in each cell, then the mass at
+/// each wall.
 FilterPlan<const double*> grid_plan(const FilterSetup& setup, const density::Grid& grid, const GridOptions& options);
 
 }  // namespace driftwell

@@ -2,6 +2,7 @@
 
 import copyreg
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from .native import core
@@ -40,6 +41,20 @@ class Rebuilding:
     def __getstate__(self) -> dict[str, Any]:
         cached = functools.cached_property
         return {name: value for name, value in vars(self).items() if type(getattr(type(self), name, 0)) is not cached}
+
+
+class Deferred[T]:
+    """A value that is worked out when it is first wanted, or pickled."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work = work
+
+    @functools.cached_property
+    def value(self) -> T:
+        return self._work()
+
+    def __getstate__(self) -> dict[str, T]:
+        return {"value": self.value}
 
 
 def _rebuilt(_: None, name: str, state: tuple[Any, ...]) -> Any:

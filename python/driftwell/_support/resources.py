@@ -32,7 +32,7 @@ def thread_count(threads: Any) -> int:
     return math.ceil(min(cores, _processor_quota()))
 
 
-def _available_memory() -> float:
+def available_memory() -> float:
     available = min(psutil.virtual_memory().available, cgroups.free_memory())
     if sys.platform == "linux":
         process = psutil.Process()
@@ -48,7 +48,7 @@ def require_memory(size: float, what: str, remedy: str, *counts: int) -> None:
 
     The `counts` are formatted into `what`.
     """
-    if size > _ALWAYS_FITS and size > (available := _available_memory()):
+    if size > _ALWAYS_FITS and size > (available := available_memory()):
         what = what.format(*counts) if counts else what
         raise ValueError(
             f"{what} would need {size / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB is free. {remedy}"

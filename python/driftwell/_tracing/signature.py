@@ -16,7 +16,6 @@ STATE = "<state>"
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """Annotations are not evaluated, since they may hold names that only a type checker has."""
     return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
-    return list(inspect.signature(function).parameters.values())
 
 
 def _is_ready_made(function: Callable[..., Any]) -> bool:

@@ -288,6 +288,18 @@ class Timeline:
             due=[(knot + int(places.searchsorted(knot, "right")), event) for knot, event in self.due],
         )
 
+    def since(self, time: float, knot: int) -> Timeline:
+        """From a time on, at or before that knot. The earlier knots' rows and events are left out."""
+        done = int(np.count_nonzero(self.rows[:knot] >= 0))
+        return replace(
+            self,
+            times=self.times[done:],
+            knots=np.r_[time, self.knots[knot:]],
+            rows=np.r_[-1, np.maximum(self.rows[knot:] - done, -1)],
+            inputs=np.vstack([self.inputs[max(knot - 1, 0)], self.inputs[knot:]]),
+            due=[(at - knot + 1, event) for at, event in self.due if at >= knot],
+        )
+
     def with_breakpoints(self, finder: Any, params: Array, swept: Array | None = None) -> Timeline:
         """Adds knots where a system does something by the clock that step control could pass over.
 

@@ -39,11 +39,13 @@ def factors_cheaply(grid: Grid) -> bool:
     return grid.size / max(grid.shape) <= 600
 
 
+def bytes_to_solve(dim: int, cut: float = 600) -> float:
+    """For each cell, as measured: matrices, SuperLU's work and Krylov vectors, and then the fill of LU across a cut."""
+    return 1400 if dim == 1 else 1000 + (80 * math.log2(cut) if dim == 2 else 10 * cut)
+
+
 def require_room_to_solve(grid: Grid) -> None:
-    """The sizes are measured ones: matrices, SuperLU's work and Krylov vectors, and then the fill of LU."""
-    cut = grid.size / max(grid.shape)
-    fill = 0 if not factors_cheaply(grid) else 80 * math.log2(cut) if grid.dim == 2 else 10 * cut
-    each = 1400 if grid.dim == 1 else 1000 + fill
+    each = bytes_to_solve(grid.dim, grid.size / max(grid.shape) if factors_cheaply(grid) else 1)
     require_memory(float(grid.size) * each, f"Solving on a grid of shape {grid.shape}", _REMEDY)
 
 

@@ -6,16 +6,30 @@ from typing import Any
 
 import numpy as np
 lazy from scipy import sparse
+lazy from scipy.ndimage import label
 lazy from scipy.sparse.linalg import spsolve
 
 from .._support.checks import Array
 from ..data.timeline import Timeline
 from ..errors import NumericalError
 from ._sparse import approximate_inverse, factors_cheaply, generator, krylov_solve, require_room_to_solve
-from .setting import Setting, history
+from .accuracy import Unconverged
+from .potential import in_detailed_balance
+from .setting import Setting, history, wall_cells
 
 _BAND = 4
 """How many cells the operator reaches to each side."""
+_ROUGH_CHANGE, _FINE_CHANGE = 0.02, 1e-5
+"""At which stepping ends: for a first guess, and where Newton's method fails."""
+_DEPTH_OF_PASS = 1e-4
+"""Beside the peak. Wells that are parted by a lower density may exchange too little to be weighed."""
+_DEEPEST_PASS = 500
+"""In e-folds, below which the density on a line would underflow between two wells."""
+_TILTS = np.array([3.1, 2.3, 1.7, 1.3])
+_UNDETERMINED = (
+    "Parts of the grid exchange almost no mass, so their shares of the stationary density are not determined. Add "
+    "noise, or use dw.evolve from a start of your choice."
+)
 
 
 class Balance:
@@ -30,7 +44,10 @@ class Balance:
         self.held, self.flat = setting.timeline.inputs[0], np.full(setting.grid.size, 1 / setting.grid.size)
         self.mutate(self.flat)  # tabulates the coefficients
         self.rates = [self.stepper.fitted_rates(k) for k in range(self.grid.dim)]
-        self.speed = float(np.sum(self.rates, axis=(0, 1)).max())
+        self.jumping = self._jump_rates()
+        self.speed = float((np.sum(self.rates, axis=(0, 1)) + self.jumping).max())
+        self.relaxation = max(self.grid.shape) ** 2 / float(np.median(np.sum(self.rates, axis=(0, 1))) or self.speed)
+        """The time in which mutation would cross the grid, roughly."""
 
     @functools.cached_property
     def fitted(self) -> Any:
@@ -45,36 +62,54 @@ class Balance:
     def change(self, masses: Array) -> Array:
         return self.mutate(masses) + self.growth(masses) * masses
 
-    def solve(self) -> tuple[Array, list[str]]:
-        inverse = None
-        if self.setting.fitness is not None or self.grid.absorbs:
-            guess = self._relaxed()
-        elif self.grid.dim == 1 and not self.grid.is_periodic(0) and (masses := self._without_flux()) is not None:
-            return masses, []
-        else:
-            inverse = self._inverse(np.zeros_like(self.flat))
-            guess = self.flat
-            if factors_cheaply(self.grid):
-                guess, other = (self._settled(inverse, p) for p in (self.flat, self.flat.cumsum() ** 2))
-                if np.abs(guess - other).sum() > 1e-3:
-                    return guess, [
-                        "Parts of the grid exchange almost no mass, so their shares of the stationary density are not "
-                        "determined. Add noise, or use dw.evolve from a start of your choice."
-                    ]
-        masses = self._newton(guess, inverse)
-        if masses is not None and masses[masses < 0].sum() > -0.02:
-            return masses, []
-        if guess is self.flat:
-            raise NumericalError(
-                "The solve for the stationary density did not converge. Use a finer grid, or dw.evolve."
-            )
-        finer = tuple(3 * n for n in self.grid.shape)
-        return guess, [f"The grid is too coarse for the high-order solve, so the density is rough. Try shape {finer}."]
+    def solve(self) -> tuple[Array, str]:
+        """With a warning, if the shares of some wells are not determined."""
+        if self.setting.fitness is not None or self.grid.absorbs or self.jumping.any():
+            guess = self._relaxed(self.flat, _ROUGH_CHANGE)
+            masses = self._newton(guess, None)
+            return self._relaxed(guess, _FINE_CHANGE) if masses is None else masses, ""
+        if self.grid.dim == 1 and not self.grid.is_periodic(0) and (masses := self._without_flux()) is not None:
+            return masses, ""
+        inverse = self._inverse(np.zeros_like(self.flat))
+        guess = self._settled(self.flat, inverse)
+        masses = None if self._has_wells(guess) else self._newton(guess, inverse)
+        if masses is not None and not self._has_wells(masses):
+            return masses, ""
+        if (balanced := in_detailed_balance(self.setting.equations, self.grid, self.held)) is not None:
+            return balanced, ""
+        if masses is None and (masses := self._newton(guess, inverse) if self._has_wells(guess) else None) is None:
+            if guess is self.flat:
+                raise Unconverged("The solve for the stationary density failed. Use a finer grid, or dw.evolve.")
+            masses = guess
+        # Wells that exchange no mass keep whatever shares they start with.
+        tilt = np.exp(np.sin(self.grid.points / (self.grid.upper - self.grid.lower) @ _TILTS[: self.grid.dim])).ravel()
+        settle = self._settled if factors_cheaply(self.grid) else self._newton
+        first, second = (settle(start / start.sum(), inverse) for start in (masses, masses * tilt))
+        is_determined = first is not None and second is not None and np.abs(first - second).sum() < 1e-3
+        return masses, "" if is_determined else _UNDETERMINED
+
+    def _settled(self, masses: Array, inverse: Callable[[Array], Array]) -> Array:
+        """The three-point operator's solution, if that has been factored."""
+        for _ in range(3 * factors_cheaply(self.grid)):
+            masses = inverse(masses)
+            masses /= masses.sum()
+        return masses
+
+    def _has_wells(self, masses: Array) -> bool:
+        return label(masses.reshape(self.grid.shape) > _DEPTH_OF_PASS * masses.max())[1] > 1
+
+    def _jump_rates(self) -> Array:
+        equations, rates = self.setting.equations, np.zeros(self.grid.size)
+        for role in (role for role in equations.jump_roles if role.endswith(".rate")):
+            rates += equations.evaluate(role, state=self.grid.points.reshape(-1, self.grid.dim), inputs=self.held)[
+                :, 0
+            ].clip(0)
+        return rates
 
     def _without_flux(self) -> Array | None:
         """Between reflecting walls on a line, no face carries any flux.
 
-        That equation, unlike the balance of each cell, fixes the shares of two wells however high the barrier.
+        That equation, unlike the balance of each cell, fixes the shares of two wells behind a high barrier.
         """
         n, width = self.grid.size, 2 * _BAND + 1
         cells = np.arange(n)
@@ -88,35 +123,38 @@ class Balance:
         up, down = self.rates[0]
         if not ((up[:-1] > 0) | (down[1:] > 0)).all():
             return None
-        mode = int(
-            np.r_[0, np.cumsum(np.log(up[:-1] + 1e-30 * self.speed) - np.log(down[1:] + 1e-30 * self.speed))].argmax()
-        )
+        logs = np.r_[0, np.cumsum(np.log(up[:-1] + 1e-30 * self.speed) - np.log(down[1:] + 1e-30 * self.speed))]
+        mode = int(logs.argmax())
+        if (
+            np.minimum(np.maximum.accumulate(logs), np.maximum.accumulate(logs[::-1])[::-1]) - logs
+        ).max() > _DEEPEST_PASS:
+            return None
         masses = np.insert(spsolve(flux[:, cells != mode], -flux[:, [mode]].toarray().ravel(), "NATURAL"), mode, 1)
         return masses / masses.sum() if masses[masses < 0].sum() > -0.02 * masses.sum() else None
 
     def _inverse(self, excess: Array) -> Callable[[Array], Array]:
         if not factors_cheaply(self.grid):
             excess = np.minimum(excess, 0)
-        return approximate_inverse(self.grid, sparse.diags_array(1e-13 * self.speed - excess) - self.fitted)
+        return approximate_inverse(
+            self.grid, sparse.diags_array(1e-13 * self.speed + self.jumping - excess) - self.fitted
+        )
 
-    @staticmethod
-    def _settled(inverse: Callable[[Array], Array], masses: Array) -> Array:
-        for _ in range(3):
-            masses = inverse(masses / masses.sum())
-        return masses / masses.sum()
-
-    def _relaxed(self) -> Array:
-        """Rough steps over doubling spans, which lead to the stable, positive solution among the eigenvectors."""
-        masses, span, out = self.flat, 10 / self.speed, history(self.grid, 2)
+    def _relaxed(self, masses: Array, enough: float) -> Array:
+        """Steps over doubling spans, which lead to the stable, positive solution among the eigenvectors."""
+        span, out, atoms = 10 / self.speed, history(self.grid, 2), np.zeros(wall_cells(self.grid))
         last_change = 0.0
         for _ in range(80):
             timeline = Timeline(
                 np.array([0, span]), None, np.array([0, span]), np.arange(2), np.array([self.held] * 2), {}
             )
-            steps = self.stepper.evolve(masses, timeline.native(), 1e-3, np.inf, True, 1, None, out)[0]
+            steps = self.stepper.evolve(
+                np.r_[masses, atoms], timeline.native(), enough / 20, np.inf, np.inf, True, 1, None, out
+            )[0]
+            if not out["p"][1].any():  # so few survive that they have long since settled
+                return masses
             before, masses = masses, out["p"][1].ravel() / out["p"][1].sum()
             change = np.abs(masses - before).sum()
-            if change < 1e-9 or change < min(0.02, last_change / 2):
+            if change < 1e-9 or change < min(enough, last_change / 2):
                 return masses
             if steps > 20_000:
                 break
@@ -124,6 +162,7 @@ class Balance:
         raise NumericalError("The density does not settle: this fitness may keep it cycling. Use dw.evolve.")
 
     def _newton(self, masses: Array, inverse: Callable[[Array], Array] | None) -> Array | None:
+        """None unless it converges to a density."""
         last_size = np.inf
         for _ in range(12):
             growth, change = self.growth(masses), self.change(masses)
@@ -131,11 +170,9 @@ class Balance:
             inverse = inverse or self._inverse(excess)
             step = self._newton_step(masses, growth, excess, residual, inverse)
             masses = masses + step
-            if (size := np.abs(step).sum()) < 1e-9:
-                return masses
-            if not size < last_size:
-                # Rounding, magnified by a slow exchange between wells, sets a floor.
-                return masses if size < 1e-5 else None
+            # Rounding, magnified by a slow exchange between wells, sets a floor.
+            if (size := np.abs(step).sum()) < 1e-9 or not size < last_size:
+                return masses if size < 1e-5 and masses[masses < 0].sum() > -0.02 else None
             last_size = size
         return None
 

@@ -1,41 +1,46 @@
 """The Fokker-Planck and replicator-mutator equations in time."""
 
+import functools
+import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-lazy from scipy.ndimage import zoom
 
 from .._support import checks
-from .._support.checks import Array
+from .._support.executor import Progress
+from .._support.pickling import Deferred
 from .._support.resources import progress_bar, thread_count
 from ..data.timeline import Timeline
-from ..errors import NumericalError, warn_of
 from ..model import Model
-from ..model.starts import Density, distribution
+from ..model.starts import Density, Gaussian, Samples
+from ..paths.starts import Start, is_drawn, resolved, with_start
 from ..results.density import Evolution
-from .diagnostics import grid_error, grid_warnings
+from .accuracy import Assessed, by_any_second_grid
+from .box import Extent, extent_of_paths
+from .calls import Sweep, asked_grid, search_for, solved, spatial_tolerance
+from .frame import wall_functions
 from .grid import Grid
-from .roughness import drift_error, may_hide
-from .setting import Setting, history
-from .start import masses_of
+from .setting import Setting, bytes_a_cell, check_model
+from .transient import Stepping, Transient, no_report
 
-_SAFE_ADVANTAGE = 10
-"""Selection that can magnify a tail by more e-folds than this is checked on a second grid."""
+_USUAL_TOL, _SHARE_OF_TIME = 1e-6, 0.01
+"""Of time stepping on a given grid, and its share of the error on one that is chosen."""
 
 
 def evolve(
     model: Model,
     initial: Any,
     times: Any,
-    grid: Grid,
+    grid: Grid | None = None,
     *,
     fitness: Callable[..., Any] | None = None,
     normalise: bool = True,
     dt: Any = None,
-    tol: float = 1e-6,
+    tol: float | None = None,
+    spatial_tol: float | None = None,
     params: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
     time_unit: Any = None,
     threads: int | None = None,
@@ -44,86 +49,111 @@ def evolve(
     """Evolves a density by the Fokker-Planck equation, or with a fitness by the replicator-mutator equation.
 
     Args:
-        model: Its drift and white noise are the mutation.
-        initial: The density at `times[0]`: a point, a `Gaussian`, `Samples` or a `Density`.
+        model: Its drift, white noise and events are the mutation.
+        initial: The density at `times[0]`: a point, a `Gaussian`, `Samples` or a `Density`. A point, or a Gaussian's
+            mean and covariance, may be functions of parameters.
         times: When to save the density.
-        grid: The cells and the walls.
+        grid: The cells and the walls. By default they are chosen, with the model's bounds as reflecting walls.
         fitness: `f(x, t)`, or `f(x, z, t)`, where the other trait `z` is averaged over the normalised density.
         normalise: False leaves the growth from selection in `p`.
         dt: The largest step. Steps are stable and meet `tol` whatever it is.
-        tol: The L1 error that time stepping may add over the whole run.
-        params: Values of parameters, the fitness's included, for this call.
+        tol: The L1 error that time stepping may add over the whole run. By default it is 1e-6, or on a chosen grid a
+            hundredth of `spatial_tol`.
+        spatial_tol: The error that a chosen grid meets at every saved time after the first, by default 1e-3.
+        params: Values of parameters, for this call. They may belong to the fitness, the start or the walls.
+        sweep: Values to run side by side on one grid, by parameter. Several parameters change together.
         inputs: Each known input, as an array with one row a time or as a `Signal`.
         time_unit: The model's unit of time, such as `"1h"`, if `times` are datetimes.
-        threads: By default, every core that the grid can keep busy.
+        threads: By default, every core that the grid or the sweep can keep busy.
         progress: Whether to show a bar. By default, long work in a terminal or notebook does.
+
+    Returns:
+        An `Evolution`, whose arrays have the sweep on their first axis if there is one.
+
+    Example:
+        `evolve(Model(lambda x: -x, dim=1, noise=White(1.0)), 2.0, [0, 1]).mean[-1]` is `2 / e`.
     """
     checks.instance_of(model, "model", Model)
     checks.instance_of(normalise, "normalise", bool, np.bool_)
-    model = model.for_call(params, fitness=fitness)
-    timeline = Timeline.of(times, model.given_inputs(inputs), time_unit)
-    step = np.inf if dt is None else timeline.check_step(dt)
-    tol, threads = checks.positive(tol, "tol"), thread_count(threads)
-    setting = Setting.of(model, grid, timeline, "evolve")
-    if dt is None:
-        equations = setting.equations
-        timeline = timeline.with_breakpoints(equations.breakpoints(equations.system, setting.fitness), equations.params)
-    initial = distribution(initial, "initial", model.dim, model.names)
-    start = masses_of(initial, "initial", grid)
+    checks.instance_of(grid, "grid", Grid, type(None))
+    grid = asked_grid(model, grid)
+    walls = wall_functions(grid) if grid.moves else {}
+    model, start = with_start(model.without_start(), params, initial, "initial", fitness=fitness, **walls)
+    timeline = model.timeline(times, model.given_inputs(inputs), time_unit)
+    check_model(model, model.equations(timeline.shapes), grid, "evolve")
+    runs, threads, wanted = Sweep(model, sweep), thread_count(threads), spatial_tolerance(grid, spatial_tol)
+    usual = _USUAL_TOL if grid.shape else _SHARE_OF_TIME * wanted
+    tol, step = usual if tol is None else checks.positive(tol, "tol"), np.inf if dt is None else timeline.check_step(dt)
 
-    stepper, out = setting.stepper(), history(grid, len(timeline.times))
+    def extent_of(k: int) -> Extent:
+        call = {"times": times, "inputs": inputs, "time_unit": time_unit}
+        return extent_of_paths(runs.models[k], problems[k].start, timeline, problems[k].is_judged, call)
+
     with progress_bar(progress, "evolve") as report:
-        steps, implicit, log_advantage = stepper.evolve(
-            start, timeline.native(), tol, step, bool(normalise), threads, report, out
-        )
+        each = max(threads // len(runs.models), 1)
+        stepping = Stepping(tol, step, bool(normalise), each)
+        problems = [
+            Transient(own, _start_of(start, own, timeline, grid), timeline, grid, stepping) for own in runs.models
+        ]
+        reports = _reports(report, len(problems))
+        for problem in problems if report else ():
+            problem.progress = reports
+        search = search_for(problems, model, bytes_a_cell(2 * len(timeline.times)), threads)
+        found = solved(search, runs.models, timeline, grid, wanted, extent_of)
+    return _wrapped(found, problems, runs, timeline)
 
-    survival = np.exp(out["log_survival"])
-    growth = None if normalise else np.exp(out["log_growth"])
-    error = grid_error(grid, out["p"], out["spatial_error"], out["unresolved"], survival, growth)
-    if log_advantage > _SAFE_ADVANTAGE:
-        error += survival[:, None] * _tail_error(setting, initial, timeline, step, threads, out)
-    if timeline.span and may_hide(setting):
-        error[1:] += survival[1:, None] * drift_error(setting, stepper, out["p"])
-    result = Evolution(
+
+def _start_of(start: Start, model: Model, timeline: Timeline, grid: Grid) -> Gaussian | Samples | Density:
+    if isinstance(start, str) and (start != "function" or is_drawn(start, model)):
+        raise TypeError("initial must be a point, a Gaussian, Samples or a Density, such as dw.Density(stationary.p).")
+    found = resolved(start, model, "initial", timeline)
+    if grid.shape is None:
+        equations = model.equations(timeline.shapes)
+        if isinstance(found, Density) and not callable(found.values):
+            raise ValueError("initial is an array of a grid's shape, so give that Grid too. Or give a function.")
+        is_point = isinstance(found, Gaussian) and not found.cov.any()
+        if is_point and not (equations.functions["noise"].uses("draws") or equations.random_jumps):
+            raise ValueError(
+                "With no noise, a point stays a point and has no density. Start from a Gaussian, or use dw.simulate."
+            )
+    return found
+
+
+def _reports(report: Progress, count: int) -> Callable[[], Progress]:
+    """How many grids will be tried is not known, so each takes half of what is left of the bar."""
+    runs = itertools.count()
+
+    def following() -> Progress:
+        done = next(runs)
+        return report and (lambda part: report(1 - 0.5 ** ((done + part) / count)))
+
+    return following
+
+
+def _errors(found: list[Assessed], problems: list[Transient], runs: Sweep) -> Any:
+    """A bound that spared the second resolution is often far too high, so that is run now."""
+    errors = []
+    for each, problem in zip(found, problems):
+        problem.progress = no_report
+        errors.append((by_any_second_grid(problem, each.solution) if each.is_bound else each).total)
+    return runs.stacked(errors)
+
+
+def _wrapped(found: list[Assessed], problems: list[Transient], runs: Sweep, timeline: Timeline) -> Evolution:
+    grid, arrays = found[0].solution.grid, [each.solution.arrays for each in found]
+    if frames := [problem.frame for problem in problems if problem.frame]:
+        walls = np.array([frame.walls for frame in frames])
+        unit, grid = grid, Grid(np.nanmin(walls), np.nanmax(walls), grid.shape, grid.walls)
+        arrays = [frame.on_fixed_grid(own, unit, grid) for frame, own in zip(frames, arrays)]
+    names = "p", "mean", "cov", "log_growth", "lost", "loss_rate"
+    return Evolution(
         t=timeline.times,
         grid=grid,
-        **{name: out[name] for name in ("p", "mean", "cov", "log_growth", "lost", "loss_rate")},  # type: ignore[arg-type]
-        mass=survival if growth is None else survival * growth,
-        spatial_error=error.sum(axis=1),
-        steps=steps,
-        implicit_steps=implicit,
-        _setting=setting,
-        coords_of={"time": timeline.labels, "state": model.names},
+        **{name: runs.stacked([own[name] for own in arrays]) for name in names},
+        mass=runs.stacked([each.solution.survival * each.solution.growth for each in found]),
+        _errors=Deferred(functools.partial(_errors, found, problems, runs)),
+        steps=sum(each.solution.steps[0] for each in found),
+        implicit_steps=sum(each.solution.steps[1] for each in found),
+        _settings=tuple(Setting(model, grid, timeline) for model in runs.models),
+        **runs.labels(time=timeline.labels),
     )
-    # A point start is narrower than any cell at first, and a flat one touches the walls: neither is the grid's fault.
-    first, last = timeline.times[0], timeline.times[-1]
-    if last > first:
-        late = error[timeline.times.searchsorted((first + last) / 2) :].max(axis=0)
-        warn_of(grid_warnings(grid, late, out["edge_mass"][1:], result.mean[1:], result.std[1:]))
-    return result
-
-
-def _tail_error(
-    setting: Setting, initial: Any, timeline: Timeline, step: float, threads: int, out: dict[str, Array]
-) -> Array:
-    """How far the moments move, in deviations, on a coarser grid, `(times, dim)`.
-
-    A population that has grown out of a badly resolved tail looks perfectly smooth, so only a second run can tell.
-    """
-    grid = setting.grid
-    coarse = replace(grid, shape=[max(4, round(0.8 * n)) for n in grid.shape])
-    if isinstance(initial, Density) and not callable(initial.values):
-        logs = np.log(np.maximum(initial.values / initial.values.max(), 1e-300))
-        initial = Density(
-            np.exp(zoom(logs, np.divide(coarse.shape, grid.shape), order=1, mode="nearest", grid_mode=True))
-        )
-    other = history(coarse, len(timeline.times))
-    try:
-        start = masses_of(initial, "initial", coarse)
-        replace(setting, grid=coarse).stepper().evolve(start, timeline.native(), 1e-3, step, True, threads, None, other)
-    except ValueError, NumericalError:  # its centres miss the start, or hit a singularity
-        return np.zeros_like(out["mean"])
-    std, other_std = (np.sqrt(np.diagonal(run["cov"], axis1=1, axis2=2)) for run in (out, other))
-    gap = (np.abs(out["mean"] - other["mean"]) + np.abs(std - other_std)) / (std + grid.spacing)
-    # Most of the gap is the coarser grid's own error.
-    return np.minimum(gap / 2, 2)

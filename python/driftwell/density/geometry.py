@@ -8,11 +8,11 @@ lazy from scipy import sparse
 from .._support import checks
 from .._support.checks import Array
 from ._sparse import approximate_inverse, generator, krylov_solve
-from .grid import Grid
+from .grid import Grid, require_fixed
 
 
 def _on_grid(grid: Grid, **arrays: Any) -> list[Array]:
-    checks.instance_of(grid, "grid", Grid)
+    require_fixed(grid, "The Fisher-Rao geometry")
     checked = [checks.real_array(values, name) for name, values in arrays.items()]
     for name, values in zip(arrays, checked):
         if values.shape[-grid.dim :] != grid.shape:

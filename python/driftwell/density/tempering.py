@@ -15,7 +15,7 @@ from ..model import Model
 from ..results.density import Tempering
 from .evolve import evolve
 from .geometry import velocity_field
-from .grid import Grid
+from .grid import Grid, require_fixed
 
 _ARC = 0.15
 """The Fisher-Rao length of one step of the transport."""
@@ -38,7 +38,7 @@ def temper(
         times: The powers to save, rising from 0 to 1. By default, eleven even ones.
         params: Values of the log-likelihood's parameters.
     """
-    checks.instance_of(grid, "grid", Grid)
+    require_fixed(grid, "temper")
     if not callable(log_likelihood):
         raise TypeError(f"log_likelihood must be a function of the state, but got {log_likelihood!r:.60}.")
     powers = np.linspace(0, 1, 11) if times is None else checks.real_array(times, "times")
@@ -48,7 +48,7 @@ def temper(
     if model.smooth_equations({}).functions["fitness"].uses("time", "data"):
         raise ValueError("log_likelihood must depend on the state alone, not on t or z. Use dw.evolve with a fitness.")
     path = evolve(model, prior, powers, grid)
-    transport = _Transport(grid, path.p[0], path._setting.growth_rates(path.p[:1])[0])
+    transport = _Transport(grid, path.p[0], path._settings[0].growth_rates(path.p[:1])[0])
     return Tempering(**{field.name: getattr(path, field.name) for field in fields(path)}, _transport=transport)
 
 

@@ -175,7 +175,9 @@ class Batch:
         rows = _checked_rows(y, len(timeline.times), outputs)
         step = None if dt is None else timeline.check_step(dt)
         problem = Problem(model, prior, timeline.shapes, rows.shape[2], timeline.knots[0], step, False, timeline)
-        problem.equations.check_noise(timeline.knots, timeline.inputs)
+        problem.equations.check_noise(
+            timeline.knots, timeline.inputs, may_jump=bool(method and method.takes_noise_jumps)
+        )
         chosen = method.for_problem(problem) if method else first_choice(problem)
         if chosen.lag:
             problem.smoothing, problem.lag = True, chosen.lag
@@ -184,7 +186,7 @@ class Batch:
     def with_model(self, model: Model) -> Batch:
         """The same data, for the model with other values of its parameters."""
         problem = replace(self.problem, model=model)
-        problem.equations.check_noise(self.timeline.knots, self.timeline.inputs)
+        problem.equations.check_noise(self.timeline.knots, self.timeline.inputs, may_jump=self.method.takes_noise_jumps)
         return replace(self, problem=problem)
 
     def chosen_run(self, executor: Any = None, progress: Progress = None) -> Run:

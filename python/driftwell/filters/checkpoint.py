@@ -17,7 +17,7 @@ import numpy as np
 lazy import pandas as pd
 
 from .._support.checks import Array
-from ..data.timeline import Clock
+from ..data.timeline import Clock, Timeline
 from ..density.grid import Grid
 from ..model import Model
 from ..model.learning import Learned
@@ -164,6 +164,7 @@ def read(path: Any, model: Model) -> Checkpoint:
         raise unusable(path, f"it was saved with another model, whose inputs were {list(inputs)}. {remedy}")
     known = {name: values.shape for name, values in model.given_inputs(inputs).items()}
     problem = Problem(model, "result", known, outputs, schedule.t0, dt)
+    problem.opening = Timeline.of([schedule.t0], {name: np.ones((1, *shape)) for name, shape in known.items()})
     own = _fingerprint(problem)
     for name in [*saved, *own]:
         a, b = saved.get(name, [math.inf]), own.get(name, [])

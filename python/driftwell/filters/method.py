@@ -159,6 +159,8 @@ class Method:
     """A way of filtering. Methods are immutable descriptions, so one can serve many calls."""
 
     has_normal_beliefs = True
+    takes_noise_jumps = False
+    """Whether it follows a Stratonovich diffusion over a jump."""
 
     @property
     def lag(self) -> int:
@@ -196,6 +198,12 @@ class Method:
     def warnings(self, problem: Problem) -> list[str]:
         """Those that are plain before any row is seen."""
         return []
+
+    def second_opinion(
+        self, problem: Problem, arrays: dict[str, Array], arrays_by: Callable[[Method], dict[str, Array]]
+    ) -> str:
+        """A warning, if the results of a batch do not stand when it is run again by another resolution."""
+        return ""
 
     def extras(self, problem: Problem, values: Array) -> dict[str, Any]:
         """Names the core's extra results, which lie along the last axis."""

@@ -175,7 +175,7 @@ class OnlineFilter:
         if row.shape != (problem.outputs,):
             raise ValueError(f"y has shape {row.shape}, but a row has {problem.outputs} outputs.")
         held = _flattened(values)
-        problem.equations.check_noise(np.array([time]), held[None])
+        problem.equations.check_noise(np.array([time]), held[None], may_jump=live.method.takes_noise_jumps)
         live.stream.check(time, row)
         way = schedule.way_to(self.t, time, values, inputs or {}) if self._has_events else None
         if live is not self._live:
@@ -215,8 +215,7 @@ class OnlineFilter:
         problem = Problem(
             model, self._prior, {name: value.shape for name, value in values.items()}, outputs, t0, self._dt
         )
-        if self._prior in ("stationary", "function"):
-            problem.opening = Timeline.of([t0], {name: value[None] for name, value in values.items()})
+        problem.opening = Timeline.of([t0], {name: value[None] for name, value in values.items()})
         method = self._method.for_problem(problem) if self._method else first_choice(problem)
         problem.outputs = method.row_length(problem.equations.outputs)
         stream = opened(problem, method, _flattened(values), self._origin)

@@ -18,7 +18,10 @@ from ..results.estimates import Forecast, Posterior
 from .batch import Batch, Request
 from .default import Run, settled_choice
 from .ending import Ending
+from .method import Method
 from .schedule import Schedule
+
+_CHECKED_SERIES = 4
 
 
 @dataclass
@@ -154,7 +157,17 @@ def posterior(batch: Batch, full_cov: bool, executor: Any, progress: Progress) -
         _periods=problem.equations.periods,
         _outputs_at=outputs if problem.has_outputs else None,
     )
-    return result, [*run.method.warnings(problem), run.warning]
+    return result, [*run.method.warnings(problem), run.warning or _second_opinion(batch, run)]
+
+
+def _second_opinion(batch: Batch, run: Run) -> str:
+    """On the first few series."""
+
+    def arrays_by(method: Method) -> dict[str, Array]:
+        return replace(batch.part(range(_CHECKED_SERIES)), method=method).run().arrays
+
+    own = {name: values[:_CHECKED_SERIES] for name, values in run.arrays.items()} if batch.many else run.arrays
+    return run.method.second_opinion(batch.problem, own, arrays_by) if batch.origin is None else ""
 
 
 def forecast(

@@ -15,9 +15,9 @@ from .._support.native import core
 from .._tracing import Scope
 from ..model import Model
 from ..paths.starts import start_expressions
+from .estimation import Estimation
 from .parameters import Parameters
 from .priors import Wishart
-from .setup import Setup
 
 _STATES = 6
 _ANY, _NEAR_ONE = 0.37, 1e-4
@@ -26,10 +26,10 @@ _VALUES = np.array([_ANY, -_ANY, 1 - _NEAR_ONE, 1 + _NEAR_ONE, _NEAR_ONE - 1, -1
 """The trials of an entry: its start times each factor, and then these."""
 
 
-def constrained(setup: Setup) -> Parameters:
+def constrained(setup: Estimation) -> Parameters:
     parameters = setup.parameters
     key = "constraints", parameters.given.tobytes(), setup.equations.params.tobytes()
-    is_alone = setup.inspected or setup.batches[0].problem.prior == "function"
+    is_alone = setup.inspected or setup.start == "function"
     matrices, hard, soft = _read(setup) if is_alone else setup.equations.cached(key, lambda: _read(setup))
     is_open = ~(parameters.has_prior | np.isfinite(parameters.lower) | np.isfinite(parameters.upper))
     lower, upper = np.where(is_open, soft, hard)
@@ -51,7 +51,7 @@ def constrained(setup: Setup) -> Parameters:
     return found
 
 
-def covariance_matrices(setup: Setup) -> list[str]:
+def covariance_matrices(setup: Estimation) -> list[str]:
     """The square parameters that must stay symmetric."""
     parameters, found = setup.parameters, []
     for name, shape in parameters.shapes.items():
@@ -71,7 +71,7 @@ def _is_broken(usual: Array, tried: Array) -> Any:
     return (was_finite.any(axis=-2) & (np.isnan(tried) | ~was_finite).all(axis=-2)).any(axis=-1)
 
 
-def _read(setup: Setup) -> tuple[list[str], Array, Array]:
+def _read(setup: Estimation) -> tuple[list[str], Array, Array]:
     """The covariance matrices, and the bounds of each entry without and with those that only keep a sign."""
     start = setup.parameters.given
     hard, soft = np.empty((2, 2, len(start)))
@@ -104,7 +104,7 @@ def _range(value: float, features: Array, noises: slice) -> tuple[Array, Array]:
     return hard, signed if moves.any() and (is_even or is_cut_off or has_pole) else hard
 
 
-def _features(setup: Setup, trials: Array) -> tuple[Array, slice]:
+def _features(setup: Estimation, trials: Array) -> tuple[Array, slice]:
     """Shape `(trials, states, terms)`, and which terms are the variances of noises."""
     if not setup.inspected:
         return _evaluated(setup, setup.model, trials)
@@ -118,9 +118,8 @@ def _features(setup: Setup, trials: Array) -> tuple[Array, slice]:
     return found, noises
 
 
-def _evaluated(setup: Setup, model: Model, trials: Array) -> tuple[Array, slice]:
-    equations, batch = setup.swept_equations(model), setup.batches[0]
-    is_function = batch.problem.prior == "function"
+def _evaluated(setup: Estimation, model: Model, trials: Array) -> tuple[Array, slice]:
+    equations, is_function = setup.swept_equations(model), setup.start == "function"
     tape, noises = equations.cached(("features", is_function), lambda: _tape(setup, model, is_function))
     is_swept = np.repeat(
         [name not in setup.inspected for name in setup.shapes], [int(np.prod(s)) for s in setup.shapes.values()]
@@ -136,14 +135,14 @@ def _irregular(*shape: int) -> Array:
     return 0.1 + 0.8 * (np.arange(1, np.prod(shape) + 1) * 0.6180339887498949 % 1).reshape(shape)
 
 
-def _test_points(setup: Setup) -> dict[str, Array]:
+def _test_points(setup: Estimation) -> dict[str, Array]:
     """States that are small, of either sign and whole, at the data's own times and inputs and at others."""
-    batch, (lower, upper) = setup.batches[0], setup.model.bounds
-    shares, timeline = _irregular(_STATES, setup.model.dim), batch.timeline
+    y, (lower, upper) = next(iter(setup.data)), setup.model.bounds
+    shares, timeline = _irregular(_STATES, setup.model.dim), setup.timeline
     states = np.vstack([shares[:2], 6 * shares[2:4] - 3, np.ceil(5 * shares[4:])])
     inside = np.where(np.isfinite(lower), lower + shares * np.minimum(upper - lower, 1), upper - shares)
     knots, is_own = np.linspace(0, len(timeline.knots) - 1, _STATES).astype(int), np.arange(_STATES)[:, None] % 2
-    rows = batch.y.reshape(-1, batch.y.shape[-1])
+    rows = y.reshape(-1, y.shape[-1])
     return {
         "state": np.where((lower < states) & (states < upper), states, inside),
         "time": timeline.knots[knots, None] + (1 - is_own) * _ANY,
@@ -153,10 +152,10 @@ def _test_points(setup: Setup) -> dict[str, Array]:
     }
 
 
-def _tape(setup: Setup, model: Model, has_start: bool) -> tuple[Any, slice]:
+def _tape(setup: Estimation, model: Model, has_start: bool) -> tuple[Any, slice]:
     """All that the likelihood hangs on, as terms that do not change with the sign of a noise."""
     equations, scope = setup.swept_equations(model), Scope()
-    arguments, data = scope.arguments(equations.functions["drift"]), scope.variable(setup.batches[0].y.shape[-1])
+    arguments, data = scope.arguments(equations.functions["drift"]), scope.variable(next(iter(setup.data)).shape[-1])
     variances, terms = [], [np.sqrt(scope.call(width, **arguments)) for width in equations.swept_widths.values()]
 
     def projected(root: Any) -> Any:
@@ -170,7 +169,8 @@ def _tape(setup: Setup, model: Model, has_start: bool) -> tuple[Any, slice]:
             variances.append(np.sum(scope.jacobian(weighted, draws) ** 2, axis=1) if draws.size else [])
         else:
             values = scope.call(function, **arguments | more | {"draws": np.full(draws.size, _ANY)})
-            terms.append(np.sqrt(values) if role.endswith(("rate", "rates")) else values)
+            terms.append(np.sqrt(values) if role.endswith(("rate", "rates", "delay", "lapse")) else values)
+            terms.append(np.sqrt(1 - values) if role == "lapse" else [])
     if has_start:
         given = setup.swept_by_name(arguments["swept"])
         mean, root, _ = start_expressions(model, scope, given, draw=_ANY)

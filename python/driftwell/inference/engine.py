@@ -4,7 +4,7 @@ from typing import Any
 
 from .._support.checks import Array
 from .._support.pickling import Rebuilding
-from .setup import Setup
+from .estimation import Estimation
 
 
 class Engine(Rebuilding):
@@ -13,12 +13,13 @@ class Engine(Rebuilding):
     Attributes:
         has_gradients: Whether it has exact ones, which are quick.
         is_noisy: Whether each value is a fresh random estimate.
+        is_smooth: Whether `nearby` values are, down to tiny differences.
         resolution: A change that may be an artefact of its own steps.
         evaluations: How many sets it has been asked for.
     """
 
-    setup: Setup
-    has_gradients = is_noisy = False
+    setup: Estimation
+    has_gradients = is_noisy = is_smooth = False
     resolution = 1e-7
     evaluations = 0
 

@@ -14,7 +14,9 @@ from ..filters.method import Method
 from ..model import Model
 from ..results.fits import Fit, fingerprint
 from .constraints import constrained
+from .data import climb_of, estimation_of
 from .effects import RandomEffects
+from .estimation import Estimation
 from .maximum import Climb
 from .parameters import Parameters
 from .setup import Setup
@@ -46,7 +48,8 @@ def fit(
 ) -> Fit:
     """Finds the parameters with the largest marginal likelihood, summed over series, times their priors.
 
-    The search is local, and starts from the model's values. The arguments not listed are those of `filter`.
+    The search is local, and starts from the model's values. The arguments not listed are those of `filter`. A
+    `Panel` or `Passages` may stand in place of `times, y`.
 
     Args:
         free: The names of the parameters to fit, or a dict from each name to its bounds `(low, high)`, its prior, or
@@ -66,14 +69,14 @@ def fit(
         given = free if isinstance(free, Mapping) else dict.fromkeys([free] if isinstance(free, str) else free)
         free = dict(given) | {name: None for name in names if name not in given}
     starts = checks.whole_number(starts, "starts", 1, _MOST_STARTS)
-    setup = Setup.of(model, times, y, prior, free, method, t0, dt, time_unit, inputs, params, threads, executor)
+    setup = estimation_of(model, times, y, prior, free, method, t0, dt, time_unit, inputs, params, threads, executor)
     if setup.observations == 0:
         raise ValueError("Every entry of y is missing, so there is nothing to fit.")
     parameters = constrained(setup)
     _check_effects(setup, parameters, names)
     with progress_bar(progress, "fit") as report:
-        climb = Climb(setup, parameters, False, _WANTED_NOISE, ticker(report))
-        maximum = climb.with_effects(names, starts) if names else climb.maximum(starts)
+        climb = climb_of(setup, parameters, False, _WANTED_NOISE, ticker(report))
+        maximum = climb.with_effects(names, starts) if names and isinstance(climb, Climb) else climb.maximum(starts)
     setup.executor = None
     minimum, engine, known = maximum.minimum, maximum.objective.engine, Uncertainty(maximum, setup.observations)
 
@@ -108,7 +111,7 @@ def fit(
         observations=setup.observations,
         model=setup.given_model.for_call(fitted),
         _uncertainty=known,
-        _fingerprint=fingerprint(batch.y for batch in setup.batches),
+        _fingerprint=fingerprint(setup.data),
         coords_of={"parameter": known.parameters.labels} | ({"series": setup.labels} if names else {}),
     )
 
@@ -125,10 +128,10 @@ def ticker(progress: Progress) -> Callable[[], None] | None:
     return progress and tick
 
 
-def _check_effects(setup: Setup, parameters: Parameters, names: list[str]) -> None:
+def _check_effects(setup: Estimation, parameters: Parameters, names: list[str]) -> None:
     if not names:
         return
-    if setup.series < 2:
+    if setup.series < 2 or not isinstance(setup, Setup):
         raise ValueError("random needs several series. Give a dw.Panel, or y of shape (series, times, obs).")
     if setup.is_random:
         raise ValueError(

@@ -31,7 +31,7 @@ _LEAST_GAIN = 1.0
 def iterated_filtering(objective: Objective, start: Array, size: int, seed: int) -> tuple[Array, float]:
     """The best of the start and the swarm's mean after each cycle, with the noise of the cost there."""
     best, (cost, noise) = start, noise_at(objective, start)
-    if not _may_differ_between_particles(objective.engine.setup):
+    if not _may_differ_between_particles(_setup_of(objective)):
         return best, noise
     sizes = np.where(objective.is_bounded | (start == 0), 1, np.abs(start) / 2)
     filtered, rng, is_stalled = _SwarmFilter(objective, sizes, size), np.random.default_rng(seed), False
@@ -48,6 +48,11 @@ def iterated_filtering(objective: Objective, start: Array, size: int, seed: int)
     return best, noise
 
 
+def _setup_of(objective: Objective) -> Setup:
+    assert isinstance(objective.engine.setup, Setup)
+    return objective.engine.setup
+
+
 def _may_differ_between_particles(setup: Setup) -> bool:
     equations = setup.equations
     shared = ["causes", *["obs_noise"] * equations.obs_white]
@@ -60,7 +65,7 @@ def _after_pass(
 ) -> Array:
     if objective.tick:
         objective.tick()
-    batches = objective.engine.setup.batches
+    batches = _setup_of(objective).batches
     rows = sum(batch.y.shape[0] * batch.y.shape[1] for batch in batches)
     # A parameter of the prior alone is selected by the first rows, so it takes its whole step before them.
     moved = swarm + width * filtered.sizes * rng.standard_normal(swarm.shape) * np.where(filtered.walks, 0.3, 1)
@@ -83,7 +88,7 @@ class _SwarmFilter:
     """Its state is the model's, the swept values, the point that gives them, and the length of its steps."""
 
     def __init__(self, objective: Objective, sizes: Array, count: int) -> None:
-        self._scale, self._setup, self.sizes = objective.scale, objective.engine.setup, sizes
+        self._scale, self._setup, self.sizes = objective.scale, _setup_of(objective), sizes
         own, problem = self._setup.equations, self._setup.batches[0].problem
         self._point = slice(own.dim + own.swept.size, own.dim + own.swept.size + len(sizes))
         used = {k for function in own.functions.values() for k in function.used("swept")}

@@ -31,6 +31,8 @@ class Lanes(Engine):
 
     has_gradients = True
 
+    setup: Setup
+
     def __init__(self, setup: Setup) -> None:
         self.setup, self._size, self._level = setup, len(setup.parameters.start), 0
         self._most_level = _MOST_LEVEL

@@ -11,17 +11,20 @@ from .._support import checks
 from .._support.checks import Array
 from .._support.executor import MOST_PIECES, Progress, run_pieces
 from .._support.pickling import Versioned
-from ..errors import NumericalError
+from ..errors import NumericalError, warn_of
 from ..filters.kalman import Kalman
 from ..filters.method import Method
 from ..filters.mixture import Mixture
 from ..filters.particle import Particle
 from ..model import Model
 from .constraints import covariance_matrices
+from .data import estimation_of
+from .engine import Engine
 from .lanes import Lanes
 from .runs import Runs
 from .setup import Setup
 from .transitions import Transitions
+from .trials import TrialLikelihood, Trials
 
 _AGREEMENT, _AGREEMENT_A_ROW = 0.02, 2e-4
 """Between the compiled rows and the general filter."""
@@ -57,7 +60,7 @@ def likelihood(
     Returns:
         A callable that can be pickled, and shared between threads.
     """
-    setup = Setup.of(model, times, y, prior, free, method, t0, dt, time_unit, inputs, params, threads, executor)
+    setup = estimation_of(model, times, y, prior, free, method, t0, dt, time_unit, inputs, params, threads, executor)
     return Likelihood(setup, is_seeded=getattr(method, "seed", 0) is not None)
 
 
@@ -69,7 +72,7 @@ class Likelihood(Versioned):
         start: The model's values, in that order.
     """
 
-    def __init__(self, setup: Setup, is_seeded: bool) -> None:
+    def __init__(self, setup: Setup | Trials, is_seeded: bool) -> None:
         parameters = setup.parameters
         self._setup, self.names, self.start = setup, tuple(parameters.labels), checks.frozen(parameters.start)
         self._is_bounded = bool(np.isfinite(np.r_[parameters.lower, parameters.upper]).any())
@@ -79,10 +82,16 @@ class Likelihood(Versioned):
             self._mirror[parameters.places[name]] = (
                 np.r_[parameters.places[name]].reshape(parameters.shapes[name]).T.flat
             )
+        self._runs: Engine
+        self._lanes = self._decisions = None
+        if isinstance(setup, Trials):
+            self._runs = TrialLikelihood(setup)
+            warn_of(self._runs.notes(self.start))
+            return
         transitions = Transitions.of(setup, self.start)
-        self._runs = transitions or Runs(setup, setup.method, fresh=not is_seeded)
-        self._lanes = None if transitions else self._agreeing_lanes()
-        self._decisions = self._runs.centred(self.start)[1] if self._runs.adapts and not self._lanes else None
+        self._runs = runs = transitions or Runs(setup, setup.method, fresh=not is_seeded)
+        self._lanes = None if transitions else self._agreeing_lanes(runs)
+        self._decisions = runs.centred(self.start)[1] if runs.adapts and not self._lanes else None
 
     def __call__(self, theta: Any) -> Any:
         """The log-likelihood, summed over series. It is minus infinity at invalid values.
@@ -99,7 +108,7 @@ class Likelihood(Versioned):
 
     def value_and_grad(self, theta: Any) -> tuple[Any, Array]:
         """The same, and its gradient, which has the shape of `theta`. That is zero at invalid values."""
-        if isinstance(self._setup.method, Particle):
+        if isinstance(self._setup, Setup) and isinstance(self._setup.method, Particle):
             raise ValueError(
                 "A particle filter's likelihood jumps wherever resampling changes, so it has no gradient. "
                 "Use dw.fit or dw.sample, which need none."
@@ -117,9 +126,9 @@ class Likelihood(Versioned):
     def __repr__(self) -> str:
         return f"Likelihood({', '.join(self.names[:8])}{', ...' * (len(self.names) > 8)})"
 
-    def _agreeing_lanes(self) -> Lanes | None:
+    def _agreeing_lanes(self, runs: Runs) -> Lanes | None:
         """Compiled rows, if they give what the filter itself gives."""
-        setup, method = self._setup, self._setup.method
+        setup, method = runs.setup, runs.setup.method
         lanes = Lanes.of(setup) if isinstance(method, Kalman | Mixture) else None
         if (
             lanes
@@ -130,7 +139,7 @@ class Likelihood(Versioned):
         ):
             return lanes
         try:
-            wanted = self._runs.check(self.start)
+            wanted = runs.check(self.start)
         except NumericalError:
             return None
         if not lanes or not (lanes.is_exact or isinstance(method, Kalman)):
@@ -202,9 +211,9 @@ class Likelihood(Versioned):
 
     def _differences(self, centre: Array, value: float, decisions: Any) -> Array:
         """Central ones. Next to invalid values, they look one way only."""
-        runs = Runs(self._setup, self._setup.method) if self._runs.is_noisy else self._runs
-        is_smooth = runs.adapts or (self._setup.equations.is_linear and isinstance(runs.method, Kalman))
-        steps = (_STEP if is_smooth else _STEP_OVER_JUMPS) * np.maximum(
+        runs = self._runs
+        runs = Runs(runs.setup, runs.setup.method) if isinstance(runs, Runs) and runs.is_noisy else runs
+        steps = (_STEP if runs.is_smooth else _STEP_OVER_JUMPS) * np.maximum(
             np.abs(centre), np.where(centre, 1e-2 * np.abs(self.start), 0.1)
         )
         shifts = np.diag(steps) if self._mirror is None else (np.diag(steps) + np.diag(steps)[self._mirror]) / 2

@@ -142,8 +142,8 @@ class Climb:
             minima = (
                 _resumed(objective, found, points[0]) if found else [minimise(objective, point) for point in points]
             )
-            if ranked := _ranked(minima):
-                found = Maximum(objective, ranked[0], others=ranked[1:])
+            if best := ranked(minima):
+                found = Maximum(objective, best[0], others=best[1:])
             elif found:
                 found.notes.append("The filter breaks down at these values, which come from a rougher likelihood.")
                 found.minimum = found.minimum._replace(converged=False)
@@ -211,9 +211,9 @@ class Climb:
                 sized = replace(method, size=int(method.size * np.clip(max(sizes), 1, 100)))
                 objective = self._objective(budgeted_runs(self._setup, sized, self._scale.values(point), fresh=True))
             minima.append(minimise_noisy(objective, point))
-        if not (ranked := _ranked(minima)):
+        if not (best := ranked(minima)):
             raise self._breakdown(method, points[0])
-        return Maximum(objective, ranked[0], others=ranked[1:])
+        return Maximum(objective, best[0], others=best[1:])
 
     def _breakdown(self, method: Any, point: Array) -> NumericalError:
         cause = "The likelihood is zero there, or cannot be differentiated."
@@ -233,6 +233,6 @@ def _resumed(objective: Objective, rough: Maximum, start: Array) -> list[Minimum
     return [found] if is_enough else [found, minimise(objective, start)]
 
 
-def _ranked(minima: list[Minimum | None]) -> list[Minimum]:
+def ranked(minima: list[Minimum | None]) -> list[Minimum]:
     """Of two that are nearly level, one that has converged comes first."""
     return sorted(filter(None, minima), key=lambda minimum: minimum.value - 0.1 * minimum.is_clear)

@@ -14,6 +14,7 @@ from ..errors import NumericalError
 from ..filters.batch import Batch, Request
 from ..filters.default import Run, settled_choice
 from ..filters.generalised import Generalised
+from ..filters.kalman import Kalman
 from ..filters.method import Method, RandomMethod
 from ..filters.mixture import Mixture
 from .engine import Engine
@@ -36,6 +37,8 @@ class _Task(NamedTuple):
 class Runs(Engine):
     """With `fresh` streams, a random method gives an independent estimate each time."""
 
+    setup: Setup
+
     def __init__(self, setup: Setup, method: Method, *, fresh: bool = False, finer_kernels: bool = False) -> None:
         self.setup, self.method, self.is_noisy, self._finer_kernels = (
             setup,
@@ -44,6 +47,7 @@ class Runs(Engine):
             finer_kernels,
         )
         self.adapts = isinstance(method, Mixture | Generalised)
+        self.is_smooth = self.adapts or (setup.equations.is_linear and isinstance(self.method, Kalman))
         self.resolution = 1e-2 if self.adapts else Engine.resolution if setup.equations.is_linear else 1e-4
         self.is_budgeted, self.work = False, 0
 

@@ -16,14 +16,16 @@ from ..filters.method import Method
 from ..model import Model
 from ..results.chains import Chains
 from .constraints import constrained
+from .data import climb_of, estimation_of
 from .diagnostics import diagnostics
 from .independence import Student, run_independent
 from .lanes import Lanes
-from .maximum import Climb, Maximum
+from .maximum import Maximum
 from .metropolis import run_metropolis
 from .objective import Minimum
 from .predictive import Predictive
 from .setup import Setup
+from .trials import TrialLikelihood, Trials
 
 _WANTED_NOISE = 0.9
 """The deviation of a log-likelihood at which particle MCMC costs least (Doucet, Pitt, Deligiannidis and Kohn, 2015)."""
@@ -94,7 +96,7 @@ def sample(
         checks.one_of(sampler, "sampler", ["nuts"])
     if not 0 < checks.real_number(acceptance, "acceptance") < 1:
         raise ValueError(f"acceptance must lie between 0 and 1, such as 0.95, but got {acceptance:g}.")
-    setup = Setup.of(model, times, y, prior, free, method, t0, dt, time_unit, inputs, params, threads, executor)
+    setup = estimation_of(model, times, y, prior, free, method, t0, dt, time_unit, inputs, params, threads, executor)
     setup.seed = seed
     if not (has_prior := setup.parameters.has_prior).all():
         name = next(name for name, place in setup.parameters.places.items() if not has_prior[place].all())
@@ -106,8 +108,8 @@ def sample(
     size = 200.0 * chains * (draws + (warmup or _NUTS_WARMUP)) * (len(parameters.start) + 3)
     require_memory(size, "The draws", "Use fewer draws or chains.")
     with progress_bar(progress, "sample") as report:
-        climb = Climb(setup, parameters, True, _WANTED_NOISE, None)
-        maximum = climb.maximum(3 if Lanes.of(setup) and not setup.is_random else 1)
+        climb = climb_of(setup, parameters, True, _WANTED_NOISE, None)
+        maximum = climb.maximum(3 if isinstance(setup, Trials) or (Lanes.of(setup) and not setup.is_random) else 1)
         drawn = _chains(maximum, _Plan(chains, draws, warmup, float(acceptance), sampler == "nuts", seed, report))
     setup.executor, engine = None, maximum.objective.engine
     values = maximum.objective.scale.values(drawn.points.reshape(chains * draws, -1)).reshape(chains, draws, -1)
@@ -124,7 +126,9 @@ def sample(
         method=drawn.method,
         seed=seed,
         notes=tuple(dict.fromkeys(filter(None, notes))),
-        _predictive=Predictive(setup, getattr(engine, "method", setup.method), values),
+        _predictive=Predictive(setup, getattr(engine, "method", setup.method), values)
+        if isinstance(setup, Setup)
+        else None,
         coords_of={"parameter_component": parameters.labels},
     )
 
@@ -152,6 +156,8 @@ def _chains(maximum: Maximum, plan: _Plan) -> _Drawn:
                 return drawn
         cov = 0.9 * np.atleast_2d(np.cov(points.T)) + 0.1 * root @ root.T
         starts, centre, root = drawn.points[:, -1], points.mean(axis=0), np.linalg.cholesky(cov)
+    elif isinstance(objective.engine, TrialLikelihood) and (independent := _independent(maximum, root, plan)):
+        return independent
     else:
         starts = _starts(maximum, root, plan)
     if plan.needs_nuts:
@@ -161,13 +167,19 @@ def _chains(maximum: Maximum, plan: _Plan) -> _Drawn:
     return _Drawn(points, costs, "particle" if objective.engine.is_noisy else "metropolis")
 
 
+def _independent(maximum: Maximum, root: Array, plan: _Plan) -> _Drawn | None:
+    if plan.needs_nuts or not maximum.minimum.is_clear or len(_modes(maximum, root)) > 1:
+        return None
+    proposal = Student(maximum.minimum.point, root)
+    found = run_independent(maximum.objective, proposal, plan.chains, plan.draws, plan.seed, plan.progress)
+    return found and _Drawn(*found, "independence")
+
+
 def _by_lanes(maximum: Maximum, lanes: Lanes, root: Array, plan: _Plan) -> _Drawn:
     objective, centre = maximum.objective, maximum.minimum.point
     lanes.settle(maximum.values)
-    if not plan.needs_nuts and maximum.minimum.is_clear and len(_modes(maximum, root)) == 1:
-        found = run_independent(objective, Student(centre, root), plan.chains, plan.draws, plan.seed, plan.progress)
-        if found:
-            return _Drawn(*found, "independence")
+    if independent := _independent(maximum, root, plan):
+        return independent
     starts = np.linalg.solve(root, (_starts(maximum, root, plan) - centre).T).T
     density = lanes.native, lanes.stepping, lanes.setup.threads, *objective.scale.tapes, centre, root
     warmup = _NUTS_WARMUP if plan.warmup is None else plan.warmup

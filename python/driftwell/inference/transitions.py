@@ -49,15 +49,8 @@ class Transitions(Runs):
         (lower,), (upper,) = equations.bounds
 
         def terms(states: Array) -> tuple[Array, Array]:
-            points = states[:, None]
-            variance = (equations.jacobian("noise", "draws", len(points), state=points)[:, 0] ** 2).sum(axis=1)
-            drift = equations.evaluate("drift", state=points)[:, 0]
-            if equations.is_stratonovich:
-                units = np.eye(equations.functions["noise"].count("draws"))
-                for unit in units:
-                    slopes = equations.jacobian("noise", "state", len(points), state=points, draws=unit)[:, 0, 0]
-                    drift = drift + slopes * equations.evaluate("noise", state=points, draws=unit)[:, 0] / 2
-            return drift, variance
+            drift, diffusion = equations.drift_and_diffusion(states[:, None])
+            return drift[:, 0], 2 * diffusion[:, 0, 0]
 
         chains = [(times[row == row], row[row == row]) for row in batch.y[..., 0] if (row == row).any()]
         firsts, is_late = np.array([x[0] for _, x in chains]), [t[0] > batch.problem.t0 for t, _ in chains]

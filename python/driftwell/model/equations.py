@@ -20,6 +20,8 @@ from .noise import Coloured, Independent, Noise, White
 _PARTNERS = {"log_likelihood": "y", "fitness": "z"}
 START_ROLES = ("start", "start.mean", "start.cov")
 """Functions of the parameters alone, which no solver takes."""
+WALL_ROLES, TRIAL_ROLES = ("lower", "upper"), ("delay", "lapse")
+"""Functions of a grid, which take the time and the parameters, and of `Passages`, which take only the parameters."""
 _NO_PARAMS = checks.frozen(np.empty(0))
 
 
@@ -315,11 +317,14 @@ class Equations:
         """One row of results a point. A group has a row a point or values for all, and is zero if it is left out."""
         return self.functions[role](params=self.params, **groups)
 
-    def check_noise(self, times: Array, inputs: Array, swept: Array | None = None) -> None:
+    def check_noise(self, times: Array, inputs: Array, swept: Array | None = None, may_jump: bool = False) -> None:
         """Checks the covariances that depend on time or on known values, at each time and each row of `swept`, and
-        that a Stratonovich diffusion does not jump."""
-        if self.is_stratonovich:
-            self._refuse_jumps(times, inputs, np.empty((1, 0)) if swept is None else swept)
+        that a Stratonovich diffusion does not jump unless it may."""
+        if self.is_stratonovich and not may_jump and (state := self.noise_jump(times, inputs, swept)) is not None:
+            raise ValueError(
+                f"The diffusion jumps at x = {np.array2string(state.ravel(), precision=6, threshold=8)}, and only a "
+                "grid follows Stratonovich's calculus over a jump. Smooth it (tanh for sign), or use Ito's."
+            )
         for name, function, shape in self._covariances:
             rows = np.arange(len(times) if function.uses("time", "inputs") else 1)
             values = np.empty((1, 0)) if swept is None else swept
@@ -327,14 +332,21 @@ class Equations:
             covs = function(time=times[rows, None], inputs=inputs[rows], swept=values, params=self.params)
             covariance.check_stack(covs.reshape(-1, *shape), name)
 
-    def _refuse_jumps(self, times: Array, inputs: Array, swept: Array) -> None:
-        jumps = self.cached("jumps", lambda: core.NoiseJumps(self.system))
-        for row, value in {(0, 0), (len(times) // 2, len(swept) // 2), (len(times) - 1, len(swept) - 1)}:
-            if (state := jumps.find(times[row], inputs[row], swept[value], self.params)) is not None:
-                raise ValueError(
-                    f"The diffusion jumps at x = {np.array2string(state.ravel(), precision=6, threshold=8)}, and no "
-                    "solver here follows Stratonovich's calculus over a jump. Smooth it (tanh for sign), or use Ito's."
-                )
+    def noise_jump(self, times: Array, inputs: Array, swept: Array | None = None) -> Array | None:
+        """A state at which the diffusion jumps, if one is found."""
+        jumps, swept = (
+            self.cached("jumps", lambda: core.NoiseJumps(self.system)),
+            np.empty((1, 0)) if swept is None else swept,
+        )
+        tried = {(0, 0), (len(times) // 2, len(swept) // 2), (len(times) - 1, len(swept) - 1)}
+        found = (jumps.find(times[row], inputs[row], swept[value], self.params) for row, value in tried)
+        return next((state for state in found if state is not None), None)
+
+    def drift_and_diffusion(self, points: Array, **groups: Any) -> tuple[Array, Array]:
+        """The Ito drift at each point, and the matrix D = G G' / 2."""
+        function = self.cached("drift_and_diffusion", lambda: core.drift_and_diffusion(self.system))
+        found = function(state=points, params=self.params, **groups)
+        return found[:, : self.dim], found[:, self.dim :].reshape(-1, self.dim, self.dim)
 
     def expressions(self, role: str) -> tuple[Symbolic, dict[str, Symbolic]]:
         """A function's results in a new graph, and its arguments there."""

@@ -21,12 +21,13 @@ from ..data.labels import check_order, entry_labels
 from ..data.timeline import Timeline
 from . import parameters
 from .coefficients import Coefficients
-from .equations import START_ROLES, Equations, Outline, Shapes, structural_params
+from .equations import START_ROLES, TRIAL_ROLES, WALL_ROLES, Equations, Outline, Shapes, structural_params
 from .events import Event, Jumps, gives_state
 from .learning import Learned
 from .noise import Coloured, Independent, Noise, NoiseSum, White, split_sum
 
 MOST_STATES = 100_000
+_STATELESS_ROLES = frozenset({*START_ROLES, *WALL_ROLES, *TRIAL_ROLES})
 
 
 def _distinct_names(names: Any, argument: str) -> tuple[str, ...]:
@@ -177,16 +178,16 @@ class Model:
             state.update(
                 _params=self._params.copy(), _defaults=self._defaults.copy(), _held=frozenset(), _family=Memo()
             )
-            changed._add_functions(functions, given, functions.keys() - START_ROLES)
+            changed._add_functions(functions, given, functions.keys() - _STATELESS_ROLES)
         changed._check_equations()
         return changed
 
     def without_start(self) -> Model:
-        """A fitted model still holds the functions of its prior. Their parameters keep their values."""
-        if not any(role in self._parts for role in START_ROLES):
+        """A fitted model still holds the functions of its prior and walls. Their parameters keep their values."""
+        if _STATELESS_ROLES.isdisjoint(self._parts):
             return self
         changed = object.__new__(Model)
-        parts = {role: part for role, part in self._parts.items() if role not in START_ROLES}
+        parts = {role: part for role, part in self._parts.items() if role not in _STATELESS_ROLES}
         vars(changed).update(vars(self), _parts=parts, _equations={}, _family=Memo())
         return changed
 
@@ -225,10 +226,8 @@ class Model:
         """For a solver that follows only a drift and a noise."""
         if described := self.jumps.described():
             raise ValueError(
-                f"The model has {described}, which only simulate and the Mixture, Kalman, EnsembleKalman and Particle "
-                "filters can follow. Use one of those."
-                + ' Or give dw.reactions kind="langevin".'
-                * bool(self.jumps.changes)
+                f"The model has {described}, which this call cannot follow. Use dw.simulate or dw.filter."
+                + ' Or give dw.reactions kind="langevin".' * bool(self.jumps.changes)
             )
         return self.equations(inputs)
 
@@ -410,8 +409,8 @@ class Model:
             label, shapes = role, self._shapes() | self._outline.partner_shape(role)
             if type(role) is tuple:
                 label, shapes = f"The kernel of {role[0]}", {}
-            elif role in START_ROLES:
-                shapes = {}
+            elif role in _STATELESS_ROLES:
+                shapes = {"t": ()} if role in WALL_ROLES else {}
             elif role not in of_state:
                 label, shapes = f"The cov of {role}", {name: shapes[name] for name in ("t", *self.inputs)}
             shapes |= {RNG: ()} if gives_state(role) else {}

@@ -33,11 +33,11 @@ def with_start(
     parts = {"start": start}
     if isinstance(start, Gaussian):
         check_order(start._labels, model.names, name)
-        parts = {"start.mean": _as_function(start.mean), "start.cov": _as_function(start.cov)}
+        parts = {"start.mean": as_function(start.mean), "start.cov": as_function(start.cov)}
     return model.without_start().for_call(params, **functions, **parts), "function"
 
 
-def _as_function(value: Any) -> Callable[..., Any]:
+def as_function(value: Any) -> Callable[..., Any]:
     return value if callable(value) else lambda: value
 
 

@@ -67,6 +67,8 @@ class Chains(Result):
             inputs: As in `filter`. If left out, they keep their last values.
             series: For a panel, the label of the series to forecast.
         """
+        if self._predictive is None:
+            raise ValueError("Passages have no series to go on from. Give dw.evolve some draws as its sweep.")
         return self._predictive.forecast(times, inputs, series)
 
     def to_arviz(self) -> Any:

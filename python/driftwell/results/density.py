@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._support.checks import Array
+from .._support.pickling import Deferred
 from ..data.layout import marginal
 from .base import Result
 
@@ -15,14 +16,15 @@ from .base import Result
 class OnGrid(Result):
     """A density `p` at the cell centres of `grid`, axis k being state k, with its `mean` and `cov`.
 
-    With absorbing walls, the moments are those of the survivors.
+    With absorbing walls, the moments are those of the survivors. On a periodic axis they are circular. A sweep adds a
+    first axis to every array.
     """
 
     p: Array
     mean: Array
     cov: Array
     grid: Any
-    _setting: Any
+    _settings: Any
 
     @property
     def std(self) -> Array:
@@ -34,7 +36,12 @@ class OnGrid(Result):
 
     def current(self) -> Array:
         """The probability current `drift p - div(D p)` at the cell centres, with the shape of `p` and then `dim`."""
-        return self._setting.current(self.p.reshape(-1, *self.grid.shape)).reshape(*self.p.shape, self.grid.dim)
+        return self._from_each("current").reshape(*self.p.shape, self.grid.dim)
+
+    def _from_each(self, quantity: str) -> Array:
+        """What each swept value's setting makes of its density."""
+        found = [getattr(own, quantity)(p) for own, p in zip(self._settings, self.p if self.leading else [self.p])]
+        return np.array(found) if self.leading else found[0]
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -43,13 +50,13 @@ class Stationary(OnGrid):
 
     Attributes:
         growth_rate: The mean fitness, less the rate of absorption.
-        spatial_error: An estimate of the L1 error from the grid's spacing.
+        spatial_error: An estimate of the grid's error: in L1 for `p`, and relative for the rate of absorption.
     """
 
     axes: ClassVar = {"mean": ("state",), "std": ("state",), "cov": ("state", "state2"), "growth_rate": ()}
 
-    growth_rate: float
-    spatial_error: float
+    growth_rate: Any
+    spatial_error: Any
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -61,7 +68,6 @@ class Evolution(OnGrid):
         log_growth: The integral over time of the mean fitness.
         lost: The mass absorbed so far by each wall, `(times, dim, 2)`, the lower wall first.
         loss_rate: Its rate, which is the density of the time of first passage through that wall.
-        spatial_error: An estimate of the L1 error from the grid's spacing.
         steps: How many time steps were taken, and `implicit_steps` how many of them were implicit.
     """
 
@@ -78,32 +84,37 @@ class Evolution(OnGrid):
     log_growth: Array
     lost: Array
     loss_rate: Array
-    spatial_error: Array
     steps: int
     implicit_steps: int
+    _errors: Deferred[Array]
+
+    @property
+    def spatial_error(self) -> Array:
+        """The grid's estimated error: in L1 for `p`, and for `lost` and `loss_rate` beside their largest values."""
+        return self._errors.value
 
     def fitness(self) -> Array:
         """The growth rate of each trait, `a(x) = E_z f(x, z, t)`, with the shape of `p`."""
-        return self._setting.growth_rates(self.p)
+        return self._from_each("growth_rates")
 
     def energy(self) -> Array:
         """What selection runs down, by the steepest path in the Fisher-Rao metric, `(times,)`.
 
         It is `-E[f(x, z)] / 2` for a symmetric fitness, and `-E[f(x)]` for a local one.
         """
-        return -self._average(self.fitness()) / (2 if self._setting.is_frequency_dependent else 1)
+        return -self._average(self.fitness()) / (2 if self._settings[0].is_frequency_dependent else 1)
 
     def dissipation(self) -> Array:
         """The variance of `a(x)`, `(times,)`: the rate at which selection lowers the energy."""
         rates = self.fitness()
-        return self._average((rates - self._average(rates).reshape(-1, *[1] * self.grid.dim)) ** 2)
+        return self._average((rates - self._average(rates)[..., *[None] * self.grid.dim]) ** 2)
 
     def velocity(self) -> Array:
         """The gradient field that moves mass as selection does, `-div(v p) = (a - E[a]) p`, shaped as `current()`."""
-        return self._setting.velocity(self.p)
+        return self._from_each("velocity")
 
     def _average(self, values: Array) -> Array:
-        return np.average(np.where(self.p > 0, values, 0), tuple(range(1, self.p.ndim)), self.p)
+        return np.average(np.where(self.p > 0, values, 0), tuple(range(-self.grid.dim, 0)), self.p)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
