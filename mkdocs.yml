@@ -21,6 +21,7 @@ nav:
   - Dynamics:
       - Simulation: simulation.md
       - Densities: densities.md
+      - Passage times: passages.md
       - Selection: selection.md
       - Generalised coordinates: generalised.md
   - Inference:

@@ -45,6 +45,15 @@ def non_local(cells=96, r=1.5, s=-0.8, y=(1.0, -0.5)):
     )
 
 
+def chosen_grids():
+    """No rival searches, so these stand alone."""
+    well = dw.Model(lambda x: x - x**3, dim=1, noise=dw.White(0.4))
+    swing = dw.Model(lambda x: [x[1], x[0] - x[0] ** 3 - x[1] / 2], dim=2, noise=dw.White([0, 0.5]))
+    yield race("evolve with no grid, double well from a point", lambda: dw.evolve(well, -1.0, [0, 1, 5], threads=1))
+    yield race("The same, with inertia", lambda: dw.evolve(swing, [-1, 0], [0, 1, 5], threads=1))
+    yield race("stationary with no grid, the same", lambda: dw.stationary(swing, threads=1))
+
+
 def rows():
     for name, cells in (("P2", 128), ("P3", 48), ("P4", 128)):
         problem = PROBLEMS[name]
@@ -59,6 +68,7 @@ def rows():
             peer = {"py-pde": rivals.py_pde(problem, rivals.SECOND_ORDER[name])}
             yield race(work, run, peer, goal=100, error=problem.error, seconds=0.5)
 
+    yield from chosen_grids()
     line = replace(rivals.P1, T=5)
     implicit = {"SciPy, Crank-Nicolson": partial(rivals.scipy_crank_nicolson, line, 2000, 400, 4)}
     yield race("Stiff: P1 on 2,000 cells to time 5", ours(line, 2000, tol=1e-4), implicit, error=line.error)

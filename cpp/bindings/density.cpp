@@ -43,7 +43,7 @@ py::tuple run_evolve(Stepper& stepper, const Array& start, const Timeline& timel
 }
 
 py::tuple run_opening(const Plan& plan, const Array& params, const Array& mean, const Array& cov,
-                      const Timeline& timeline) {
+                      const Timeline& timeline, double tol) {
   check_timeline(timeline, plan.system);
   const Index dim = plan.grid.dim;
   expect(has_shape(mean, {dim}) && has_shape(cov, {dim, dim}), "a mean and a covariance");
@@ -51,7 +51,7 @@ py::tuple run_opening(const Plan& plan, const Array& params, const Array& mean, 
   const Matrix spread = to_matrix(cov);
   Opening found;
   run_released(py::none(),
-               [&](Monitor& monitor) { found = open(plan, to_span(params), centre, spread, timeline, monitor); });
+               [&](Monitor& monitor) { found = open(plan, to_span(params), centre, spread, timeline, tol, monitor); });
   return py::make_tuple(to_array(found.moments), found.time, found.knot, found.error);
 }
 

@@ -20,7 +20,8 @@ constexpr double kTruncation = 0.05;
 constexpr double kClearance = 4.5, kAbsorbingClearance = 6;
 /// The error allowed, times the cells along an axis. It shrinks with the spacing so that a second resolution shows it.
 constexpr double kMostClosureError = 2;
-constexpr double kMomentTolerance = 1e-8;
+/// The share of the tolerance that one step may take.
+constexpr double kShareOfStep = 0.01;
 /// A stiff model is better left to the grid's implicit steps.
 constexpr Index kMostOpeningSteps = 2000;
 
@@ -161,7 +162,7 @@ class MomentEquations {
 }  // namespace
 
 Opening open(const Plan& plan, Params params, const Vector& mean, const Matrix& cov, const Timeline& timeline,
-             Monitor& monitor) {
+             double tol, Monitor& monitor) {
   MomentEquations equations(plan, params);
   const Index dim = equations.dim;
   const Vector& spacing = equations.spacing;
@@ -238,7 +239,8 @@ Opening open(const Plan& plan, Params params, const Vector& mean, const Matrix& 
     const auto attempt = [&](const Step& step) {
       const int order = runge_kutta_step<kDormandPrince>(alone, rate, step.from, step.h, y.data(), work);
       const ConstVectorMap errors(work[1].data(), equations.growth), sizes(work[0].data(), equations.growth);
-      const double ratio = (errors.array().abs() / (sizes.array().abs() + 1e-3)).sum() / kMomentTolerance;
+      const double ratio =
+          (errors.array().abs() / (sizes.array().abs() + 1e-3)).sum() / std::max(kShareOfStep * tol, 1e-13);
       // A model that is not finite here is for the grid to report.
       return StepError<double>{std::isfinite(ratio) ? ratio : 0, double(order)};
     };

@@ -22,6 +22,6 @@ struct Opening {
 
 /// It ends once the grid would do better, or the density nears a wall or meets an event that draws.
 Opening open(const Plan& plan, Params params, const Vector& mean, const Matrix& cov, const Timeline& timeline,
-             Monitor& monitor);
+             double tol, Monitor& monitor);
 
 }  // namespace driftwell::density

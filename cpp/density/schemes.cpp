@@ -92,10 +92,12 @@ double Stepper::faber_length(const Run& run, double stable, double room) {
   return FaberSeries(generator.outline(), length).sweeps() < 16 * length / stable ? length : 0;
 }
 
-/// A series' error does not shrink with the density in its tails, but more digits cost few terms.
+/// A series' error does not shrink with the density in its tails, but more digits cost few terms. Only a loose
+/// tolerance does without them.
 Stepper::Attempt Stepper::faber_step(const Run& run, double h, double allowed) {
   const FaberSeries series(generator.outline(), h);
-  const double error = series.apply(run.team, generator, run.flux, run.density.state, 1e-5 * allowed, work_);
+  const double goal = std::clamp(10 * settings_.tol, 1e-5, 0.1) * allowed;
+  const double error = series.apply(run.team, generator, run.flux, run.density.state, goal, work_);
   return {ends_rough(run) ? kInfinity : error, 12};
 }
 

@@ -290,6 +290,7 @@ class DensityPlan:
         arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg2: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg3: Timeline,
+        arg4: typing.SupportsFloat | typing.SupportsIndex,
     ) -> tuple: ...
 
 class DensityStepper:

@@ -30,6 +30,7 @@ _FALL_OF_GAPS = 0.25, 0.85
 _POOLED = 6
 """Beside a singular wall, so many cells hold means that no polynomial follows, and are compared by their sum."""
 _MOST_WORK_TO_CHECK, _SPARE_WORK = 30, 3e8
+_STEEPEST_TAIL, _NEGLIGIBLE = 16.0, 1e-10
 _LARGEST = 2
 _OUTERMOST, _NEXT = np.array([[0, -1], [1, -2]])
 
@@ -140,21 +141,24 @@ class Solution:
     def box(self) -> tuple[Array, Array]:
         """For each open wall, `(rows, dim, 2)`: the L1 error that it causes, and the power by which its tail falls."""
         grid, edges = self.grid, self.arrays["edge_mass"] * self.grid.is_open
-        errors, powers = np.zeros(edges.shape), np.full(edges.shape, 16.0)
-        for k in np.flatnonzero(
-            edges[1:].max(axis=(0, 2), initial=0) * grid.shape > 1e-10 if self.span else edges.any(axis=(0, 2))
-        ):
-            along, n = self.marginal(int(k)) + 1e-300, grid.shape[k]
-            centre = np.nan_to_num((self.arrays["mean"][:, k] - grid.lower[k]) / grid.spacing[k], nan=n / 2)
-            for side in (0, 1):
-                # The mass beyond a distance r goes as r to the minus this power, which makes it r p(r) over the power.
-                half_way = along[np.arange(len(along)), ((centre + side * n) / 2).astype(int).clip(0, n - 1)]
-                powers[:, k, side] = (np.log2(half_way / along[:, -side]) - 1).clip(0.5, 16)
-                reach = np.maximum(np.abs(side * n - centre) / powers[:, k, side], 1)
-                errors[:, k, side] = 2 * edges[:, k, side] * reach
         if self.span:
-            errors[0] = 0  # a flat start touches the walls through no fault of the grid
+            edges[0] = 0  # a flat start touches the walls through no fault of the grid
+        errors, powers = 2 * edges, np.full(edges.shape, _STEEPEST_TAIL)
+        for k, most in enumerate(edges.max(axis=(0, 2)).tolist()):
+            if most * (n := grid.shape[k]) < _NEGLIGIBLE:
+                continue
+            along = self.marginal(k) + 1e-300
+            centres = np.fmax((self.arrays["mean"][:, k, None] - grid.lower[k]) / grid.spacing[k], 0)
+            # The mass beyond a distance r goes as r to the minus this power, which makes it r p(r) over the power.
+            half_way = along[np.arange(len(along))[:, None], np.minimum((centres + [0, n]) // 2, n - 1).astype(int)]
+            powers[:, k] = np.minimum(np.maximum(np.log2(half_way / along[:, :: n - 1]) - 1, 0.5), _STEEPEST_TAIL)
+            errors[:, k] *= np.maximum(np.abs([0, n] - centres) / powers[:, k], 1)
         return np.minimum(errors + 2 * self.cut, _LARGEST), powers
+
+    @property
+    def most_at_edges(self) -> float:
+        """A bound on the errors of `box`, which is far quicker."""
+        return 4 * max(self.grid.shape) * self.arrays["edge_mass"][bool(self.span) :].max() + 2 * self.cut.max()
 
 
 class Problem(Protocol):
@@ -186,6 +190,13 @@ class Assessed:
     def spacing(self) -> Array:
         hidden = self.solution.arrays["subgrid"].sum(axis=1)
         return np.minimum(np.maximum(self.density, self.exits) + hidden, _LARGEST)
+
+    @functools.cached_property
+    def late(self) -> float:
+        """A narrow start is unresolved at first on most grids, so a user's is judged by the later rows."""
+        is_judged, elapsed, span = self.solution.is_judged, self.solution.elapsed, self.solution.span
+        density = self.spacing[is_judged & (elapsed >= span / 2)].max(initial=0)
+        return float(max(density, min(self.exits[elapsed >= span / 50].max(), _LARGEST)))
 
     @property
     def total(self) -> Array:

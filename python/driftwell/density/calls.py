@@ -75,4 +75,4 @@ def _with_more_cells(grid: Grid) -> str:
 
 
 def search_for(problems: Sequence[Problem], model: Model, bytes_a_cell: float, threads: int) -> Search:
-    return Search(problems, np.column_stack(model.bounds), len(problems) * bytes_a_cell, threads)
+    return Search(problems, np.array(model.bounds).T, len(problems) * bytes_a_cell, threads)

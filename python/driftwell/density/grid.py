@@ -88,22 +88,22 @@ class Grid:
     def dim(self) -> int:
         return len(self.walls)
 
-    @property
+    @functools.cached_property
     def moves(self) -> bool:
         """Whether an end is a function."""
         return callable(self.lower) or callable(self.upper)
 
-    @property
+    @functools.cached_property
     def ends(self) -> Array:
         """The lower and the upper one of each axis, `(dim, 2)`."""
-        return np.column_stack([self.lower, self.upper])
+        return checks.frozen(np.column_stack([self.lower, self.upper]))
 
-    @property
+    @functools.cached_property
     def is_open(self) -> Any:
         """Whether each wall only stands for unbounded space, `(dim, 2)`."""
-        return np.array([[side is None for side in pair] for pair in self.walls])
+        return checks.frozen(np.array([[side is None for side in pair] for pair in self.walls]))
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         """The number of cells."""
         require_fixed(self, "This")
@@ -114,7 +114,7 @@ class Grid:
         require_fixed(self, "This")
         return checks.frozen((self.upper - self.lower) / self.shape)
 
-    @property
+    @functools.cached_property
     def cell_volume(self) -> float:
         return math.prod(self.spacing.tolist())
 
@@ -132,7 +132,7 @@ class Grid:
     def is_periodic(self, axis: int) -> bool:
         return self.walls[axis][0] == "periodic"
 
-    @property
+    @functools.cached_property
     def absorbs(self) -> bool:
         return any("absorbing" in pair for pair in self.walls)
 

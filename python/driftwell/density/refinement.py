@@ -50,7 +50,10 @@ class Search:
     def on_given(self, grid: Grid, shown: Callable[[Grid], str]) -> tuple[list[Assessed], list[str]]:
         """With the warnings. `shown` gives the words for a grid that is advised."""
         found = self._each(lambda problem, _: self._checked(problem, grid))
-        spacing, box = max(map(_late_error, found)), _box_error(found)
+        spacing = max(each.late for each in found)
+        if spacing <= _MOST_ERROR and all(each.solution.most_at_edges < _MOST_BOX_ERROR for each in found):
+            return found, [each.solution.doubt for each in found]
+        box = _box_error(found)
         # Less than the grid's own error may be no more than its ripples.
         crowded = np.argwhere(box > min(max(spacing / 2, _MOST_BOX_ERROR), _LOST))
         reasons = [
@@ -99,9 +102,9 @@ class Search:
     def _checked(self, problem: Problem, grid: Grid) -> Assessed:
         """A bound that is small spares a second resolution. A coarser one overstates, so a finer one confirms it."""
         found = by_bound(solution := problem.solve(grid))
-        if _late_error(found) > _MOST_ERROR:
+        if found.late > _MOST_ERROR:
             found = by_any_second_grid(problem, solution)
-        if _late_error(found) > _MOST_ERROR and grid.size * RATIO**grid.dim < self.most_cells:
+        if found.late > _MOST_ERROR and grid.size * RATIO**grid.dim < self.most_cells:
             found = by_second_grid(problem, solution, found.gap) or found
         return found
 
@@ -124,9 +127,9 @@ class Search:
     def _advised(self, found: list[Assessed]) -> Grid:
         budget = max(_WORK_TO_ADVISE * sum(each.solution.work for each in found), _LEAST_WORK_TO_ADVISE)
         try:
-            better, wanted = self._refined(found, _MOST_BOX_ERROR, budget, lambda each: _late_error(each) / 10)
+            better, wanted = self._refined(found, _MOST_BOX_ERROR, budget, lambda each: each.late / 10)
         except NumericalError, ValueError:
-            return self._next(found, _MOST_BOX_ERROR, max(map(_late_error, found)) / 10, 2, False)
+            return self._next(found, _MOST_BOX_ERROR, max(each.late for each in found) / 10, 2, False)
         return wanted or better[0].solution.grid
 
     def _refined(
@@ -169,7 +172,7 @@ class Search:
         ends, allowed = grid.ends, (1 - _SHARE_OF_SPACING) * tol / (2 * grid.dim)
         width, spacing = grid.upper - grid.lower, grid.spacing
         if box.max() > _LOST:
-            ends += (box > _LOST / 5) * width[:, None] * [-1, 1]
+            ends = ends + (box > _LOST / 5) * width[:, None] * [-1, 1]
             # A box that may be trimmed again can afford to lose its resolution.
             stretch = np.ptp(ends, axis=1) / width / (1 if self.kept is not None else 2 if grid.dim == 1 else RATIO)
             spacing = spacing * np.maximum(stretch, 1) ** (not most)
@@ -213,7 +216,7 @@ class Search:
     def _trimmed(self, found: list[Assessed], tol: float, error: float) -> Array:
         """The ends without what is empty, if that is much. A rough solution's tails are ripples, and get a margin."""
         grid = found[0].solution.grid
-        ends = grid.ends
+        ends = grid.ends.copy()
         for k in range(grid.dim * (self.kept is not None and error > _SHARE_OF_SPACING * tol)):
             assert self.kept is not None
             level, is_rough = max(tol / 200, min(error, 1) / 200), error > 0.1
@@ -242,13 +245,6 @@ def fewest_cells(dim: int) -> int:
 
 def _judged_error(found: Assessed) -> float:
     return float(found.spacing[found.solution.is_judged].max(initial=0))
-
-
-def _late_error(found: Assessed) -> float:
-    """A narrow start is unresolved at first on most grids, so a user's is judged by the later rows."""
-    is_judged, elapsed, span = found.solution.is_judged, found.solution.elapsed, found.solution.span
-    density = found.spacing[is_judged & (elapsed >= span / 2)].max(initial=0)
-    return float(max(density, min(found.exits[elapsed >= span / 50].max(), 2)))
 
 
 def _box_error(found: list[Assessed]) -> Array:

@@ -56,12 +56,12 @@ def masses_of(start: Gaussian | Samples | Density, name: str, grid: Grid, pull: 
 
 def mass_cut_off(start: Gaussian | Samples | Density, grid: Grid, bounds: tuple[Array, Array]) -> Array:
     """The share of a start that lies beyond each open wall, `(dim, 2)`. A flat density is taken to end there."""
-    cut, is_open = np.zeros((grid.dim, 2)), grid.is_open & (np.array([grid.lower, grid.upper]) != bounds).T
+    cut, is_open = np.zeros((grid.dim, 2)), grid.is_open & (bounds != grid.ends.T).T
     if isinstance(start, Gaussian):
-        variances = np.broadcast_to(start.cov.diagonal() if start.cov.ndim == 2 else start.cov, grid.dim).tolist()
-        for k, (mean, variance) in enumerate(zip(start.mean.tolist(), variances)):
-            for side, gap in enumerate((mean - grid.lower[k], grid.upper[k] - mean)):
-                cut[k, side] = math.erfc(gap / math.sqrt(2 * variance)) / 2 if variance else 0
+        variances = (start.cov.diagonal() if start.cov.ndim == 2 else start.cov + 0 * start.mean).tolist()
+        for k, (mean, variance, (low, high)) in enumerate(zip(start.mean.tolist(), variances, grid.ends.tolist())):
+            if variance:
+                cut[k] = [math.erfc(gap / math.sqrt(2 * variance)) / 2 for gap in (mean - low, high - mean)]
     elif isinstance(start, Density) and callable(start.values) and is_open.any():
         third, width = max(round(_CELLS_AROUND ** (1 / grid.dim) / 3), 4), grid.upper - grid.lower
         wider = Grid(

@@ -106,14 +106,10 @@ class Transient:
             if opened and self.is_judged[-1]
             else []
         )
-        # Sharing adds about an eighth of a cell squared, and skewness fades as the cube of the deviation.
-        variances = np.nan_to_num(out["cov"].diagonal(axis1=1, axis2=2), nan=np.inf) + (_POINT * grid.spacing) ** 2
-        opening = is_shared_out * (grid.spacing**2 / 16 / variances).sum(axis=1)
-        opening[:opened] = 0
-        if unseen and isinstance(start, Gaussian):
-            opening += unseen * np.minimum(start.cov.diagonal() / variances, 1).prod(axis=1) ** (1.5 / grid.dim)
         return Solution(
-            opening=opening,
+            opening=_start_error(start, unseen, is_shared_out, opened, out["cov"], grid)
+            if unseen or is_shared_out
+            else 0,
             grid=grid,
             arrays=out,
             is_judged=self.is_judged,
@@ -151,7 +147,7 @@ class Transient:
         shrink = grid.spacing / home.spacing
         mean, cov = grid.lower + (start.mean - home.lower) * shrink, start.matrix() * np.outer(shrink, shrink)
         moments, time, knot, error = plan_of(equations, grid, timeline).open(
-            equations.params, mean, cov, timeline.native()
+            equations.params, mean, cov, timeline.native(), self._stepping.tol
         )
         laws = [_gaussian(row[:dim], row[dim:-1].reshape(dim, dim)) for row in moments]
         out["log_growth"][: len(moments)] = moments[: len(out["p"]), -1]
@@ -163,6 +159,17 @@ class Transient:
         for k in filter(grid.is_periodic, range(dim)):
             out["mean"][:, k] = grid.lower[k] + (out["mean"][:, k] - grid.lower[k]) % (grid.upper[k] - grid.lower[k])
         return laws[-1], grid, timeline.since(time, knot), error
+
+
+def _start_error(start: Any, closure: float, is_shared_out: bool, first: int, covs: Array, grid: Grid) -> Array:
+    """Sharing a start among centres adds about an eighth of a cell squared from that row on. The skewness that the
+    moments missed fades as the cube of the deviation."""
+    variances = np.nan_to_num(covs.diagonal(axis1=1, axis2=2), nan=np.inf) + (_POINT * grid.spacing) ** 2
+    errors = is_shared_out * (grid.spacing**2 / 16 / variances).sum(axis=1)
+    errors[:first] = 0
+    if closure:
+        errors += closure * np.minimum(start.cov.diagonal() / variances, 1).prod(axis=1) ** (1.5 / grid.dim)
+    return errors
 
 
 def no_report() -> None:
