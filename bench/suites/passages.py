@@ -62,7 +62,7 @@ def rows():
         return dw.fit(MODEL, data, prior=0.0, free=NAMES, params=start, threads=1)
 
     best = ours()
-    for search, step in (("simplex", 0.02), ("simplex", 0.005), ("differential_evolution", 0.005)):
+    for search, step in (("simplex", 0.005), ("differential_evolution", 0.02), ("differential_evolution", 0.005)):
         rivals = {f"PyDDM, {search.replace('_', ' ')}, steps of {step}": with_pyddm(durations, exits, step, search)}
         yield race(
             "fit, 4 parameters, 2,000 trials",

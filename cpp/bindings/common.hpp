@@ -86,6 +86,7 @@ Enum named(std::string_view name, const Names& names) {
 void run_released(const py::object& progress, const std::function<void(Monitor&)>& work);
 
 void bind_tape(py::module_& module);
+void bind_native(py::module_& module);
 void bind_model(py::module_& module);
 void bind_noise(py::module_& module);
 void bind_paths(py::module_& module);

@@ -43,6 +43,7 @@ DRIFTWELL_DEFINE_MODULE(DRIFTWELL_MODULE) {
   module.attr("eigen_version") = DRIFTWELL_EIGEN;
   module.attr("xsimd_version") = py::str("{}.{}").format(XSIMD_VERSION_MAJOR, XSIMD_VERSION_MINOR);
   bind_tape(module);
+  bind_native(module);
   bind_model(module);
   bind_noise(module);
   bind_paths(module);

@@ -9,7 +9,7 @@ constexpr int kFinestLevel = 8;
 
 /// The trials come in order of their conditions, of which `ends` gives the last of each, and then of their durations.
 Trials to_trials(const System& system, const Function& walls, const Function& start,
-                 const std::optional<Function>& log_start, const Array& params, const Array& breakpoints, double scale,
+                 const std::optional<Function>& log_start, const Array& params, const Array& breakpoints,
                  const Array& conditions, const ArrayOf<std::int64_t>& ends, const Array& durations,
                  const ArrayOf<std::int64_t>& exits, int walls_that_absorb) {
   const auto fits = [&](const Function& function, Index results) {
@@ -19,13 +19,13 @@ Trials to_trials(const System& system, const Function& walls, const Function& st
          "one state, driven by nothing");
   expect(fits(walls, 2) && fits(start, 4) && (!log_start || fits(*log_start, 1)), "two walls and a start");
   const std::vector<double> times = to_vector(breakpoints);
-  expect(times.size() > 1 && times[0] == 0 && std::ranges::is_sorted(times, std::less_equal()) && scale > 0 &&
-             times.back() / scale < 1e30 && scale < kInfinity,
-         "rising breakpoints");
+  expect(
+      times.size() > 1 && times[0] == 0 && std::ranges::is_sorted(times, std::less_equal()) && times.back() < kInfinity,
+      "rising breakpoints");
   expect(
       conditions.ndim() == 2 && conditions.shape(0) == ends.size() && conditions.shape(1) <= system.count(Arg::swept),
       "values for each condition");
-  Trials trials{{system, walls, start, log_start}, {times, scale}, to_vector(params), {}, walls_that_absorb};
+  Trials trials{{system, walls, start, log_start}, times, to_vector(params), {}, walls_that_absorb};
   const std::int64_t* const exit = exits.data();
   const double* const duration = input(durations, exits.size());
   for (Index k = 0, first = 0; k < ends.size(); first = ends.data()[k++]) {
@@ -47,19 +47,20 @@ Trials to_trials(const System& system, const Function& walls, const Function& st
 void bind_trials(py::module_& module) {
   local_class<Trials>(module, "Trials")
       .def(py::init(&to_trials))
-      .def("__call__",
-           [](const Trials& trials, const Array& given, int level, std::array<bool, 2> absorbs, Index threads) {
-             const RowMatrix sets = to_matrix(given);
-             expect(sets.cols() + std::ssize(trials.conditions[0].values) == trials.plan.start.layout.count(Arg::swept),
-                    "a value for each free entry");
-             expect(level >= 0 && level <= kFinestLevel && threads > 0 && (absorbs[0] || absorbs[1]),
-                    "a level, and a way out");
-             RowMatrix found;
-             run_released(py::none(), [&](Monitor& monitor) {
-               found = log_likelihoods(trials, sets, level, absorbs, threads, monitor);
-             });
-             return to_array(found);
-           });
+      .def("__call__", [](const Trials& trials, const Array& given, int level, double scale,
+                          std::array<bool, 2> absorbs, Index threads) {
+        const RowMatrix sets = to_matrix(given);
+        expect(sets.cols() + std::ssize(trials.conditions[0].values) == trials.plan.start.layout.count(Arg::swept),
+               "a value for each free entry");
+        expect(level >= 0 && level <= kFinestLevel && threads > 0 && (absorbs[0] || absorbs[1]),
+               "a level, and a way out");
+        expect(scale > trials.breakpoints.back() * 1e-30 && scale < kInfinity, "a scale of time");
+        RowMatrix found;
+        run_released(py::none(), [&](Monitor& monitor) {
+          found = log_likelihoods(trials, sets, {level, scale}, absorbs, threads, monitor);
+        });
+        return to_array(found);
+      });
 }
 
 }  // namespace driftwell

@@ -64,14 +64,16 @@ DRIFTWELL_INLINE V narrowed(Batch value) {
 DRIFTWELL_INLINE Bits to_bits(Batch x) { return xsimd::bitwise_cast<std::uint64_t>(x); }
 DRIFTWELL_INLINE Batch from_bits(Bits x) { return xsimd::bitwise_cast<double>(x); }
 
+#if XSIMD_WITH_FMA3_AVX2 || XSIMD_WITH_AVX512F || (XSIMD_WITH_NEON64 && defined(__ARM_FEATURE_FMA))
+inline constexpr bool kFusesMultiplyAdd = true;
+#else
+inline constexpr bool kFusesMultiplyAdd = false;
+#endif
+
 /// a b + c, rounded the same way for one number as for a batch.
 DRIFTWELL_INLINE Batch mul_add(Batch a, Batch b, Batch c) { return xsimd::fma(a, b, c); }
 DRIFTWELL_INLINE double mul_add(double a, double b, double c) {
-#if XSIMD_WITH_FMA3_AVX2 || XSIMD_WITH_AVX512F || (XSIMD_WITH_NEON64 && defined(__ARM_FEATURE_FMA))
-  return std::fma(a, b, c);
-#else
-  return a * b + c;
-#endif
+  return kFusesMultiplyAdd ? std::fma(a, b, c) : a * b + c;
 }
 
 /// The difference of two angles, or of two plain numbers if `period` is zero.

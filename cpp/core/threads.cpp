@@ -30,6 +30,8 @@ Monitor::Watch::~Watch() { watcher = outer_; }
 
 void poll_this_thread() { watcher ? watcher->poll() : unwatched_poll(); }
 
+double watched_progress() { return watcher ? watcher->done() : kNaN; }
+
 Monitor::Monitor(std::function<void(double)> report)
     : report_(std::move(report)), next_report_(Clock::now() + kReportInterval) {}
 

@@ -36,6 +36,8 @@ class Monitor {
   std::atomic<Index> polls = 0;
   Index most_polls = std::numeric_limits<Index>::max();
 
+  double done() const { return done_; }
+
   struct Cancelled {};
   void cancel() { cancelled_ = true; }
   void resume() { cancelled_ = false; }
@@ -51,6 +53,8 @@ class Monitor {
 /// What `allow_interrupt` calls on a thread that no monitor watches.
 inline void (*unwatched_poll)() = [] {};
 void poll_this_thread();
+/// The share of its call that is done, or NaN on a thread that no monitor watches.
+double watched_progress();
 
 /// For the loops of primitives that know nothing of their caller. It may throw, but only in a call of so many
 /// `operations` that it would otherwise keep Ctrl-C waiting.

@@ -116,8 +116,8 @@ Exprs drift_and_diffusion(Terms& terms, const Exprs& state) {
   return found;
 }
 
-Plan::Plan(Grid cells, System model, std::optional<Function> given, bool has_interface)
-    : grid(std::move(cells)), system(std::move(model)), fitness(std::move(given)) {
+Plan::Plan(Grid cells, System model, std::optional<Function> given, bool jumps)
+    : grid(std::move(cells)), system(std::move(model)), fitness(std::move(given)), has_interface(jumps) {
   Terms terms(system);
   Graph& graph = terms.graph;
   const int dim = grid.dim;

@@ -17,6 +17,7 @@ struct Plan {
   const Grid grid;
   const System system;
   const std::optional<Function> fitness;
+  const bool has_interface;
   /// In cells: the drift along each axis, then the lower triangle of the diffusion.
   std::vector<Formula> coefficients;
   /// Of the drift along each axis, the diffusion along each, and the fitness less the rates of events.

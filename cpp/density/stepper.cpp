@@ -271,7 +271,9 @@ void Stepper::inspect(Run& run, double t, double elapsed) {
     const Resolution& found = along[k];
     // Diffusion alone rings only briefly, at a jump that was put there from outside. A kink that it keeps up is benign.
     const bool recent = density.disturbed || density.explicit_steps < density.disturbed_until;
-    const double roughness = recent ? found.roughness : found.lasting_roughness;
+    // Limited fluxes would smear the true jump at an interface, and so change the ratio of its two sides.
+    const double any_roughness = plan->has_interface ? found.lasting_roughness : found.roughness;
+    const double roughness = recent ? any_roughness : found.lasting_roughness;
     rough |= roughness > kRough && found.unresolved > 1e-6;
     smooth &= (roughness < kSmooth && found.lasting_roughness < kSmoothFront) || found.unresolved < 1e-7;
 

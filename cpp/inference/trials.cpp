@@ -25,15 +25,16 @@ V interpolated(const TimeMesh::Stencil& at, V a, V b, V c, V d) {
 }
 
 struct Sums {
-  double value = 0, gap = 0, squared_gap = 0, depth = 0;
+  double value = 0, gap = 0, squared_gap = 0, depth = 0, earliest = kInfinity;
 };
 
 class TrialSums {
  public:
-  TrialSums(const Trials& trials, int level, std::array<bool, 2> absorbs)
+  TrialSums(const Trials& trials, const TimeMesh& mesh, int level, std::array<bool, 2> absorbs)
       : trials_(trials),
-        mesh_(trials.mesh),
+        mesh_(mesh),
         level_(level),
+        absorbs_(absorbs),
         solver_(trials.plan, mesh_, trials.params, absorbs),
         start_(trials.plan.start, kLanes) {
     start_.load(trials.params);
@@ -100,6 +101,9 @@ class TrialSums {
     }
     const std::array distance{solver_.distance[0].get(lane), solver_.distance[1].get(lane)};
     Sums sums;
+    for (const int wall : {0, 1}) {
+      if (absorbs_[wall]) sums.earliest = std::min(sums.earliest, distance[wall] * distance[wall] / 4 + head);
+    }
     for (std::size_t trial = 0; trial < condition.exits.size(); ++trial) {
       const double t = condition.durations[trial] - delay;
       const int exit = int(condition.exits[trial]);
@@ -151,6 +155,7 @@ class TrialSums {
   const Trials& trials_;
   const TimeMesh& mesh_;
   const int level_;
+  const std::array<bool, 2> absorbs_;
   PassageSolver solver_;
   Machine start_;
   std::array<PassageCurves, 3> curves_;
@@ -159,18 +164,20 @@ class TrialSums {
 
 }  // namespace
 
-RowMatrix log_likelihoods(const Trials& trials, const RowMatrix& sets, int level, std::array<bool, 2> absorbs,
+RowMatrix log_likelihoods(const Trials& trials, const RowMatrix& sets, Fineness fineness, std::array<bool, 2> absorbs,
                           Index threads, Monitor& monitor) {
   const Index count = sets.rows(), problems = count * std::ssize(trials.conditions),
               blocks = ceil_div(problems, kLanes);
+  const TimeMesh mesh(trials.breakpoints, fineness.scale);
+  const int level = fineness.level;
   const Index swept = trials.plan.start.layout.count(Arg::swept);
-  const double cost = 50 * double(blocks * trials.mesh.steps(level + 2) * (PassageSolver::kCellsASide << (level + 2)));
+  const double cost = 50 * double(blocks * mesh.steps(level + 2) * (PassageSolver::kCellsASide << (level + 2)));
   Team team(std::clamp<Index>(Index(cost / kThreadCost / 2), 1, std::min(threads, std::max<Index>(blocks, 1))),
             monitor);
   std::vector<std::optional<TrialSums>> workers(team.size());
   std::vector<Sums> sums(problems);
   team.for_each(blocks, [&](Index block, Index worker) {
-    TrialSums& own = workers[worker] ? *workers[worker] : workers[worker].emplace(trials, level, absorbs);
+    TrialSums& own = workers[worker] ? *workers[worker] : workers[worker].emplace(trials, mesh, level, absorbs);
     Buffer values(swept * kLanes);
     std::array<const Condition*, kLanes> conditions;
     for (Index lane = 0; lane < kLanes; ++lane) {
@@ -186,16 +193,17 @@ RowMatrix log_likelihoods(const Trials& trials, const RowMatrix& sets, int level
       sums[block * kLanes + lane] = own.sum(*conditions[lane], lane);
   });
 
-  RowMatrix found(count, 3);
+  RowMatrix found(count, 4);
   for (Index set = 0; set < count; ++set) {
     Sums all;
     for (Index problem = set; problem < problems; problem += count) {
-      const auto& [value, gap, squared_gap, depth] = sums[problem];
-      all = {all.value + value, all.gap + gap, all.squared_gap + squared_gap, all.depth + depth};
+      const auto& [value, gap, squared_gap, depth, earliest] = sums[problem];
+      all = {all.value + value, all.gap + gap, all.squared_gap + squared_gap, all.depth + depth,
+             std::min(all.earliest, earliest)};
     }
     // The root of the squares bounds the shift of an estimate, in standard errors, even where the gaps cancel.
     const double error = kShareOfGap * std::max(std::abs(all.gap), std::sqrt(all.squared_gap));
-    found.row(set) << (all.value < kInfinity ? all.value : -kInfinity), error, all.depth;
+    found.row(set) << (all.value < kInfinity ? all.value : -kInfinity), error, all.depth, all.earliest;
   }
   return found;
 }

@@ -20,16 +20,23 @@ struct Condition {
 struct Trials {
   /// Its start also gives the delay and the share of lapses, and its swept values are a set's and then a condition's.
   density::PassagePlan plan;
-  density::TimeMesh mesh;
+  /// From 0 to the longest duration.
+  std::vector<double> breakpoints;
   std::vector<double> params;
   std::vector<Condition> conditions;
   /// How many walls absorb.
   int exits;
 };
 
-/// One row for each set: its log-likelihood, an estimate of the error in that, and how far its trials lie in the tails,
-/// in log density. Each `level` has twice the cells and steps of the one before.
-RowMatrix log_likelihoods(const Trials& trials, const RowMatrix& sets, int level, std::array<bool, 2> absorbs,
+/// Each level has twice the cells and steps of the one before. `scale` is that of the time mesh.
+struct Fineness {
+  int level;
+  double scale;
+};
+
+/// One row for each set: its log-likelihood, an estimate of the error in that, how far its trials lie in the tails, in
+/// log density, and the earliest time that the mesh should resolve.
+RowMatrix log_likelihoods(const Trials& trials, const RowMatrix& sets, Fineness fineness, std::array<bool, 2> absorbs,
                           Index threads, Monitor& monitor);
 
 }  // namespace driftwell

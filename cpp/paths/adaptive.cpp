@@ -454,7 +454,7 @@ class AdaptiveStepper : public Stepper {
   const Patience patience_;
   const Ensemble& ensemble_;
   const Index dim_, width_;
-  Stages<V, id> stages_;
+  StageSums<V, id> stages_;
   StiffnessSwitch stiffness_;
   /// One for each batch of lanes.
   Aligned<Controller<Batch>> controllers_;

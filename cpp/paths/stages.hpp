@@ -12,11 +12,11 @@ namespace driftwell {
 /// `V` is double for a block of one lane, and Batch otherwise. Only the model's own functions run on the tape: the sums
 /// over stages and the noise's polynomials are the same for every model, and stay in registers here.
 template <class V, TableauId id>
-class Stages {
+class StageSums {
  public:
   static constexpr int kStages = kTableaus[id].stages;
 
-  Stages(const Tape& field, Index dim, const Ensemble& ensemble, Index width, bool uses_time)
+  StageSums(const Tape& field, Index dim, const Ensemble& ensemble, Index width, bool uses_time)
       : machine(field, width),
         signals(ensemble.signals, width),
         sources_(ensemble.signals),

@@ -45,6 +45,10 @@ inline constexpr double kFlat = 1e-150;
 
 namespace detail {
 
+/// With AVX-512, xsimd subtracts from zero instead, which loses the sign of a zero.
+DRIFTWELL_INLINE Batch negated(Batch a) { return a ^ Batch(-0.0); }
+DRIFTWELL_INLINE double negated(double a) { return -a; }
+
 // xsimd's result on a range where it is accurate, and the C library's elsewhere.
 #define DRIFTWELL_GUARDED(fast, valid, exact) \
   guarded(fast, valid, []([[maybe_unused]] double x, [[maybe_unused]] double y) -> double { return exact; }, a, b)
@@ -129,10 +133,10 @@ DRIFTWELL_INLINE V evaluate(V a, V b, V c) {
   else if constexpr (op == Op::subtract) return a - b;
   else if constexpr (op == Op::multiply) return a * b;
   else if constexpr (op == Op::mul_add) return mul_add(a, b, c);
-  else if constexpr (op == Op::mul_sub) return mul_add(a, b, -c);
-  else if constexpr (op == Op::neg_mul_add) return mul_add(-a, b, c);
+  else if constexpr (op == Op::mul_sub) return mul_add(a, b, detail::negated(c));
+  else if constexpr (op == Op::neg_mul_add) return mul_add(detail::negated(a), b, c);
   else if constexpr (op == Op::divide) return a / b;
-  else if constexpr (op == Op::negative) return -a;
+  else if constexpr (op == Op::negative) return detail::negated(a);
   else if constexpr (op == Op::positive) return a;
   else if constexpr (std::is_same_v<V, double>) return detail::on_batch<op>(a, b, c).first();
   else return detail::on_batch<op>(a, b, c);

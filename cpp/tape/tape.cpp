@@ -17,7 +17,8 @@ struct Fused {
 
 class Compiler {
  public:
-  Compiler(const Function& function, std::initializer_list<Arg> held, Tape& tape) : function_(function), tape_(tape) {
+  Compiler(const Function& function, std::initializer_list<Arg> held, Tape& tape, Tape::Body& body)
+      : function_(function), tape_(tape), body_(body) {
     const auto is_held = [&](Index argument) {
       const auto holds = [&](Arg group) { return function.layout.holds(group, argument); };
       return holds(Arg::params) || std::ranges::any_of(held, holds);
@@ -27,9 +28,14 @@ class Compiler {
       const Node& node = function.nodes[id];
       fused_[id] = {{node.op}, {node.in[0], node.in[1], node.in[2]}};
       if (node.op == Op::variable) stage_[id] = is_held(node.in[0]) ? Stage::setup : Stage::body;
-      if (node.op == Op::call) stage_[id] = Stage::setup;
+      if (node.op == Op::variable) varies_[id] = !function.layout.holds(Arg::params, node.in[0]);
+      if (node.op == Op::call) {
+        stage_[id] = Stage::setup;
+        varies_[id] = true;
+      }
       function.for_operands(id, [&](NodeId operand) {
         ++uses_[operand];
+        if (varies_[operand]) varies_[id] = true;
         stage_[id] = std::max({stage_[id], stage_[operand], Stage::setup});
       });
       if (node.op == Op::result) results_of_[node.in[0]].push_back(id);
@@ -136,14 +142,14 @@ class Compiler {
       call.out.assign(call.routine->results(), -1);
       for (const NodeId result : results_of_[id]) call.out[function_.nodes[result].in[1]] = place(result);
       cost = call.routine->cost() / 4;
-      instruction.in[0] = int(tape_.calls.size());
-      tape_.calls.push_back(std::move(call));
+      instruction.in[0] = int(body_.calls.size());
+      body_.calls.push_back(std::move(call));
     } else {
       for (int k = 0; k < opcode.operands(); ++k) instruction.in[k] = register_[in[k]];
       instruction.out = place(id);
     }
     if (stage_[id] == Stage::body) tape_.cost += cost;
-    (stage_[id] == Stage::body ? tape_.body : tape_.setup).push_back(instruction);
+    (stage_[id] == Stage::body ? body_.instructions : tape_.setup).push_back(instruction);
   }
 
   void allocate(const std::vector<NodeId>& order) {
@@ -158,17 +164,24 @@ class Compiler {
     for (const NodeId id : order) emit(id);
     for (Index k = 0; k < tape_.results; ++k) {
       const int from = register_[function_.outputs[k]];
-      if (from != result_register(k)) tape_.body.push_back({{Op::positive}, result_register(k), {from}});
+      if (from != result_register(k)) body_.instructions.push_back({{Op::positive}, result_register(k), {from}});
+    }
+    body_.arguments = tape_.arguments;
+    body_.results = tape_.results;
+    body_.is_uniform.resize(body_.registers = tape_.registers);
+    for (const NodeId id : order) {
+      if (!varies_[id]) body_.is_uniform[register_[id]] = true;
     }
   }
 
   const Function& function_;
   Tape& tape_;
+  Tape::Body& body_;
   const NodeId count_ = NodeId(function_.nodes.size());
   std::vector<Fused> fused_ = std::vector<Fused>(count_);
   std::vector<Stage> stage_ = std::vector<Stage>(count_);
   std::vector<int> uses_ = std::vector<int>(count_), register_ = std::vector<int>(count_, -1), free_;
-  std::vector<bool> absorbed_ = std::vector<bool>(count_);
+  std::vector<bool> absorbed_ = std::vector<bool>(count_), varies_ = absorbed_;
   std::unordered_map<NodeId, std::vector<NodeId>> results_of_;
 };
 
@@ -181,7 +194,9 @@ Tape::Tape(const Function& function, std::initializer_list<Arg> held)
       results(function.results()),
       registers(arguments + results),
       cost(0.25) {
-  Compiler(function, held, *this);
+  auto made = std::make_shared<Body>();
+  Compiler(function, held, *this, *made);
+  body = std::move(made);
 }
 
 Index Tape::block_width() const {

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <atomic>
+
 #include "tape/function.hpp"
 #include "tape/kernels.hpp"
 
 namespace driftwell {
+
+class NativeTier;
 
 /// A function flattened to instructions on numbered registers: the arguments, the results, then the rest.
 ///
@@ -23,6 +27,19 @@ struct Tape {
     std::vector<int> bound{};
   };
 
+  /// What runs at every step. Copies of a tape share it, with any native code that it has been given.
+  struct Body {
+    ~Body();
+
+    std::vector<Instruction> instructions;
+    /// Those of the setup too.
+    std::vector<RoutineCall> calls;
+    Index arguments, results, registers;
+    /// For each register, whether it comes from constants and parameters alone.
+    std::vector<bool> is_uniform;
+    mutable std::atomic<NativeTier*> tiers = nullptr;
+  };
+
   /// The `held` groups change rarely (a step size, a known input). What depends on them and on the parameters alone
   /// goes in `setup`.
   explicit Tape(const Function& function, std::initializer_list<Arg> held = {});
@@ -40,8 +57,8 @@ struct Tape {
   /// Roughly in nanoseconds a lane, for deciding what is worth a thread and how often to poll.
   double cost = 0;
   std::vector<std::pair<int, double>> constants;
-  std::vector<Instruction> setup, body;
-  std::vector<RoutineCall> calls;
+  std::vector<Instruction> setup;
+  std::shared_ptr<const Body> body;
 };
 
 }  // namespace driftwell

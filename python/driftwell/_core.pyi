@@ -610,8 +610,9 @@ class Trials:
         self,
         arg0: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg1: typing.SupportsInt | typing.SupportsIndex,
-        arg2: typing.Annotated[collections.abc.Sequence[bool], "FixedSize(2)"],
-        arg3: typing.SupportsInt | typing.SupportsIndex,
+        arg2: typing.SupportsFloat | typing.SupportsIndex,
+        arg3: typing.Annotated[collections.abc.Sequence[bool], "FixedSize(2)"],
+        arg4: typing.SupportsInt | typing.SupportsIndex,
     ) -> numpy.typing.NDArray[numpy.float64]: ...
     def __init__(
         self,
@@ -621,12 +622,11 @@ class Trials:
         arg3: Function | None,
         arg4: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
         arg5: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        arg6: typing.SupportsFloat | typing.SupportsIndex,
-        arg7: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        arg8: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
-        arg9: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
-        arg10: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
-        arg11: typing.SupportsInt | typing.SupportsIndex,
+        arg6: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg7: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
+        arg8: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
+        arg9: typing.Annotated[numpy.typing.ArrayLike, numpy.int64],
+        arg10: typing.SupportsInt | typing.SupportsIndex,
     ) -> None: ...
     def __reduce__(self) -> None: ...
 
@@ -775,6 +775,7 @@ def markov_source(
     arg1: typing.Annotated[numpy.typing.ArrayLike, numpy.float64],
 ) -> Source: ...
 def merge_moments(arg0: list) -> tuple: ...
+def native_count() -> int: ...
 def network_scheme(arg0: NetworkPlan, arg1: Ensemble) -> Scheme: ...
 def noise_structure(arg0: System) -> str: ...
 def noises_commute(
@@ -883,6 +884,8 @@ def run_paths(
     arg10: typing.SupportsInt | typing.SupportsIndex,
     arg11: typing.Any,
 ) -> tuple: ...
+def set_compiler(arg0: collections.abc.Callable) -> None: ...
+def set_native_policy(arg0: str) -> None: ...
 def start_uniforms(
     arg0: typing.SupportsInt | typing.SupportsIndex,
     arg1: typing.SupportsInt | typing.SupportsIndex,

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, linalg, special, stats
 
 import driftwell as dw
 from density.problems import problem
@@ -145,3 +145,44 @@ def test_a_start_that_the_box_cuts_off_is_reported():
 def test_the_error_survives_pickling():
     run = dw.evolve(OU, dw.Gaussian(1, 0.3), [0, 1], dw.Grid(-6, 6, 40))
     assert 0 < pickle.loads(pickle.dumps(run)).spatial_error[-1] == run.spatial_error[-1] < 1e-2
+
+
+def test_a_fitter_peak_beyond_the_nearest_is_found():
+    def fitness(x):
+        return np.exp(-x * x) + 1.5 * np.exp(-((x - 8) ** 2))
+
+    x, h = np.linspace(-4, 12, 1601), 0.01
+    exact = linalg.eigvalsh_tridiagonal(fitness(x) - 0.05 / h**2, np.full(1600, 0.025 / h**2))[-1]
+    assert dw.stationary(dw.Model(dim=1, noise=dw.White(0.05)), fitness=fitness).growth_rate == pytest.approx(
+        exact, abs=1e-4
+    )
+
+
+def test_a_well_with_a_narrow_basin_is_found():
+    model, x = (
+        dw.Model(lambda x: -x - 52 * (x - 10) * np.exp(-((x - 10) ** 2) / 2), dim=1, noise=dw.White(2.0)),
+        np.linspace(-9, 15, 9001),
+    )
+    exact = np.average(x, weights=np.exp(52 * np.exp(-((x - 10) ** 2) / 2) - x * x / 2))
+    assert dw.stationary(model).mean[0] == pytest.approx(exact, abs=0.01)
+
+
+def test_wells_behind_a_steep_pass_keep_their_shares():
+    def drift(x):
+        share = special.expit(np.log(1 / 0.7) - (x - 30) ** 2 / 0.18 + x * x / 2)
+        return -(1 - share) * x - share * (x - 30) / 0.09
+
+    found = dw.stationary(dw.Model(drift, dim=1, noise=dw.White(2.0)))
+    assert l1(found, lambda x: 0.7 * stats.norm.pdf(x) + 0.3 * stats.norm.pdf(x, 30, 0.3)) < 1e-3
+
+
+def test_flat_wells_in_different_places_share_a_sweep():
+    found = dw.stationary(dw.Model(lambda x, c=0.0: -((x - c) ** 3), dim=1, noise=dw.White(0.01)), sweep={"c": [0, 1]})
+    assert found.mean[:, 0] == pytest.approx([0, 1], abs=1e-4)
+    assert found.std[:, 0] == pytest.approx([stats.gennorm(4, scale=0.02**0.25).std()] * 2, rel=1e-3)
+
+
+def test_a_stratonovich_jump_needs_no_grid():
+    noise = dw.White(diffusion=lambda x: np.where(x > 0.3, 2.0, 1.0), calculus="stratonovich")
+    run = dw.evolve(dw.Model(dim=1, noise=noise), 0.0, [0, 1], spatial_tol=0.01)
+    assert l1(run, lambda x: np.where(x > 0.3, stats.norm.pdf(x, -0.3, 2), stats.norm.pdf(x))) < 0.01

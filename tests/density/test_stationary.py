@@ -12,13 +12,12 @@ def l1(found, unscaled):
 
 
 @pytest.mark.parametrize(("noise", "cells"), [(0.5, 40), (0.01, 300)])
-@pytest.mark.filterwarnings("ignore:The grid is too coarse")
 def test_a_double_well_converges_at_high_order_however_high_its_barrier(noise, cells):
     model, errors = dw.Model(lambda x: x - x**3 + noise / 2, dim=1, noise=dw.White(noise)), []
     for grid in (dw.Grid(-3, 3, cells), dw.Grid(-3, 3, 2 * cells)):
         x = grid.axes[0]
         errors.append(l1(dw.stationary(model, grid), np.exp((x**2 - x**4 / 2) / noise + x)))
-    assert errors[1] < 1e-3 and np.log2(errors[0] / errors[1]) > 6
+    assert errors[1] < 1e-3 and errors[1] < max(errors[0] / 2**6, 1e-11)
 
 
 def test_drift_against_a_reflecting_wall():

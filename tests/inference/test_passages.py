@@ -62,6 +62,12 @@ def test_fixed_walls_match_the_series(drift, start):
     assert ll([drift]) == pytest.approx(np.log(densities).sum(), abs=0.05)
 
 
+def test_a_start_a_thousandth_from_a_wall_is_resolved():
+    times, exits = np.array([0.3, 0.5, 1.0]), [1, 0, 1]
+    ll = dw.likelihood(MODEL, dw.Passages(times, exits, FIXED), prior=0.999, free=["v"])
+    assert ll([1]) == pytest.approx(np.log(wiener(times, exits, 1, 0.999)).sum(), abs=0.05)
+
+
 def test_a_trial_far_in_either_tail_keeps_its_digits():
     for time in (0.01, 25.0):
         times, exits = np.array([time, 0.3, 0.5, 1.0]), [1, 0, 1, 1]
@@ -80,6 +86,7 @@ def test_collapsing_walls_match_the_volterra_equations_and_are_recovered():
     ll = dw.likelihood(MODEL, data, prior=0.0, free=list(truth), params={"t0": 0.3})
     assert ll(truth) == pytest.approx(np.log(densities).sum(), abs=0.02)
     found = dw.fit(MODEL, data, prior=0.0, free=list(truth), params={"v": 0.2, "b": 1.0, "tau": 3.0})
+    assert pickle.loads(pickle.dumps(found)).params == found.params
     assert found.converged and 0 < found.log_likelihood - ll(truth) < stats.chi2(4).isf(1e-4) / 2
     assert np.abs(ll.value_and_grad(found.estimate)[1] * found.error).max() < 0.1
     assert dw.evolve(found.model, 0.0, [0, 5], COLLAPSING).lost[-1, 0, 1] == pytest.approx(exits.mean(), abs=0.02)

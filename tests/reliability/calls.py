@@ -105,6 +105,10 @@ CALLS = {
             "params": {"rate": 2.0},
         },
     ),
+    "Passages": (
+        lambda **options: dw.likelihood(LINE, dw.Passages(**options), prior=0.0, free=["rate"])([[1.0], [2.0]]),
+        {"durations": TIMES + 0.5, "exits": np.arange(9.0) % 2, "grid": dw.Grid(-1, 1, walls="absorbing"), "delay": 0.1, "lapse": 0.1},
+    ),
     "stationary": (dw.stationary, {"model": LINE, "grid": GRID, "params": {"rate": 2.0}}),
     "temper": (dw.temper, {"prior": PRIOR, "log_likelihood": lambda x: -(x[0] ** 2), "grid": GRID, "times": TIMES}),
     "replicator": (dw.replicator, {"payoff": np.eye(2), "shares": np.array([0.4, 0.6]), "times": TIMES, "tol": 1e-6}),

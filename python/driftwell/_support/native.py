@@ -1,9 +1,12 @@
 """Loads the extension module for the widest instruction set that this CPU and this build share."""
 
+import functools
 import importlib
 import importlib.util
 import os
 from typing import TYPE_CHECKING, Any
+
+from .compiler import compiled
 
 _SETS = ("baseline", "avx2", "avx512")
 
@@ -29,6 +32,17 @@ if TYPE_CHECKING:
     from .. import _core as core
 else:
     core = importlib.import_module(f"driftwell._core_{_isa}")
+
+
+def _native_policy() -> str:
+    given = os.environ.get("DRIFTWELL_NATIVE") or "auto"
+    if (policy := {"0": "off", "1": "auto"}.get(given, given)) not in ("off", "auto", "always"):
+        raise ImportError(f'DRIFTWELL_NATIVE is {given!r}. Set it to "off", "auto" or "always", or unset it.')
+    return policy
+
+
+core.set_compiler(functools.partial(compiled, _isa))
+core.set_native_policy(_native_policy())
 
 
 def build_info() -> dict[str, Any]:

@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+lazy import cloudpickle
+
 from .native import core
 
 
@@ -41,6 +43,16 @@ class Rebuilding:
     def __getstate__(self) -> dict[str, Any]:
         cached = functools.cached_property
         return {name: value for name, value in vars(self).items() if type(getattr(type(self), name, 0)) is not cached}
+
+
+class WithFunctions:
+    """An object that may hold lambdas, which only cloudpickle can take."""
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
 
 class Deferred[T]:

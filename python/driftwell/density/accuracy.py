@@ -150,7 +150,9 @@ class Solution:
             along = self.marginal(k) + 1e-300
             centres = np.fmax((self.arrays["mean"][:, k, None] - grid.lower[k]) / grid.spacing[k], 0)
             # The mass beyond a distance r goes as r to the minus this power, which makes it r p(r) over the power.
-            half_way = along[np.arange(len(along))[:, None], np.minimum((centres + [0, n]) // 2, n - 1).astype(int)]
+            half_way = along[
+                np.arange(len(along))[:, None], np.minimum(np.add(centres, [0, n]) // 2, n - 1).astype(int)
+            ]
             powers[:, k] = np.minimum(np.maximum(np.log2(half_way / along[:, :: n - 1]) - 1, 0.5), _STEEPEST_TAIL)
             errors[:, k] *= np.maximum(np.abs([0, n] - centres) / powers[:, k], 1)
         return np.minimum(errors + 2 * self.cut, _LARGEST), powers

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 lazy from scipy import sparse
-lazy from scipy.ndimage import label
+lazy from scipy.ndimage import label, maximum_filter
 lazy from scipy.sparse.linalg import spsolve
 
 from .._support.checks import Array
@@ -23,8 +23,8 @@ _ROUGH_CHANGE, _FINE_CHANGE = 0.02, 1e-5
 """At which stepping ends: for a first guess, and where Newton's method fails."""
 _DEPTH_OF_PASS = 1e-4
 """Beside the peak. Wells that are parted by a lower density may exchange too little to be weighed."""
-_DEEPEST_PASS = 500
-"""In e-folds, below which the density on a line would underflow between two wells."""
+_DEEP_PASS, _DEEPEST_PASS = 12, 500
+"""In e-folds, between two wells on a line. Beyond the second, the density would underflow."""
 _TILTS = np.array([3.1, 2.3, 1.7, 1.3])
 _UNDETERMINED = (
     "Parts of the grid exchange almost no mass, so their shares of the stationary density are not determined. Add "
@@ -44,6 +44,8 @@ class Balance:
         self.held, self.flat = setting.timeline.inputs[0], np.full(setting.grid.size, 1 / setting.grid.size)
         self.mutate(self.flat)  # tabulates the coefficients
         self.rates = [self.stepper.fitted_rates(k) for k in range(self.grid.dim)]
+        self.pass_level = 1.0
+        """The density between wells beside the peak, if their shares hang on what flows there."""
         self.jumping = self._jump_rates()
         self.speed = float((np.sum(self.rates, axis=(0, 1)) + self.jumping).max())
         self.relaxation = max(self.grid.shape) ** 2 / float(np.median(np.sum(self.rates, axis=(0, 1))) or self.speed)
@@ -55,6 +57,14 @@ class Balance:
 
     def mutate(self, masses: Array) -> Array:
         return self.stepper.rate(masses, 0.0, self.held)
+
+    def escape_rate(self, masses: Array) -> float:
+        """From the walls' own fluxes where it can be, since the sum of all changes loses a rare one in rounding."""
+        if self.jumping.any():
+            return -float(self.mutate(masses).sum()) * self.grid.absorbs
+        flows = np.reshape(self.rates * masses, (self.grid.dim, 2, *self.grid.shape))
+        walls = (k for k in range(self.grid.dim) if not self.grid.is_periodic(k))
+        return float(sum(flows[k, 0].take(-1, k).sum() + flows[k, 1].take(0, k).sum() for k in walls))
 
     def growth(self, masses: Array) -> Array:
         return np.zeros_like(masses) if self.setting.fitness is None else self.stepper.growth(masses, 0.0, self.held)
@@ -68,19 +78,24 @@ class Balance:
             guess = self._relaxed(self.flat, _ROUGH_CHANGE)
             masses = self._newton(guess, None)
             return self._relaxed(guess, _FINE_CHANGE) if masses is None else masses, ""
-        if self.grid.dim == 1 and not self.grid.is_periodic(0) and (masses := self._without_flux()) is not None:
+        is_line = self.grid.dim == 1 and not self.grid.is_periodic(0)
+        if is_line and (masses := self._on_line()) is not None:
             return masses, ""
         inverse = self._inverse(np.zeros_like(self.flat))
         guess = self._settled(self.flat, inverse)
-        masses = None if self._has_wells(guess) else self._newton(guess, inverse)
-        if masses is not None and not self._has_wells(masses):
-            return masses, ""
-        if (balanced := in_detailed_balance(self.setting.equations, self.grid, self.held)) is not None:
+        if (has_peaks := self._has_peaks(guess)) and (balanced := self._balanced) is not None:
             return balanced, ""
-        if masses is None and (masses := self._newton(guess, inverse) if self._has_wells(guess) else None) is None:
-            if guess is self.flat:
-                raise Unconverged("The solve for the stationary density failed. Use a finer grid, or dw.evolve.")
-            masses = guess
+        masses = None if is_line else self._newton(guess, inverse)
+        if masses is not None and not has_peaks and self._pass_level(masses) >= _DEPTH_OF_PASS:
+            return masses, ""
+        if self._balanced is not None:
+            return self._balanced, ""
+        if masses is None and guess is self.flat:
+            raise Unconverged("The solve for the stationary density failed. Use a finer grid, or dw.evolve.")
+        masses = guess if masses is None else masses
+        self.pass_level = self._pass_level(masses)
+        if self.pass_level >= _DEPTH_OF_PASS:
+            return masses, ""
         # Wells that exchange no mass keep whatever shares they start with.
         tilt = np.exp(np.sin(self.grid.points / (self.grid.upper - self.grid.lower) @ _TILTS[: self.grid.dim])).ravel()
         settle = self._settled if factors_cheaply(self.grid) else self._newton
@@ -95,8 +110,22 @@ class Balance:
             masses /= masses.sum()
         return masses
 
-    def _has_wells(self, masses: Array) -> bool:
-        return label(masses.reshape(self.grid.shape) > _DEPTH_OF_PASS * masses.max())[1] > 1
+    @functools.cached_property
+    def _balanced(self) -> Array | None:
+        return in_detailed_balance(self.setting.equations, self.grid, self.held)
+
+    def _has_peaks(self, masses: Array) -> bool:
+        """Whether it has several, however low."""
+        cells = masses.reshape(self.grid.shape)
+        return label((cells > 0) & (cells > 0.999 * maximum_filter(cells, 3)), np.ones([3] * self.grid.dim))[1] > 1
+
+    def _pass_level(self, masses: Array) -> float:
+        """The highest power of ten, beside the peak, above which all that is heavy hangs together."""
+        cells = masses.reshape(self.grid.shape) / masses.max()
+        for level in 10.0 ** -np.arange(3, 14):
+            if np.ptp(label(cells > level)[0][cells > 1e-3]) == 0:
+                return 1.0 if level == 1e-3 else float(level)
+        return 1e-14
 
     def _jump_rates(self) -> Array:
         equations, rates = self.setting.equations, np.zeros(self.grid.size)
@@ -106,11 +135,20 @@ class Balance:
             ].clip(0)
         return rates
 
-    def _without_flux(self) -> Array | None:
-        """Between reflecting walls on a line, no face carries any flux.
+    def _on_line(self) -> Array | None:
+        """Differences hold a density's digits only so far down, so wells behind a deep pass need the potential."""
+        up, down = self.rates[0]
+        if not ((up[:-1] > 0) | (down[1:] > 0)).all():
+            return None
+        logs = np.r_[0, np.cumsum(np.log(up[:-1] + 1e-30 * self.speed) - np.log(down[1:] + 1e-30 * self.speed))]
+        depth = (np.minimum(np.maximum.accumulate(logs), np.maximum.accumulate(logs[::-1])[::-1]) - logs).max()
+        if depth > _DEEP_PASS and (self._balanced is not None or depth > _DEEPEST_PASS):
+            return self._balanced
+        masses = self._without_flux(int(logs.argmax()))
+        return self._balanced if masses is None else masses
 
-        That equation, unlike the balance of each cell, fixes the shares of two wells behind a high barrier.
-        """
+    def _without_flux(self, mode: int) -> Array | None:
+        """Between reflecting walls on a line, no face carries any flux."""
         n, width = self.grid.size, 2 * _BAND + 1
         cells = np.arange(n)
         probes = np.array([self.mutate((cells % width == k) * 1.0) for k in range(width)])
@@ -120,15 +158,6 @@ class Balance:
         flux = sparse.csc_array(
             (changes.cumsum(axis=0)[inner], (faces[inner], np.broadcast_to(cells, faces.shape)[inner])), (n - 1, n)
         )
-        up, down = self.rates[0]
-        if not ((up[:-1] > 0) | (down[1:] > 0)).all():
-            return None
-        logs = np.r_[0, np.cumsum(np.log(up[:-1] + 1e-30 * self.speed) - np.log(down[1:] + 1e-30 * self.speed))]
-        mode = int(logs.argmax())
-        if (
-            np.minimum(np.maximum.accumulate(logs), np.maximum.accumulate(logs[::-1])[::-1]) - logs
-        ).max() > _DEEPEST_PASS:
-            return None
         masses = np.insert(spsolve(flux[:, cells != mode], -flux[:, [mode]].toarray().ravel(), "NATURAL"), mode, 1)
         return masses / masses.sum() if masses[masses < 0].sum() > -0.02 * masses.sum() else None
 

@@ -7,21 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._support.checks import Array
+from .._tracing import Scope
 from ..data.timeline import Timeline, spaced_rows
 from ..errors import AccuracyWarning
 from ..model import Model
 from ..model.equations import Equations
-from ..model.starts import Density, Gaussian, Samples
+from ..model.starts import Density, Gaussian, Samples, moments_of
 from ..paths.simulate import simulate
 from .grid import Grid, spanning
 from .refinement import fewest_cells
+from .setting import has_interface
 from .start import traced_density
+from .zeros import DECADES, zeros_of
 
 _PATHS, _MOST_POINTS, _LOOKS = 1000, 4e6, 17
 _MARGIN = 0.45
 """Beyond the paths, as a share of their reach. A thousand reach 3.2 deviations, and the box then 4.6."""
 _CELLS_A_DEVIATION, _MOST_FIRST_CELLS = 2.0, 60_000
-_ROOTS_TRIED, _NEWTON_STEPS, _DECADES = 240, 60, 6
+_REACH, _MOST_WORK_OF_DRIFT, _MOST_HALVINGS = 5, 10, 60
+"""A well's box in deviations, and the work of its drift over one, in units of the diffusion."""
 _POINTS_SCANNED = 300_000
 
 
@@ -101,7 +105,18 @@ def extent_of_paths(
 ) -> Extent:
     """`call` holds the user's times, inputs and unit of time."""
     start = drawn_from(start.values, *model.bounds) if isinstance(start, Density) else start  # type: ignore[arg-type]
-    rows = np.arange(len(timeline.times))
+    rows, equations = np.arange(len(timeline.times)), model.equations(timeline.shapes)
+    if has_interface(equations, timeline):  # which no path can follow
+        law = moments_of(start, "initial")
+        drift, diffusion = equations.drift_and_diffusion(
+            law.mean[None], time=timeline.knots[0], inputs=timeline.inputs[0]
+        )
+        reach = _REACH * np.sqrt((law.matrix() + 2 * timeline.span * diffusion[0]).diagonal()) + timeline.span * np.abs(
+            drift[0]
+        )
+        return Extent(
+            hull(law.mean + np.outer([-1, 1], reach)), np.full(model.dim, np.inf), law.mean[None], hull(law.mean[None])
+        )
     if not (timeline.shapes or model.jumps.described()):
         # The density may stray between the saved times.
         saved = timeline.times[rows := np.union1d(spaced_rows(len(rows), _LOOKS), rows[:2])]
@@ -129,19 +144,20 @@ def extent_of_paths(
         scale[varies] = np.minimum(scale[varies], shares * robust[varies])
     # Paths know nothing of selection, which may hold the density in.
     kept = hull(x[:, 0]) if model.part("fitness") else None
-    return Extent(ends, scale, x[:, spaced_rows(x.shape[1], _LOOKS)].reshape(-1, model.dim), kept)
+    found = Extent(ends, scale, x[:, spaced_rows(x.shape[1], _LOOKS)].reshape(-1, model.dim), kept)
+    return _with_peaks(found, equations, timeline.inputs[-1], timeline.knots[-1])
 
 
 def drawn_from(function: Callable[..., Any], *bounds: Array) -> Samples:
     """Scans every scale at once, on a lattice whose cells grow with their distance from zero."""
     count = round(_POINTS_SCANNED ** (1 / (dim := len(bounds[0]))))
-    lower, upper = (np.arcsinh(np.clip(bound, -(10.0**_DECADES), 10.0**_DECADES) * 10.0**_DECADES) for bound in bounds)
-    faces = [np.sinh(np.linspace(low, high, count + 1)) / 10.0**_DECADES for low, high in zip(lower, upper)]
+    lower, upper = (np.arcsinh(np.clip(bound, -(10.0**DECADES), 10.0**DECADES) * 10.0**DECADES) for bound in bounds)
+    faces = [np.sinh(np.linspace(low, high, count + 1)) / 10.0**DECADES for low, high in zip(lower, upper)]
     points = np.stack(np.meshgrid(*((own[1:] + own[:-1]) / 2 for own in faces)), axis=-1).reshape(-1, dim)
     sizes = np.stack(np.meshgrid(*map(np.diff, faces)), axis=-1).reshape(-1, dim)
     values = traced_density(function, *bounds).evaluate("Density", state=points)[:, 0]
     masses = np.nan_to_num(values, posinf=0).clip(0) * sizes.prod(axis=1)
-    is_far = (np.abs(points) > 10.0**_DECADES / 10).any(axis=1)
+    is_far = (np.abs(points) > 10.0**DECADES / 10).any(axis=1)
     if not masses.sum() > 0 or masses[is_far].sum() > masses.sum() / 100:
         raise ValueError("initial has no mass that could be found, or it does not fall off. Give a Grid that holds it.")
     rng = np.random.default_rng(0)
@@ -150,53 +166,53 @@ def drawn_from(function: Callable[..., Any], *bounds: Array) -> Samples:
 
 
 def extent_of_wells(equations: Equations, inputs: Array) -> Extent:
-    """Around the stable zeros of the drift, which Newton's method seeks from starts of every size."""
+    """Around the stable zeros of the drift, and the peaks of the fitness."""
     dim, (lower, upper) = equations.dim, equations.bounds
-    rng = np.random.default_rng(0)
-    x = 10.0 ** rng.uniform(-_DECADES, _DECADES, (_ROOTS_TRIED, 1)) * rng.standard_normal((_ROOTS_TRIED, dim))
-    origin = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper, 0))
-    x = np.where(np.isfinite(upper - lower), origin + np.nan_to_num(upper - lower) * rng.random(x.shape), x)
-    x = np.where(x < lower, origin + np.abs(x), np.where(x > upper, origin - np.abs(x), x))
-    with np.errstate(all="ignore"):
-        for _ in range(_NEWTON_STEPS):
-            drift, slopes = (
-                equations.evaluate("drift", state=x, inputs=inputs),
-                equations.jacobian("drift", "state", len(x), state=x, inputs=inputs),
-            )
-            is_sound = (
-                np.isfinite(drift).all(axis=1)
-                & (np.abs(np.linalg.det(slopes)) > 1e-300)
-                & np.isfinite(slopes).all(axis=(1, 2))
-            )
-            x, slopes = x[is_sound], slopes[is_sound]
-            steps = np.linalg.solve(slopes, drift[is_sound, :, None])[..., 0]
-            is_root = (np.abs(steps) <= 1e-9 * np.abs(x) + 1e-15).all(axis=1)
-            if is_root.all():
-                break
-            x = x - steps * ~is_root[:, None]
-    is_root &= ((lower <= x) & (x <= upper)).all(axis=1)
-    is_stable = is_root & (np.linalg.eigvals(slopes).real < 0).all(axis=1)
-    if not is_root.any():
-        middle = np.where(
-            np.isfinite(upper - lower),
-            origin + np.nan_to_num(upper - lower) / 2,
-            origin + np.isfinite(lower) - np.isfinite(upper),
-        )
-        return Extent(
+    x, slopes, is_stable = zeros_of(equations, equations.functions["drift"], inputs)
+    if not len(x):
+        origin = np.where(np.isfinite(lower), lower + 1, np.where(np.isfinite(upper), upper - 1, 0))
+        middle = np.where(np.isfinite(upper - lower), np.nan_to_num(lower) / 2 + np.nan_to_num(upper) / 2, origin)
+        found = Extent(
             middle[:, None] + [-1.0, 1.0], np.full(dim, np.inf), middle[None], np.tile([np.inf, -np.inf], (dim, 1))
         )
+        return _with_peaks(found, equations, inputs)
     # With no stable zero, the density circles the nearest.
-    kept = is_stable if is_stable.any() else np.where(is_root, np.abs(x).sum(axis=1), np.inf).argmin(keepdims=True)
+    kept = is_stable if is_stable.any() else np.abs(x).sum(axis=1).argmin(keepdims=True)
     x, slopes, unit = x[kept], slopes[kept], np.eye(dim)
-    lyapunov = (np.einsum("pij,kl->pikjl", slopes, unit) + np.einsum("ij,pkl->pikjl", unit, slopes)).reshape(
-        len(x), dim**2, -1
+    lyapunov = np.einsum("pij,kl->pikjl", slopes, unit) + np.einsum("ij,pkl->pikjl", unit, slopes)
+    diffusion = np.nan_to_num(equations.drift_and_diffusion(x, inputs=inputs)[1])
+    variances = np.linalg.pinv(lyapunov.reshape(len(x), dim**2, -1)) @ (2 * diffusion.reshape(len(x), -1, 1))
+    deviations = np.sqrt(np.abs(variances[:, :: dim + 1, 0]))
+    for k, _ in np.ndindex(dim, _MOST_HALVINGS):
+        # A well that is flat at the bottom is far narrower than its slope there suggests.
+        work = (
+            np.abs(equations.evaluate("drift", state=x + deviations * unit[k], inputs=inputs)[:, k]) * deviations[:, k]
+        )
+        if (is_wide := (work > _MOST_WORK_OF_DRIFT * diffusion[:, k, k]) & (diffusion[:, k, k] > 0)).any():
+            deviations[is_wide, k] /= 2
+    ends = hull(np.vstack([x - _REACH * deviations, x + _REACH * deviations]))
+    scale = np.where(deviations > 0, deviations, np.inf).min(axis=0)
+    return _with_peaks(
+        Extent(ends, scale, np.where(x == 0, deviations + (deviations == 0), x), hull(x)), equations, inputs
     )
-    diffusion = np.nan_to_num(equations.drift_and_diffusion(x, inputs=inputs)[1]).reshape(len(x), -1, 1)
-    deviations = np.sqrt(np.abs(np.linalg.pinv(lyapunov) @ (2 * diffusion))[:, :: dim + 1, 0])
-    ends = np.column_stack([(x - 5 * deviations).min(axis=0), (x + 5 * deviations).max(axis=0)])
-    return Extent(
-        ends,
-        np.where(deviations > 0, deviations, np.inf).min(axis=0),
-        np.where(x == 0, deviations + (deviations == 0), x),
-        hull(x),
+
+
+def _with_peaks(extent: Extent, equations: Equations, inputs: Array, t: float = 0) -> Extent:
+    """Selection may draw a population out of any tail, towards a peak that is as fit as where it lies."""
+    if (fitness := equations.functions.get("fitness")) is None or fitness.is_opaque:
+        return extent
+    scope, partner = Scope(), np.median(extent.points, axis=0)
+    arguments = scope.arguments(equations.functions["drift"])
+    value = scope.call(fitness, **arguments | {"data": partner, "time": np.array([t])})
+    x, _, is_peak = zeros_of(
+        equations, scope.function(scope.jacobian(value, arguments["state"])[0], **arguments), inputs
     )
+    heights = equations.evaluate("fitness", state=np.vstack([partner, x]), data=partner, time=t, inputs=inputs)[:, 0]
+    x = x[is_peak & (heights[1:] >= heights[0])]
+    if not len(x):
+        return extent
+    assert extent.kept is not None
+    ends = hull(np.vstack([extent.ends.T, x]))
+    ends += np.ptp(ends, axis=1, keepdims=True) * (ends != extent.ends) * [-0.25, 0.25]
+    kept = np.column_stack([np.minimum(extent.kept[:, 0], x.min(axis=0)), np.maximum(extent.kept[:, 1], x.max(axis=0))])
+    return extent._replace(ends=ends, kept=kept)

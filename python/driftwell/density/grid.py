@@ -10,6 +10,7 @@ import numpy as np
 from .._support import checks
 from .._support.checks import Array
 from .._support.native import core
+from .._support.pickling import WithFunctions
 
 WALLS = ("reflecting", "absorbing", "periodic")
 FEWEST_CELLS, MOST_AXES = 4, 4
@@ -35,7 +36,7 @@ def _wall_pairs(walls: Any, dim: int) -> tuple[tuple[str | None, str | None], ..
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Grid:
+class Grid(WithFunctions):
     """Uniform cells in one to four dimensions.
 
     Attributes:
@@ -58,6 +59,8 @@ class Grid:
 
     def __post_init__(self) -> None:
         is_open = self.shape is None and not self.moves
+        if self.moves and any(isinstance(end, float) and math.isinf(end) for end in (self.lower, self.upper)):
+            raise ValueError("Beside a wall that moves, the other end must be finite. Put it where no mass goes.")
         given = {
             name: checks.real_array(value, name, infinite=is_open)
             for name in ("lower", "upper", "shape")

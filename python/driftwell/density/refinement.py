@@ -75,7 +75,7 @@ class Search:
         error = max(float(each.total[each.solution.is_judged].max(initial=0)) for each in found)
         if wanted is None or error <= tol:
             return found, notes
-        text = f"The grid reached an error of {error:.1g}, short of {tol:g}. {self.shortfall(wanted)}"
+        text = f"The grid reached an error of {error:.2g}, short of {tol:g}. {self.shortfall(wanted)}"
         if error > 1:
             raise ValueError(text)
         return found, [*notes, f"{text} Or accept this one, with spatial_tol={1.5 * error:.1g}."]

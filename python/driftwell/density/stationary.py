@@ -23,6 +23,10 @@ from .setting import Setting, check_model, history, wall_powers
 
 _WORK_A_CELL = (3e3, 1e4, 4e4, 1e5)
 """Of the factors and the Krylov solves, roughly in nanoseconds, by the number of axes."""
+_WORK_A_SWEEP = 6
+"""With the solve that goes with it, beside the sweep alone."""
+_MOST_AT_PASS = 0.03
+"""Enough to widen the box by a step."""
 _RESOLVED = 0.05
 """With more mass than this in features a cell wide, it may be the grid that parts the wells."""
 
@@ -104,12 +108,15 @@ class _Steady:
         setting = Setting(self.model, grid, self.timeline)
         balance, out = Balance(setting), history(grid, 1)
         masses, doubt = balance.solve()
-        escape = -float(balance.mutate(masses).sum()) if grid.absorbs else 0.0
+        escape = balance.escape_rate(masses)
         rate = float(balance.growth(masses) @ masses) - escape
         masses, *described = balance.stepper.describe(masses.reshape(grid.shape), balance.held, balance.relaxation)
         for name, values in zip(("mean", "cov", "edge_mass", "unresolved", "subgrid"), described):
             out[name].flat = values
         out["p"][0], out["loss_rate"][0], out["growth_rate"] = masses / grid.cell_volume, escape, np.array(rate)
+        # A wall that is as crowded as a pass diverts the flow that sets the wells' shares.
+        edges = out["edge_mass"]
+        out["edge_mass"] = np.maximum(edges, np.minimum(edges / balance.pass_level, _MOST_AT_PASS / max(grid.shape)))
         return Solution(
             grid=grid,
             arrays=out,
@@ -117,7 +124,7 @@ class _Steady:
             elapsed=np.zeros(1),
             cut=np.zeros((grid.dim, 2)),
             unseen=math.inf,
-            work=balance.stepper.work + _WORK_A_CELL[grid.dim - 1] * grid.size,
+            work=_WORK_A_SWEEP * balance.stepper.work + _WORK_A_CELL[grid.dim - 1] * grid.size,
             wall_powers=functools.partial(wall_powers, setting.equations, grid, self.timeline),
             doubt=doubt if out["unresolved"].max() < _RESOLVED else "",
         )

@@ -7,11 +7,12 @@ import numpy as np
 
 from .._support import checks
 from .._support.checks import Array
+from .._support.pickling import WithFunctions
 from ..data import dates
 from ..density.grid import Grid
 
 
-class Passages:
+class Passages(WithFunctions):
     """Trials that each end when one state first meets a wall, as in a drift-diffusion model of decisions.
 
     It stands in place of `times, y` in `likelihood`, `fit` and `sample`, whose `prior` is then the start of a trial.
@@ -95,7 +96,12 @@ class Passages:
     def _condition(self, name: str, given: Any) -> Any:
         """Numbers, or text."""
         values = np.asarray(given)
-        if values.dtype.kind in "OSTU" and all(isinstance(value, str) for value in values.flat):
+        is_text = np.array([isinstance(value, str) for value in values.flat] if values.dtype.kind in "OTU" else [False])
+        if is_text.any() and not is_text.all():
+            raise ValueError(
+                f"params[{name!r}] holds text, but {values.flat[is_text.argmin()]!r} too. Drop or label that trial."
+            )
+        if is_text.all():
             values = values.astype(str)
         else:
             values = checks.real_array(given, f"params[{name!r}]")

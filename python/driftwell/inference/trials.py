@@ -33,9 +33,11 @@ from .passages import Passages
 from .scale import Scale
 from .search import minimise
 
-_MOST_ERROR, _ERROR_IN_TAILS = 0.02, 0.02
+_MOST_ERROR, _ERROR_IN_TAILS = 0.02, 0.005
 """In the log-likelihood, and in that for each unit by which trials lie in the tails, as when far from the maximum."""
 _FINEST_LEVEL = 4
+_MOST_SHRINKINGS, _EARLY = 16, 4
+"""The time mesh's scale is quartered until it is so many times under the time in which a wall is first felt."""
 _CELLS_AT_FIRST, _MOST_HIDDEN = 64, 0.003
 """Of an even grid as fine as the first level, and the error that features within its cells may cause."""
 _MOST_BREAKPOINTS, _OTHER_STARTS = 400, 32
@@ -117,10 +119,9 @@ class Trials(Estimation):
                 "Passages needs a model of one state, with White noise and no inputs, events or steps. Write what "
                 "changes within a trial as a function of t, and what differs between trials as its params."
             )
-        if not model.equations({}).functions["noise"].uses("draws"):
-            raise ValueError(
-                "Passages needs noise, or every trial would be the same. Give the model noise=dw.White(1)."
-            )
+        between = walls_at(model.equations({}), np.zeros(1)) @ [[0.61], [0.39]]
+        if model.equations({}).drift_and_diffusion(between)[1].item() == 0:
+            raise ValueError("Passages needs noise from t = 0 on. Give the model White noise that starts above zero.")
         is_law = isinstance(start, Gaussian) or (isinstance(start, Density) and callable(start.values))
         if not is_law and (start != "function" or is_drawn(start, model)):
             raise TypeError("For Passages, prior must be a point, a Gaussian, or a Density that is a function.")
@@ -178,7 +179,7 @@ class Trials(Estimation):
 
 
 class TrialLikelihood(Engine):
-    """Each set is solved at finer levels until its error is small. Its decision is that level."""
+    """Each set is solved at finer levels until its error is small. Its decisions are that, and the mesh's scale."""
 
     setup: Trials
     is_smooth, resolution = True, 1e-4
@@ -191,39 +192,51 @@ class TrialLikelihood(Engine):
         return self._refined(sets)[0][:, 0]
 
     def centred(self, centre: Array) -> tuple[float, Any]:
-        found, levels = self._refined(centre[None])
-        return found.item(0), levels.item()
+        found, decisions = self._refined(centre[None])
+        return found.item(0), decisions[0]
 
     def nearby(self, decisions: Any, sets: Array) -> Array:
         return self._at(decisions, sets, self._absorbs)[:, 0]
 
     def notes(self, values: Array) -> Iterator[str]:
         """The doubts about one set."""
-        ((value, error, depth),), (level,) = self._refined(values[None])
+        ((value, error, depth, _),), (decisions,) = self._refined(values[None])
         if error > 5 * (_MOST_ERROR + _ERROR_IN_TAILS * depth) or self.least_level > _FINEST_LEVEL:
             yield (
                 f"The finest grid leaves an error of {max(error, 0.1):.1g} or more in the log-likelihood. The noise "
-                "may be very weak beside the drift, or the model may have very narrow features: smooth those."
+                "may be very weak, at first or beside the drift, or the model may have very narrow features."
             )
-        if (
-            self.setup.grid.is_open.any()
-            and abs(self._at(level, values[None], [True, True])[0, 0] - value) > 5 * _MOST_ERROR
-        ):
+        is_open = self.setup.grid.is_open.any()
+        if is_open and abs(self._at(decisions, values[None], [True, True])[0, 0] - value) > 5 * _MOST_ERROR:
             yield 'Trials reach the open end of the grid. Move it further out, or make it "reflecting".'
 
     def _refined(self, sets: Array) -> tuple[Array, Any]:
-        found, levels, is_open = np.empty((len(sets), 3)), np.zeros(len(sets), int), np.ones(len(sets), bool)
-        for level in range(min(self.least_level, _FINEST_LEVEL), _FINEST_LEVEL + 1):
-            found[is_open], levels[is_open] = self._at(level, sets[is_open], self._absorbs), level
-            is_open &= np.isfinite(found[:, 0]) & (found[:, 1] > _MOST_ERROR + _ERROR_IN_TAILS * found[:, 2])
-            if not is_open.any():
-                break
-        return found, levels
+        found, decisions = np.empty((len(sets), 4)), np.tile([min(self.least_level, _FINEST_LEVEL), 0], (len(sets), 1))
+        is_open = np.ones(len(sets), bool)
+        while is_open.any():
+            level, shrinkings = decisions[is_open.argmax()]
+            rows = np.flatnonzero(is_open & (decisions == (level, shrinkings)).all(axis=1))
+            found[rows] = self._at((level, shrinkings), sets[rows], self._absorbs)
+            values, errors, depths, earliest = found[rows].T
+            wanted = np.log(self._scale / np.fmax(earliest / _EARLY, 1e-300)) // np.log(4) + 1
+            wanted = np.nan_to_num(wanted).clip(shrinkings, _MOST_SHRINKINGS).astype(int)
+            is_rough = (errors > _MOST_ERROR + _ERROR_IN_TAILS * depths) & (level < _FINEST_LEVEL)
+            is_open[rows] = np.isfinite(values) & ((wanted > shrinkings) | is_rough)
+            decisions[rows] += is_open[rows, None] * np.column_stack([wanted == shrinkings, wanted - shrinkings])
+        return found, decisions
 
-    def _at(self, level: int, sets: Array, absorbs: list[bool]) -> Array:
-        """The value, its error and the depth in the tails, for each set."""
+    def _at(self, decisions: Any, sets: Array, absorbs: list[bool]) -> Array:
+        """For each set: the value, its error, the depth in the tails, and when a wall is first felt."""
         self.evaluations += len(sets)
-        return functools.reduce(np.add, (native(sets, level, absorbs, self.setup.threads) for native in self._natives))
+        options = int(decisions[0]), self._scale / 4.0 ** decisions[1], absorbs, self.setup.threads
+        found = np.array([native(sets, *options) for native in self._natives])
+        return np.column_stack([found[..., :3].sum(axis=0), found[..., 3].min(axis=0)])
+
+    @functools.cached_property
+    def _scale(self) -> float:
+        """The first steps are a fraction of the time over which the fastest trials end."""
+        fastest, early, longest = np.quantile(self.setup.durations, [0, 0.1, 1])
+        return float(np.clip((early - fastest or fastest) / 2, longest * 1e-6, longest / 30))
 
     @functools.cached_property
     def _natives(self) -> list[Any]:
@@ -255,16 +268,13 @@ class TrialLikelihood(Engine):
         ).knots
         knots = np.r_[knots[:-1][np.diff(knots) > 1e-7 * knots[-1]], knots[-1]]  # one for each switch
         knots[0] = 0
-        # The first steps are a fraction of the time over which the fastest trials end.
-        fastest, early = np.quantile(setup.durations, [0, 0.1])
-        scale = np.clip((early - fastest or fastest) / 2, knots[-1] * 1e-6, knots[-1] / 30)
 
         trials = np.flatnonzero(np.isin(setup.conditions, members))
         trials = trials[np.lexsort((setup.durations[trials], setup.conditions[trials]))]
         lasts = np.cumsum(np.bincount(setup.conditions[trials])[members])
         plan = equations.system, walls, start, None if log_start is None else scope.function(log_start, **arguments)
         data = values, lasts, setup.durations[trials], setup.exits[trials], sum(self._absorbs)
-        return core.Trials(*plan, equations.params, knots[spaced_rows(len(knots), _MOST_BREAKPOINTS)], scale, *data)
+        return core.Trials(*plan, equations.params, knots[spaced_rows(len(knots), _MOST_BREAKPOINTS)], *data)
 
     def _start(self, model: Model, scope: Scope, arguments: dict[str, Any]) -> tuple[Any, Any, Any]:
         """Its mean and variance, and unless it is a point its log density."""
@@ -328,6 +338,6 @@ class TrialClimb:
             )
         best = found[0]
         if not best.converged:  # it may lie just where the level changes
-            engine.least_level = min(engine.centred(scale.values(best.point))[1] + 1, _FINEST_LEVEL)
+            engine.least_level = min(engine.centred(scale.values(best.point))[1][0] + 1, _FINEST_LEVEL)
             best = minimise(objective, best.point) or best
         return Maximum(objective, best, others=found[1:], notes=[*engine.notes(scale.values(best.point))])

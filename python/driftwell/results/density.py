@@ -53,7 +53,13 @@ class Stationary(OnGrid):
         spatial_error: An estimate of the grid's error: in L1 for `p`, and relative for the rate of absorption.
     """
 
-    axes: ClassVar = {"mean": ("state",), "std": ("state",), "cov": ("state", "state2"), "growth_rate": ()}
+    axes: ClassVar = {
+        "mean": ("state",),
+        "std": ("state",),
+        "cov": ("state", "state2"),
+        "growth_rate": (),
+        "spatial_error": (),
+    }
 
     growth_rate: Any
     spatial_error: Any
