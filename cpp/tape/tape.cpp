@@ -202,6 +202,10 @@ Tape::Tape(const Function& function, std::initializer_list<Arg> held)
 Index Tape::block_width() const {
   constexpr Index kCacheDoubles = 3072, kNarrowest = 32, kWidest = 128, kMostDoubles = Index(1) << 24;
   if (registers * kNarrowest > kMostDoubles) return kLanes;
+  // A call into Python costs as much as thousands of lanes.
+  constexpr Index kWidestForCallbacks = 4096;
+  if (std::ranges::any_of(body->calls, [](const RoutineCall& call) { return call.routine->is_hidden(); }))
+    return std::clamp(kMostDoubles / 16 / registers / 16 * 16, kNarrowest, kWidestForCallbacks);
   return std::clamp(kCacheDoubles / std::max<Index>(registers - idle, 1) / 16 * 16, kNarrowest, kWidest);
 }
 

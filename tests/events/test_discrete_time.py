@@ -56,7 +56,7 @@ def test_a_map_stops_at_the_first_step_past_zero():
         (lambda: dw.filter(AUTOREGRESSION, [1, 2], [0, 0], prior=0, t0=0.5), "no state between its steps"),
         (lambda: dw.OnlineFilter(AUTOREGRESSION, prior=0, t0=0).update(0.5, 1.0), "no state between its steps"),
         (lambda: dw.simulate(AUTOREGRESSION, 0, [0, 1], dt=0.1), "dt has no meaning"),
-        (lambda: dw.evolve(AUTOREGRESSION, 0, [0, 1], dw.Grid(-1, 1, 9)), "has a step, which only simulate"),
+        (lambda: dw.evolve(AUTOREGRESSION, 0, [0, 1], dw.Grid(-1, 1, 9)), "cannot take a model with a step"),
         (lambda: dw.filter(AUTOREGRESSION, [0], [0], prior=0, method=dw.Generalised(2)), "Use Mixture, Kalman, Ens"),
         (lambda: dw.Model(np.sin, step=np.sin, dim=1), "step replaces drift"),
         (lambda: dw.Model(step=np.sin, dim=1, noise=dw.White(1)), "Give noise=dw.Independent"),

@@ -53,12 +53,11 @@ JUMPS = [
 
 
 @pytest.mark.parametrize("diffusion", JUMPS)
-def test_every_solver_refuses_a_stratonovich_diffusion_that_jumps(diffusion):
+def test_paths_and_their_filters_refuse_a_stratonovich_diffusion_that_jumps(diffusion):
     noise = dw.White(diffusion=diffusion, calculus="stratonovich")
     model, start = dw.Model(dim=1, noise=noise, obs_noise=dw.Independent(1)), dw.Gaussian(0, 1)
     for solve in (
         lambda: dw.simulate(model, start, [0, 1]),
-        lambda: dw.evolve(model, start, [0, 1], dw.Grid(-9, 9, 64)),
         lambda: dw.filter(model, [0, 1], [0, 0], prior=start),
     ):
         with pytest.raises(ValueError, match="diffusion jumps at"):

@@ -107,7 +107,13 @@ CALLS = {
     ),
     "Passages": (
         lambda **options: dw.likelihood(LINE, dw.Passages(**options), prior=0.0, free=["rate"])([[1.0], [2.0]]),
-        {"durations": TIMES + 0.5, "exits": np.arange(9.0) % 2, "grid": dw.Grid(-1, 1, walls="absorbing"), "delay": 0.1, "lapse": 0.1},
+        {
+            "durations": TIMES + 0.5,
+            "exits": np.arange(9.0) % 2,
+            "grid": dw.Grid(-1, 1, walls="absorbing"),
+            "delay": 0.1,
+            "lapse": 0.1,
+        },
     ),
     "stationary": (dw.stationary, {"model": LINE, "grid": GRID, "params": {"rate": 2.0}}),
     "temper": (dw.temper, {"prior": PRIOR, "log_likelihood": lambda x: -(x[0] ** 2), "grid": GRID, "times": TIMES}),

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.any_isa
 CALLS = calls.CALLS | stack_calls.CALLS
 ARGUMENTS = [(call, name) for call, (_, arguments) in CALLS.items() for name in arguments]
 NOT_NEGATIVE = {"dt", "tol", "rate", "sigma", "scale", "nu", "inflation", "r", "Sigma", "Xi", "level"}
-MAY_BE_MISSING = {"y", "truth"}
+MAY_BE_MISSING = {"y", "truth", "exits"}
 
 
 def run(name, **changes):

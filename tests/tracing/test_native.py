@@ -6,15 +6,30 @@ import threading
 
 import numpy as np
 import pytest
-from reliability.calls import CALLS, numbers, run, run_script
 from scipy import special
 
 import driftwell as dw
 from driftwell._support.native import core
+from reliability.calls import CALLS, numbers, run, run_script
 
-UNARY = [np.negative, np.abs, np.sign, np.floor, np.ceil, np.rint, np.sqrt, np.sin, np.exp, np.log, np.tanh, special.erfc]
+UNARY = [
+    np.negative,
+    np.abs,
+    np.sign,
+    np.floor,
+    np.ceil,
+    np.rint,
+    np.sqrt,
+    np.sin,
+    np.exp,
+    np.log,
+    np.tanh,
+    special.erfc,
+]
 BINARY = [np.add, np.subtract, np.multiply] * 4 + [np.divide, np.minimum, np.maximum, np.remainder, np.hypot, np.power]
-BINARY += [lambda a, b, test=test: np.where(test(a, b), a, -b) for test in (np.less, np.less_equal, np.equal, np.not_equal)]
+BINARY += [
+    lambda a, b, test=test: np.where(test(a, b), a, -b) for test in (np.less, np.less_equal, np.equal, np.not_equal)
+]
 AWKWARD = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.5, 1e-310, 1e-160, 1e300]
 LORENZ = dw.models.lorenz63(noise=dw.White(1.0))
 
@@ -44,7 +59,9 @@ def random_model(seed, dim=6):
     for k in range(rng.choice([5, 40, 400])):
         functions = BINARY if rng.random() < 0.7 else UNARY
         recent = max(dim + k - rng.geometric(0.2), 0)
-        steps.append((functions[rng.integers(len(functions))], [rng.integers(dim + k), recent][: 1 + (functions is BINARY)]))
+        steps.append(
+            (functions[rng.integers(len(functions))], [rng.integers(dim + k), recent][: 1 + (functions is BINARY)])
+        )
     matrix, outputs = rng.normal(size=(dim, dim)), rng.integers(dim + len(steps), size=dim - 2)
 
     def drift(x):

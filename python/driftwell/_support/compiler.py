@@ -22,9 +22,7 @@ def compiled(isa: str, job: tuple[str, int]) -> tuple[list[int], Any]:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         processor = _PROCESSORS[isa] if platform.machine() in ("x86_64", "AMD64") else ""
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            processor, opt=2, jit=True
-        )
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(processor, opt=2, jit=True)
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(module), machine)
         engine.finalize_object()
         return [engine.get_function_address(f"stage{k}") for k in range(stages)], engine

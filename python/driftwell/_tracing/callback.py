@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._support import checks
 from .._support.checks import Array, Shape
 from .symbolic import Symbolic, is_traced, symbols_in
 
@@ -25,21 +26,30 @@ class _Invocation:
 
     def values_at(self, points: Array) -> Array:
         """Shape (points, *shape)."""
-        pieces = np.split(points, np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1], axis=1)
-        columns = {key: piece.reshape(-1, *shape) for (key, shape), piece in zip(self.shapes.items(), pieces)}
+        # Each argument has the points along its last axis, as a vectorised function takes them.
+        rows, columns, end = np.ascontiguousarray(points.T), {}, 0
+        for key, shape in self.shapes.items():
+            columns[key] = rows[end : (end := end + math.prod(shape))].reshape(*shape, len(points))
         if self.vectorised:
-            return np.moveaxis(self.call({key: np.moveaxis(part, 0, -1) for key, part in columns.items()}), -1, 0)
-        return np.array([self.call(dict(zip(columns, row))) for row in zip(*columns.values())])
+            values = self.call(columns)
+            return values.transpose(-1, *range(values.ndim - 1)) if values.ndim else values
+        return np.array(
+            [self.call({key: part[..., k][()] for key, part in columns.items()}) for k in range(len(points))]
+        )
 
     def __call__(self, points: Array) -> Array:
+        if checks.is_finite(points):
+            return self._checked(points)
         results = np.full((len(points), *self.shape), np.nan)
         alive = np.isfinite(points).all(axis=1)  # a failed path must not make the user's code raise
         if alive.any():
-            values = self.values_at(points[alive])
-            if values.shape != (alive.sum(), *self.shape):
-                raise ValueError(f"A callback returned shape {values.shape[1:]} after {self.shape}. Keep it the same.")
-            results[alive] = values
+            results[alive] = self._checked(points[alive])
         return results
+
+    def _checked(self, points: Array) -> Array:
+        if (values := self.values_at(points)).shape != (len(points), *self.shape):
+            raise ValueError(f"A callback returned shape {values.shape[1:]} after {self.shape}. Keep it the same.")
+        return values
 
 
 class callback:

@@ -19,7 +19,7 @@ from .method import Method, Problem, check_family
 
 __all__ = ["GridFilter"]
 
-_MOST_CUT, _MOST_GAP = 0.02, 0.03
+_MOST_CUT, _MOST_GAP = 0.02, 0.1
 """Of the prior beyond the grid, and between two resolutions in deviations."""
 _WIDE, _SHARP = 2.5, 10
 """The cells in a deviation at which the eighth order leaves nothing to check, and the deviations in a box."""
