@@ -13,6 +13,7 @@ dependencies:
   - scikit-build-core>=1.2
   - numpy>=2.5
   - scipy>=1.18
+  - llvmlite>=0.50
   - cloudpickle
   - psutil
   - tqdm

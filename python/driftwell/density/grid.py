@@ -104,7 +104,7 @@ class Grid(WithFunctions):
     @functools.cached_property
     def is_open(self) -> Any:
         """Whether each wall only stands for unbounded space, `(dim, 2)`."""
-        return checks.frozen(np.array([[side is None for side in pair] for pair in self.walls]))
+        return np.broadcast_to([[side is None for side in pair] for pair in self.walls], (self.dim, 2))  # read-only
 
     @functools.cached_property
     def size(self) -> int:

@@ -101,7 +101,7 @@ class Transient:
         is_bounded = not (
             grid.absorbs or equations.jumps.triggers or equations.jumps.totals or advantage > _SAFE_ADVANTAGE
         )
-        flat = (
+        flat: Any = (
             np.flatnonzero(out["cov"][-1].diagonal() < (_POINT * grid.spacing) ** 2)
             if opened and self.is_judged[-1]
             else []
