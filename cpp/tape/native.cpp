@@ -11,7 +11,8 @@ constexpr double kLoading = 1e8, kModuleCost = 3e6, kInstructionCost = 8e4;
 constexpr std::size_t kMostInstructions = 40'000;
 
 double saving_of(const Tape::Body& body, Index width) {
-  // In nanoseconds: an instruction's dispatch, its loads and stores for each batch, a kernel on one number, and a stage.
+  // In nanoseconds: an instruction's dispatch, its loads and stores for each batch, a kernel on one number, and a
+  // stage.
   constexpr double kDispatch = 0.6, kMemory = 0.3, kKernel = 4, kStage = 6;
   if (body.instructions.size() > kMostInstructions) return 0;
   const double batches = double(width / kLanes);

@@ -56,7 +56,7 @@ def masses_of(start: Gaussian | Samples | Density, name: str, grid: Grid, pull: 
 
 def mass_cut_off(start: Gaussian | Samples | Density, grid: Grid, bounds: tuple[Array, Array]) -> Array:
     """The share of a start that lies beyond each open wall, `(dim, 2)`. A flat density is taken to end there."""
-    cut, is_open = np.zeros((grid.dim, 2)), grid.is_open & (bounds != grid.ends.T).T
+    cut, is_open = np.zeros((grid.dim, 2)), grid.is_open & np.not_equal(grid.ends, np.transpose(bounds))
     if isinstance(start, Gaussian):
         variances = (start.cov.diagonal() if start.cov.ndim == 2 else start.cov + 0 * start.mean).tolist()
         for k, (mean, variance, (low, high)) in enumerate(zip(start.mean.tolist(), variances, grid.ends.tolist())):
