@@ -44,6 +44,32 @@ def test_the_evidence_under_a_prior_with_a_pole():
     assert found.log_evidence == pytest.approx(np.log(np.exp(logs).mean()), abs=0.02)
 
 
+@pytest.mark.parametrize("method", [None, dw.Mixture()])
+@pytest.mark.parametrize("law", [stats.norm(0, 3), stats.norm(2, 2), stats.uniform(-100, 200)])
+def test_the_evidence_counts_both_signs_of_a_deviation(law, method):
+    model, grid = dw.Model(dim=1, obs_noise=dw.Independent(lambda s=1.0: s**2)), np.linspace(-20, 20, 20_000)
+    logs = stats.norm(0, np.abs(grid[:, None])).logpdf(NORMALS).sum(axis=1) + law.logpdf(grid)
+    found = dw.fit(model, ROWS, NORMALS, prior=0, free={"s": law}, method=method)
+    assert found.log_evidence == pytest.approx(quadrature(grid, logs)[0], abs=0.02)
+
+
+def test_the_evidence_counts_every_turn_of_a_phase():
+    model = dw.Model(dim=1, observe=lambda x, phase=0.1: 3 * np.sin(phase), obs_noise=dw.Independent(4))
+    law, grid = stats.norm(0, 4), np.linspace(-25, 25, 20_001)
+    logs = stats.norm(3 * np.sin(grid[:, None]), 2).logpdf(NORMALS).sum(axis=1) + law.logpdf(grid)
+    found = dw.fit(model, ROWS, NORMALS, prior=0, free={"phase": law})
+    assert found.log_evidence == pytest.approx(quadrature(grid, logs)[0], abs=0.03)
+
+
+def test_the_evidence_counts_the_eight_modes_of_three_squares():
+    model = dw.Model(dim=1, observe=lambda x, a=np.ones(3): a**2, obs_noise=dw.Independent(0.25))  # noqa: B008
+    y, grid = NORMALS[:18].reshape(6, 3) / 4 + [2, 3, 5], np.linspace(-6, 6, 6001)
+    logs = [stats.norm(grid[:, None] ** 2, 0.5).logpdf(column).sum(axis=1) for column in y.T]
+    expected = sum(quadrature(grid, each + stats.norm(0, 2).logpdf(grid))[0] for each in logs)
+    found = dw.fit(model, ROWS[:6], y, prior=0, free={"a": stats.norm(0, 2)})
+    assert found.log_evidence == pytest.approx(expected, abs=0.02)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_median_of_laplace_errors(seed):
     model = dw.Model(dim=1, observe=lambda x, centre=0.0, width=2.0: stats.laplace(centre, width))

@@ -76,10 +76,10 @@ class Scale(Rebuilding):
         return self.pulled_back(point[None], np.eye(size, size + 2))
 
     @np.errstate(all="ignore")
-    def scattered(self, start: Array, count: int) -> Array:
-        """Points spread over each entry's prior or range, or else about `start`."""
+    def scattered(self, start: Array, count: int, tail: float = 0.02) -> Array:
+        """Points spread over each entry's prior or range but for a `tail` at each end, or else about `start`."""
         parameters = self.parameters
-        levels = 0.02 + 0.96 * qmc.Halton(len(parameters.start), rng=0).random(count)
+        levels = tail + (1 - 2 * tail) * qmc.Halton(len(parameters.start), rng=0).random(count)
         points = start + ndtri(levels[:, self.entries]) * np.where(self.is_bounded, 1.5, np.where(start, abs(start), 1))
         is_finite = np.isfinite(parameters.upper - parameters.lower)
         values = self.values(points)

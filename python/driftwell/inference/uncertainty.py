@@ -6,22 +6,18 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-lazy from scipy import stats
 lazy from scipy.optimize import brentq
 
 from .._support.checks import Array
 from .._support.ranges import unbounded, within
-from .corners import rounded
 from .maximum import Maximum, minimum_of
+from .modes import SCOUTS, log_mass, mode_from, modes_beside
 from .objective import Minimum, Objective
 
 _NEAR_BOUND = {True: 0.2, False: 0.5}
 """The standard error of a logarithm past which its bound shapes the likelihood, by whether the likelihood is cheap."""
 _FARTHEST = 100
 """Along a logarithm. A profile that has not fallen by then reaches the bound."""
-_IMPORTANCE_POINTS = {True: 4096, False: 256}
-_TAIL = 4
-"""The degrees of freedom of the proposal."""
 
 
 class Uncertainty:
@@ -32,7 +28,7 @@ class Uncertainty:
             maximum.offset,
             count,
         )
-        self._objective.tick = None
+        self._objective.tick, self._others = None, maximum.others
         scale, minimum = self._objective.scale, self._minimum
         self.parameters, self._is_cheap = scale.parameters, self._objective.engine.has_gradients
         expanded = scale.expanded(minimum.point[None])[0]
@@ -113,9 +109,8 @@ class Uncertainty:
         vague = log_volume(~is_unknown & ~has_prior, self._count)
         # A prior may have a corner or a pole at the mode, so a cheap likelihood is always integrated.
         is_skewed = (has_prior & (self._is_near_bound | is_unknown)).any() and self._minimum.converged
-        if (is_skewed or (has_prior.any() and self._is_cheap)) and (
-            mass := self._log_mass(is_unknown & ~has_prior)
-        ) is not None:
+        mass = self._log_mass(has_prior, is_skewed or self._is_cheap) if has_prior.any() else None
+        if mass is not None:
             return min(mass + self._offset - vague, self._ceiling)
         widths = (self.parameters.upper - self.parameters.lower)[entries]
         uniform = float(np.log(widths[is_unknown & np.isfinite(widths)]).sum())
@@ -126,25 +121,28 @@ class Uncertainty:
         """No evidence exceeds the largest likelihood, which is known only if every prior is flat."""
         return math.inf if self.parameters.priors else self.log_likelihood
 
-    def _log_mass(self, is_held: Any) -> float | None:
-        """Of the posterior, by importance sampling from Student's law about its mode on the unbounded scale."""
-        whole, start = Objective(self._objective.engine, self._objective.scale, True), self._minimum.point
-        objective = whole.holding(np.flatnonzero(is_held), start[is_held])
-        is_lost = (self._minimum.is_flat | (not self._minimum.converged)) & whole.is_bounded
-        mode = minimum_of(objective, np.where(is_lost, np.clip(start, -5, 5), start)[~is_held])
-        mode = rounded(objective, mode) if mode and not objective.engine.is_noisy else mode
-        if mode is None or mode.is_unknown.any() or mode.root.shape[1] < len(mode.point):
+    def _log_mass(self, has_prior: Any, is_needed: bool) -> float | None:
+        """Of the posterior, on the unbounded scale. None if it is not needed for one mode, and there is no other."""
+        engine, scale, start = self._objective.engine, self._objective.scale, self._minimum.point
+        if not is_needed and not self._minimum.is_clear:
             return None
-        size = len(mode.point)
-        levels = stats.qmc.Sobol(size + 1, rng=0).random(_IMPORTANCE_POINTS[self._is_cheap])
-        draws = stats.norm.ppf(levels[:, 1:]) / np.sqrt(stats.chi2.ppf(levels[:, :1], _TAIL) / _TAIL)
-        proposal = stats.multivariate_t.logpdf(draws, np.zeros(size), df=_TAIL) - np.linalg.slogdet(mode.root)[1]
-        logs = -objective.costs(mode.point + draws @ mode.root.T) - proposal
-        entries = whole.scale.entries
-        held = np.log(np.abs(self._jacobian[entries, np.arange(len(entries))][is_held]) + 1e-300).sum()
-        # The same draws integrate the normal approximation, whose mass is 1, so a normal posterior has no error.
-        unit = np.logaddexp.reduce(stats.norm.logpdf(draws).sum(axis=1) - np.linalg.slogdet(mode.root)[1] - proposal)
-        return float(np.logaddexp.reduce(logs) - unit - held)
+        is_held = self._minimum.is_unknown & ~has_prior
+        objective = Objective(engine, scale, True).holding(np.flatnonzero(is_held), start[is_held])
+        # An entry with no prior has one about its estimate, so no other mode is looked for along it.
+        scouts = np.where(has_prior, scale.scattered(start, SCOUTS[self._is_cheap], 1e-4), start)[:, ~is_held]
+        starts = [other.point[~is_held] for other in self._others if other.converged]
+        if engine.is_noisy:
+            scouts = scouts[:0]
+            if not (is_needed or starts):
+                return None
+        is_lost = (self._minimum.is_flat | (not self._minimum.converged)) & self._objective.is_bounded
+        if (first := mode_from(objective, np.where(is_lost, np.clip(start, -5, 5), start)[~is_held])) is None:
+            return None
+        modes = modes_beside(objective, first, starts, scouts)
+        if not is_needed and len(modes) == 1 and modes[0] is first:
+            return None
+        held = np.log(np.abs(self._jacobian[scale.entries, np.arange(len(start))][is_held]) + 1e-300).sum()
+        return log_mass(objective, modes) - float(held)
 
     def _value(self, k: int, free: Array) -> Array:
         entry = self._objective.scale.entries[k]
