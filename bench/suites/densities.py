@@ -26,6 +26,23 @@ def eighth_order(problem, cells, steps=None):
     return {"Numba, order 8": partial(rivals.numba_explicit, problem, cells, steps, 8, 4, "limit")}
 
 
+def fewest_steps(solve, error, tol):
+    """The rival with the fewest steps that meet `tol`, to within 5%."""
+    steps = 4
+    with np.errstate(all="ignore"):
+        while not error(solve(steps)) <= tol:
+            steps = int(1.05 * steps) + 1
+            if steps > 20_000:
+                raise RuntimeError(f"The rival's grid cannot meet {tol:g}.")
+    return partial(solve, steps)
+
+
+def stiff(work, problem, cells, tol):
+    rival = fewest_steps(lambda steps: rivals.scipy_crank_nicolson(problem, cells, steps, 4), problem.error, tol)
+    run = ours(problem, cells, tol=tol)
+    return race(f"Stiff: {work}, to {tol:g}", run, {"SciPy, Crank-Nicolson": rival}, error=problem.error)
+
+
 def non_local(cells=96, r=1.5, s=-0.8, y=(1.0, -0.5)):
     def rates(_, state):
         return [(r - s) * state[1] * (1 - state[0]), 0.5 - r * state[1] ** 2]
@@ -37,11 +54,14 @@ def non_local(cells=96, r=1.5, s=-0.8, y=(1.0, -0.5)):
     def fitness(x, z):
         return -r / 2 * (x - y) @ (x - y) + s * (x - y) @ (z - y)
 
+    def error(p):
+        return np.abs(p - exact).sum() * grid.cell_volume
+
     return race(
         f"Non-local fitness (3.5), {cells}^2, to 1e-6",
         lambda: dw.evolve(model, dw.Gaussian(0, 0.5), [0, 1], grid, fitness=fitness, threads=1).p[-1],
-        {"Numba, Strang": partial(rivals.numba_selection, cells, 600, r, s, y)},
-        error=lambda p: np.abs(p - exact).sum() * grid.cell_volume,
+        {"Numba, Strang": fewest_steps(lambda steps: rivals.numba_selection(cells, steps, r, s, y), error, 1e-6)},
+        error=error,
     )
 
 
@@ -63,18 +83,15 @@ def rows():
     for name, problem in PROBLEMS.items():
         cells, steps = rivals.EIGHTH_ORDER[name]
         work, run = f"{name} to an error of {problem.tol:g}", ours(problem, cells, tol=problem.tol / 2)
-        yield race(work, run, eighth_order(problem, cells, steps), error=problem.error, seconds=0.5)
+        yield race(work, run, eighth_order(problem, cells, steps), goal=2, error=problem.error, seconds=0.5)
         if importlib.util.find_spec("pde"):
             peer = {"py-pde": rivals.py_pde(problem, rivals.SECOND_ORDER[name])}
             yield race(work, run, peer, goal=100, error=problem.error, seconds=0.5)
 
     yield from chosen_grids()
-    line = replace(rivals.P1, T=5)
-    implicit = {"SciPy, Crank-Nicolson": partial(rivals.scipy_crank_nicolson, line, 2000, 400, 4)}
-    yield race("Stiff: P1 on 2,000 cells to time 5", ours(line, 2000, tol=1e-4), implicit, error=line.error)
+    yield stiff("P1 on 2,000 cells until time 5", replace(rivals.P1, T=5), 2000, 1e-4)
     plane = rivals.Problem([[-1, 0], [0, -300]], [[0.5, 0], [0, 150]], [1, 0.5], 0.2, 4, 2, 1e-4)
-    rest = {"SciPy, Crank-Nicolson": partial(rivals.scipy_crank_nicolson, plane, 64, 400, 4)}
-    yield race("Stiff: rates 1 and 300, 64^2", ours(plane, 64, tol=1e-4), rest, error=plane.error)
+    yield stiff("rates 1 and 300, 64^2", plane, 64, 1e-3)
     yield non_local()
 
     large = replace(rivals.P3, T=0.25)

@@ -1,10 +1,12 @@
-"""White-noise ensembles against purpose-built Numba."""
+"""Ensembles against purpose-built Numba."""
+
+from functools import partial
 
 import numpy as np
 
 import driftwell as dw
 from baselines import ensembles
-from harness import race
+from harness import race, rms_from
 
 DT = 1e-3
 MODELS = {
@@ -42,20 +44,36 @@ def against_numba(work, name, paths, steps, goal=None, **options):
     return race(work, ours(name, paths, steps, **options), numba(name, paths, steps), goal=goal, per=paths * steps)
 
 
+def runge_kutta(dim, paths=2048, steps=200):
+    model = dw.Model(lambda x: (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8, dim=dim)
+    starts = np.random.default_rng(dim).normal(8, 1, (paths, dim))
+    rival = partial(ensembles.lorenz96_rk4, starts, steps, DT)
+    return race(
+        f"RK4, lorenz96, {dim} states, {paths:,} paths",
+        lambda: dw.simulate(model, starts, [0, steps * DT], method="rk4", dt=DT, threads=1).x[:, -1],
+        {"Numba, blocked": rival},
+        goal=1.5,
+        error=rms_from(ensembles.lorenz96_rk4(starts, 4 * steps, DT / 4)),
+        per=paths * steps,
+    )
+
+
 def rows():
     """Times are for one step of one path."""
-    goal = 3 if dw.build_info()["isa"] == "avx512" else 2
+    goal = 4.5 if dw.build_info()["isa"] == "avx512" else 4
     for name, (model, _) in MODELS.items():
         yield against_numba(f"Euler, {name}, 20,000 paths", name, 20_000, 50 if model.dim > 3 else 500, goal)
     for name, (model, _) in MODELS.items():
-        yield against_numba(f"Euler, {name}, one path", name, 1, 4_000_000 // model.dim, 1)
+        yield against_numba(f"Euler, {name}, one path", name, 1, 4_000_000 // model.dim, 1.2)
     for paths in (2, 3, 13, 1000):
-        yield against_numba(f"Euler, lorenz63, {paths:,} paths", "lorenz63", paths, 1_000_000 // paths)
+        yield against_numba(f"Euler, lorenz63, {paths:,} paths", "lorenz63", paths, 1_000_000 // paths, 1.2)
     for paths, steps in ((1, 1_000_000), (1000, 1000)):
-        work = f"The same, {paths:,} stored at every step (the rival stores none)"
-        yield against_numba(work, "lorenz63", paths, steps, saved=steps + 1)
+        run = ours("lorenz63", paths, steps, saved=steps + 1)
+        rival = {"Numba": partial(ensembles.lorenz63_stored, np.random.default_rng(0), paths, steps, DT)}
+        yield race(f"The same, {paths:,} stored at every step", run, rival, goal=1.2, per=paths * steps)
     yield against_numba("The same, moments at every step", "lorenz63", 4000, 500, saved=501, keep="moments")
     for method in ("milstein", "heun", "srk"):
         yield against_numba(f"{method}, gbm (the rival is Euler)", "gbm", 20_000, 200, method=method)
+    yield from map(runge_kutta, (16, 40))
     one, two = (ours("lorenz63", 100_000, 500, threads=threads) for threads in (1, 2))
     yield race("Two threads, lorenz63", two, {"one thread": one}, goal=1.8, per=5e7)
