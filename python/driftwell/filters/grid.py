@@ -14,7 +14,7 @@ from ..density.grid import FEWEST_CELLS, Grid, require_fixed
 from ..density.setting import check_grid, check_model, has_interface
 from ..density.start import mass_cut_off, masses_of, pull_of
 from ..errors import NumericalError
-from ..model.starts import Density
+from ..model.starts import Density, moments_of
 from .method import Method, Problem, check_family
 
 __all__ = ["GridFilter"]
@@ -92,7 +92,12 @@ class GridFilter(Method):
         if not is_later.any() or (not grid.absorbs and (arrays["std"] > _WIDE * grid.spacing).all()):
             return ""
         periods = np.where([*map(grid.is_periodic, range(grid.dim))], grid.upper - grid.lower, np.inf)
-        for ratio in (1 / RATIO, RATIO):
+        # How far a grid widens a narrow prior hangs on where its centres fall, so a coarser one may agree by chance.
+        prior = problem.started()
+        is_narrow = (
+            not isinstance(prior, Density) and (moments_of(prior, "prior").matrix().diagonal() < grid.spacing**2).any()
+        )
+        for ratio in [RATIO] if is_narrow else [1 / RATIO, RATIO]:
             shape = np.rint(np.multiply(grid.shape, ratio)).clip(FEWEST_CELLS)
             try:
                 other = arrays_by(replace(self, grid=replace(grid, shape=shape)))

@@ -218,7 +218,7 @@ class TrialLikelihood(Engine):
             rows = np.flatnonzero(is_open & (decisions == (level, shrinkings)).all(axis=1))
             found[rows] = self._at((level, shrinkings), sets[rows], self._absorbs)
             values, errors, depths, earliest = found[rows].T
-            wanted = np.log(self._scale / np.fmax(earliest / _EARLY, 1e-300)) // np.log(4) + 1
+            wanted = np.log(self._scale / np.fmax(earliest / _EARLY, 1e-300).clip(max=self._scale * 4)) // np.log(4) + 1
             wanted = np.nan_to_num(wanted).clip(shrinkings, _MOST_SHRINKINGS).astype(int)
             is_rough = (errors > _MOST_ERROR + _ERROR_IN_TAILS * depths) & (level < _FINEST_LEVEL)
             is_open[rows] = np.isfinite(values) & ((wanted > shrinkings) | is_rough)
