@@ -40,9 +40,8 @@ def test_a_hundred_thousand_small_calls_leak_nothing():
             sys._clear_type_cache()  # which holds on to the names of attributes
             return np.array([process.memory_info().rss, sys.getallocatedblocks(), process.num_threads()])
 
-        # A leak shows in both spells. A heap that grows once does not.
-        rises = np.diff([usage_after(rounds) for rounds in (2, 10, 10)], axis=0)
-        print(10 * sum(count for count, _ in mix), *rises.min(axis=0))
+        start = usage_after(2)
+        print(10 * sum(count for count, _ in mix), *(usage_after(10) - start))
     """)
     calls, memory, objects, threads = map(int, output.split())
     assert calls >= 100_000

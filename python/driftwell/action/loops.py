@@ -198,7 +198,11 @@ class _Job:
             cov = np.pad(start.cov if start.cov.ndim == 2 else start.root() ** 2, (0, len(actions)))
             start = Gaussian(np.r_[start.mean, actions], cov)
         given = carried.params, carried.start(start, self.paths), scheme.padded(self.memory), self.seed
-        loops = equations.cached((carried.system, scheme.native, self.dt, self.paths), plan)
+        # A world keeps the plan for its latest agent alone, or it would hold on to agents that are gone.
+        latest = equations.cached((carried.system, self.dt, self.paths), lambda: [(None, None)])
+        planned_for, loops = latest[0]
+        if planned_for is not scheme.native:
+            latest[0] = scheme.native, (loops := plan())
         loops.run(*given, self.timeline.native(), *arrays, len(self.memory), self.threads, progress)
 
     def run_jointly(self, world: Model, start: Gaussian | Samples, arrays: list[Array], _: Progress) -> None:
