@@ -48,9 +48,10 @@ def runge_kutta(dim, paths=2048, steps=200):
     model = dw.Model(lambda x: (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8, dim=dim)
     starts = np.random.default_rng(dim).normal(8, 1, (paths, dim))
     rival = partial(ensembles.lorenz96_rk4, starts, steps, DT)
+    options = {"paths": paths, "method": "rk4", "dt": DT, "threads": 1}
     return race(
         f"RK4, lorenz96, {dim} states, {paths:,} paths",
-        lambda: dw.simulate(model, starts, [0, steps * DT], method="rk4", dt=DT, threads=1).x[:, -1],
+        lambda: dw.simulate(model, dw.Samples(starts), [0, steps * DT], **options).x[:, -1],
         {"Numba, blocked": rival},
         goal=1.5,
         error=rms_from(ensembles.lorenz96_rk4(starts, 4 * steps, DT / 4)),
