@@ -199,7 +199,7 @@ class _Job:
             start = Gaussian(np.r_[start.mean, actions], cov)
         given = carried.params, carried.start(start, self.paths), scheme.padded(self.memory), self.seed
         # A world keeps the plan for its latest agent alone, or it would hold on to agents that are gone.
-        latest = equations.cached((carried.system, self.dt, self.paths), lambda: [(None, None)])
+        latest: list[Any] = equations.cached((carried.system, self.dt, self.paths), lambda: [(None, None)])
         planned_for, loops = latest[0]
         if planned_for is not scheme.native:
             latest[0] = scheme.native, (loops := plan())
